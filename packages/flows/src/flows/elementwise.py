@@ -1,0 +1,95 @@
+"""Monotone maps of one variable, as weightless functions of a parameter tensor."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+
+def soft_clip(values: Tensor, limit: float) -> Tensor:
+    """Squash smoothly into (-limit, limit), with slope one at zero."""
+    return torch.tanh(values * (1 / limit)) * limit
+
+
+class ElementwiseMap(ABC):
+    """An increasing map of each element, which zero parameters make the identity.
+
+    A subclass sets `n_params` and writes `apply`. There the parameters lie along the first axis,
+    so that each is a contiguous slab which the CPU can vectorise over.
+    """
+
+    n_params: int
+
+    @abstractmethod
+    def apply(self, values: Tensor, params: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        """Map `values` under `params`, (n_params, ...), with the log-derivative of that direction.
+
+        `params[0]` has as many axes as `values`, and broadcasts to its shape.
+        """
+
+    def forward(self, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+        """Data to noise: `(u, log du/dx)`. `x`, (...), broadcasts with `params`, (..., n_params)."""
+        return self.apply(*self._align(x, params), inverse=False)
+
+    def inverse(self, u: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+        """Noise to data: `(x, log dx/du)`. `u`, (...), broadcasts with `params`, (..., n_params)."""
+        return self.apply(*self._align(u, params), inverse=True)
+
+    def _align(self, values: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+        if params.shape[-1:] != (self.n_params,):
+            raise ValueError(
+                f"params must have shape (..., {self.n_params}), got {tuple(params.shape)}"
+            )
+        if values.shape != params.shape[:-1]:
+            values = values.expand(torch.broadcast_shapes(values.shape, params.shape[:-1]))
+            params = params[(None,) * (values.dim() + 1 - params.dim())]
+        return values, params.movedim(-1, 0).contiguous()
+
+
+class Affine(ElementwiseMap):
+    """`u = (x - shift) / scale`, with parameters `(shift, log scale)`.
+
+    The log-scale saturates smoothly at `±max_log_scale`, so that its exponential cannot overflow.
+
+    >>> Affine().forward(torch.tensor([3.0]), torch.tensor([1.0, 0.0]))[0]
+    tensor([2.])
+    """
+
+    n_params = 2
+
+    def __init__(self, *, max_log_scale: float = 4.0) -> None:
+        if not max_log_scale > 0:
+            raise ValueError(f"max_log_scale must be positive, got {max_log_scale}")
+        self.max_log_scale = max_log_scale
+
+    def apply(self, values: Tensor, params: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        shift, raw_scale = params.unbind(0)
+        limit = self.max_log_scale
+        log_slope = torch.tanh(raw_scale * (1 / limit)) * (limit if inverse else -limit)
+        slope = log_slope.exp()
+        mapped = torch.addcmul(shift, values, slope) if inverse else (values - shift) * slope
+        return mapped, log_slope.expand_as(mapped)
+
+
+class Chain(ElementwiseMap):
+    """Several maps in turn, from data to noise, with their parameters side by side.
+
+    >>> Chain(Affine(), Affine()).n_params
+    4
+    """
+
+    def __init__(self, *maps: ElementwiseMap) -> None:
+        if not maps:
+            raise ValueError("Chain needs at least one map")
+        self.maps = maps
+        self.n_params = sum(link.n_params for link in maps)
+
+    def apply(self, values: Tensor, params: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        shares = params.split_with_sizes([link.n_params for link in self.maps])
+        links = list(zip(self.maps, shares, strict=True))
+        (first, share), *rest = links[::-1] if inverse else links
+        values, total = first.apply(values, share, inverse)
+        for link, share in rest:
+            values, log_slope = link.apply(values, share, inverse)
+            total = total + log_slope
+        return values, total
