@@ -27,12 +27,16 @@ class ElementwiseMap(ABC):
         `params[0]` has as many axes as `values`, and broadcasts to its shape.
         """
 
+    def initial_params(self) -> Tensor:
+        """What a new conditioner should give, (n_params,): the identity, or close to it."""
+        return torch.zeros(self.n_params)
+
     def forward(self, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        """Data to noise: `(u, log du/dx)`. `x`, (...), broadcasts with `params`, (..., n_params)."""
+        """Data to noise: `(u, log du/dx)`. `x` broadcasts with `params`, (..., n_params)."""
         return self.apply(*self._align(x, params), inverse=False)
 
     def inverse(self, u: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        """Noise to data: `(x, log dx/du)`. `u`, (...), broadcasts with `params`, (..., n_params)."""
+        """Noise to data: `(x, log dx/du)`. `u` broadcasts with `params`, (..., n_params)."""
         return self.apply(*self._align(u, params), inverse=True)
 
     def _align(self, values: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,6 +87,9 @@ class Chain(ElementwiseMap):
             raise ValueError("Chain needs at least one map")
         self.maps = maps
         self.n_params = sum(link.n_params for link in maps)
+
+    def initial_params(self) -> Tensor:
+        return torch.cat([link.initial_params() for link in self.maps])
 
     def apply(self, values: Tensor, params: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         shares = params.split_with_sizes([link.n_params for link in self.maps])

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from flows.checks import check_width
+
 
 class Bounded(nn.Module):
     """Maps variables in [low, high] to the line; put it first in a flow.
@@ -60,10 +62,8 @@ class Bounded(nn.Module):
 
     def _bounds(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The bounds, with finite stand-ins for infinite ones, and which of them are real."""
-        if self.input_size is not None and values.shape[-1:] != (self.input_size,):
-            raise ValueError(
-                f"input must have shape (..., {self.input_size}), got {tuple(values.shape)}"
-            )
+        if self.input_size is not None:
+            check_width(values, self.input_size)
         low, high = values.new_tensor(self.low), values.new_tensor(self.high)
         has_low, has_high = low.isfinite(), high.isfinite()
         anchor = torch.where(has_low, low, torch.where(has_high, high, 0.0))

@@ -1,0 +1,164 @@
+"""What makes an invertible layer a density, and how layers stack."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution, Normal, constraints
+
+from flows.checks import align_inputs, check_at_least, check_condition
+from flows.normalization import BatchNorm
+
+
+class FlowSequential(nn.Sequential):
+    """Layers applied in turn, from data to noise, with their log-determinants added up.
+
+    A layer has `forward(x, y)` and `inverse(u, y)`, each giving a value and a log-determinant of
+    the input's shape.
+
+    >>> from flows import MADE
+    >>> u, log_det = FlowSequential(MADE(2, 8, 1), BatchNorm(2))(torch.randn(5, 2))
+    >>> log_det.shape
+    torch.Size([5, 2])
+    """
+
+    def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        total = torch.zeros_like(x)
+        for layer in self:
+            x, log_det = layer(x, y)
+            total = total + log_det
+        return x, total
+
+    def inverse(self, u: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        total = torch.zeros_like(u)
+        layers: list[Any] = list(self)
+        for layer in layers[::-1]:
+            u, log_det = layer.inverse(u, y)
+            total = total + log_det
+        return u, total
+
+
+class FlowBase(nn.Module, ABC):
+    """An invertible map from data to standard normal noise, and the density that it defines."""
+
+    origin: Tensor
+
+    def __init__(self, input_size: int, cond_label_size: int | None) -> None:
+        super().__init__()
+        check_at_least(1, input_size=input_size, cond_label_size=cond_label_size)
+        self.input_size, self.cond_label_size = input_size, cond_label_size
+        # A buffer, so that noise is drawn on the module's device and in its dtype.
+        self.register_buffer("origin", torch.zeros(input_size), persistent=False)
+
+    @abstractmethod
+    def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Data to noise: `(u, log_det)`, both (..., D). Sum `log_det` over its last axis."""
+
+    @abstractmethod
+    def inverse(self, u: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Noise to data: `(x, log_det)`, both (..., D). Sum `log_det` over its last axis."""
+
+    @property
+    def base_dist(self) -> Normal:
+        """The noise: a standard normal in each of the D variables."""
+        zeros = torch.zeros_like(self.origin)
+        return Normal(zeros, zeros + 1, validate_args=False)
+
+    def log_prob(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+        """The log-density, (...), of `x`, (..., D), given `y`, (..., cond_label_size)."""
+        return self._log_density(*self(x, y))
+
+    @torch.no_grad()
+    def sample(
+        self, n: int, y: Tensor | None = None, *, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """`n` draws without gradients: (n, D), or (n, B, D) for B conditions."""
+        return self.inverse(self._noise(n, y, generator), y)[0]
+
+    def rsample_and_log_prob(
+        self, n: int, y: Tensor | None = None, *, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Draws shaped as by `sample`, and their log-densities, differentiably and in one pass."""
+        u = self._noise(n, y, generator)
+        x, log_det = self.inverse(u, y)
+        return x, self._log_density(u, -log_det)
+
+    def distribution(self, y: Tensor | None = None) -> Distribution:
+        """A live view as a `torch.distributions.Distribution`, with a batch entry for each `y`."""
+        check_condition(y, self.cond_label_size)
+        return _FlowDistribution(self, y, () if y is None else y.shape[:-1])
+
+    def _noise(self, n: int, y: Tensor | None, generator: torch.Generator | None) -> Tensor:
+        check_at_least(0, n=n)
+        check_condition(y, self.cond_label_size)
+        shape = (n, *(() if y is None else y.shape[:-1]), self.input_size)
+        return self.origin.new_empty(shape).normal_(generator=generator)
+
+    def _log_density(self, u: Tensor, log_det: Tensor) -> Tensor:
+        constant = 0.5 * self.input_size * math.log(2 * math.pi)
+        return torch.addcmul(log_det, u, u, value=-0.5).sum(-1) - constant
+
+
+class Flow(FlowBase):
+    """A density made of any `layers`, listed from data to noise.
+
+    >>> from flows import NSF, Positive
+    >>> flow = Flow([Positive(), NSF(2, 3, 16, 1)], input_size=3)
+    >>> bool((flow.sample(100) > 0).all())
+    True
+    """
+
+    def __init__(
+        self, layers: Sequence[nn.Module], input_size: int, cond_label_size: int | None = None
+    ) -> None:
+        super().__init__(input_size, cond_label_size)
+        self.net = FlowSequential(*layers)
+
+    def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self.net(*align_inputs(x, y, self.input_size, self.cond_label_size))
+
+    def inverse(self, u: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self.net.inverse(*align_inputs(u, y, self.input_size, self.cond_label_size))
+
+    @torch.no_grad()
+    def refresh_statistics(self, x: Tensor, y: Tensor | None = None) -> None:
+        """Give every `BatchNorm` the statistics of the rows `x` under the present weights.
+
+        Running averages trail weights that are still moving: call this before scoring.
+        """
+        norms = [module for module in self.modules() if isinstance(module, BatchNorm)]
+        if not norms:
+            return
+        settings = [(norm.training, norm.momentum) for norm in norms]
+        try:
+            for norm in norms:
+                norm.training, norm.momentum = True, 0.0
+            self(x, y)
+        finally:
+            for norm, setting in zip(norms, settings, strict=True):
+                norm.training, norm.momentum = setting
+
+
+class _FlowDistribution(Distribution):
+    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(self, flow: FlowBase, y: Tensor | None, batch_shape: Sequence[int]) -> None:
+        self.flow, self.y = flow, y
+        super().__init__(torch.Size(batch_shape), torch.Size([flow.input_size]), False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Distribution:
+        y = None if self.y is None else self.y.expand(*batch_shape, -1)
+        return _FlowDistribution(self.flow, y, batch_shape)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        shape = self._extended_shape(torch.Size(sample_shape))
+        return self.flow.inverse(self.flow.origin.new_empty(shape).normal_(), self.y)[0]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        log_prob = self.flow.log_prob(value, self.y)
+        return log_prob.expand(torch.broadcast_shapes(log_prob.shape, self.batch_shape))
