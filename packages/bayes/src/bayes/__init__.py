@@ -2,7 +2,9 @@
 
 from bayes.elbo import BaseBayesianModel
 from bayes.embedding import BayesianEmbedding
+from bayes.ensemble import BayesianEnsemble, Member
 from bayes.linear import BayesianLinear
+from bayes.numeric import quantile_knots
 from bayes.posterior import BayesianModule, fixed_draw, kl_divergence
 from bayes.priors import ScaleMixturePrior
 from bayes.tab_mlp import BayesianTabMlp
@@ -11,11 +13,14 @@ from bayes.wide import BayesianWide
 __all__ = [
     "BaseBayesianModel",
     "BayesianEmbedding",
+    "BayesianEnsemble",
     "BayesianLinear",
     "BayesianModule",
     "BayesianTabMlp",
     "BayesianWide",
+    "Member",
     "ScaleMixturePrior",
     "fixed_draw",
     "kl_divergence",
+    "quantile_knots",
 ]

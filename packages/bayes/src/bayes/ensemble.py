@@ -1,0 +1,143 @@
+"""An ensemble of variational networks for tables, evaluated as one batched computation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bayes.checks import check_counts, checked_codes
+from bayes.embedding import BayesianEmbedding
+from bayes.linear import BayesianLinear
+from bayes.noise import row_noise
+from bayes.numeric import PeriodicEmbedding, PiecewiseEmbedding
+from bayes.priors import ScaleMixturePrior
+
+_NUMBER_WIDTH = 4
+_LARGEST_CATEGORY_WIDTH = 8
+_FIRST_RHO = -5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """What may differ between the members of a `BayesianEnsemble`.
+
+    Attributes:
+        frequency: the sd of the periodic embedding's first frequencies; 0 switches it off.
+        piecewise: the gain of the piecewise-linear embedding; 0 switches it off.
+        dropout: multiplicative Gaussian noise on hidden units, with the variance of this rate.
+    """
+
+    frequency: float = 0.3
+    piecewise: float = 0.0
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (self.frequency >= 0 and self.piecewise >= 0 and 0 <= self.dropout < 1):
+            raise ValueError(f"expected no negative value and a dropout under 1, got {self}")
+
+
+class BayesianEnsemble(nn.Module):
+    """M independent Bayesian MLPs over embedded numeric and categorical columns.
+
+    It maps `numbers`, ([M,] B, n_numbers), standardised, and `codes`, ([M,] B, len(n_levels)), to
+    (M, B, pred_dim). Codes run from 1 to their column's `n_levels`, and 0 is an unseen level.
+    `knots`, (n_numbers, G), are needed if a member is `piecewise`. Every parameter has the member
+    axis first, and `bayes.kl_divergence` gives each member's KL.
+
+    >>> members = [Member(frequency=0.1), Member(frequency=1.0, dropout=0.2)]
+    >>> ensemble = BayesianEnsemble(members, n_numbers=3, n_levels=[4], pred_dim=2)
+    >>> ensemble(torch.randn(5, 3), torch.randint(5, (5, 1))).shape
+    torch.Size([2, 5, 2])
+    """
+
+    periodic_gain: Tensor
+    piecewise_gain: Tensor
+    dropout_sd: Tensor
+    n_levels: Tensor
+    level_starts: Tensor
+
+    def __init__(
+        self,
+        members: Sequence[Member],
+        *,
+        n_numbers: int,
+        n_levels: Sequence[int] = (),
+        pred_dim: int = 1,
+        hidden_dims: Sequence[int] = (64, 64),
+        knots: Tensor | None = None,
+        prior: ScaleMixturePrior | None = None,
+    ) -> None:
+        super().__init__()
+        self.n_members = len(members)
+        check_counts(members=self.n_members, n_numbers=n_numbers, pred_dim=pred_dim)
+        prior = prior or ScaleMixturePrior(pi=1.0)
+        variational = {
+            "prior_sigma_1": prior.sigma_1,
+            "prior_sigma_2": prior.sigma_2,
+            "prior_pi": prior.pi,
+            "posterior_rho_init": _FIRST_RHO,
+            "n_members": self.n_members,
+        }
+        frequency, piecewise, dropout = torch.tensor(
+            [[float(m.frequency), m.piecewise, m.dropout] for m in members]
+        ).T
+        buffers = {
+            "periodic_gain": frequency.sign(),
+            "piecewise_gain": piecewise.clone(),
+            "dropout_sd": (dropout / (1 - dropout)).sqrt().view(-1, 1, 1),
+            "n_levels": torch.tensor(n_levels, dtype=torch.long),
+            "level_starts": torch.tensor([0, *accumulate(n_levels)][:-1], dtype=torch.long),
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values, persistent=False)
+        self.has_dropout = bool(dropout.any())
+
+        self.periodic = self.piecewise = self.categories = None
+        if frequency.any():
+            self.periodic = PeriodicEmbedding(frequency, n_numbers, _NUMBER_WIDTH)
+        if piecewise.any():
+            if knots is None or knots.dim() != 2 or len(knots) != n_numbers:
+                raise ValueError(f"a piecewise member needs knots of shape ({n_numbers}, G)")
+            self.piecewise = PiecewiseEmbedding(knots, _NUMBER_WIDTH, self.n_members, prior)
+        width = n_numbers * (1 + _NUMBER_WIDTH * bool(self.periodic or self.piecewise))
+        if len(n_levels):
+            category_width = max(1, min(max(n_levels), _LARGEST_CATEGORY_WIDTH))
+            self.categories = BayesianEmbedding(1 + sum(n_levels), category_width, 0, **variational)  # type: ignore[arg-type]
+            width += len(n_levels) * category_width
+        self.layers = nn.ModuleList(
+            BayesianLinear(n_in, n_out, fan_in_init=True, **variational)  # type: ignore[arg-type]
+            for n_in, n_out in pairwise([width, *hidden_dims, pred_dim])
+        )
+        # Outputs start near zero, where heads are at their neutral point.
+        self.layers[-1].get_parameter("mu").detach().mul_(0.1)
+
+    def forward(self, numbers: Tensor, codes: Tensor | None = None) -> Tensor:
+        x = self._embed(numbers, codes)
+        *hidden_layers, output_layer = self.layers
+        for layer in hidden_layers:
+            x = functional.silu(layer(x))
+            if self.training and self.has_dropout:
+                x = x * (row_noise(x) * self.dropout_sd).add_(1)
+        return output_layer(x)
+
+    def _embed(self, numbers: Tensor, codes: Tensor | None) -> Tensor:
+        numbers = numbers.expand(self.n_members, -1, -1)
+        columns = numbers.mT.contiguous()
+        embedded = []
+        if self.periodic is not None:
+            embedded.append(self.periodic(columns, self.periodic_gain))
+        if self.piecewise is not None:
+            embedded.append(self.piecewise(columns, self.piecewise_gain))
+        parts = [numbers]
+        if embedded:
+            parts.append(sum(embedded[1:], embedded[0]).flatten(-3, -2).mT)
+        if self.categories is not None:
+            if codes is None or codes.shape[-1] != len(self.n_levels):
+                raise ValueError(f"expected codes of shape ([M,] B, {len(self.n_levels)})")
+            codes = checked_codes(codes, self.n_levels).expand(self.n_members, -1, -1)
+            parts.append(self.categories(codes + self.level_starts * codes.sign()).flatten(-2))
+        draws = max((part.shape[:-3] for part in parts), key=len)
+        return torch.cat([part.expand(*draws, -1, -1, -1) for part in parts], -1)

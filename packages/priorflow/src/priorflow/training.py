@@ -1,0 +1,147 @@
+"""The one training loop. It knows losses and parameters, and no task."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from bayes import BayesianModule
+
+__all__ = ["Progress"]
+
+_WARM_UP = 0.05  # shares of the steps over which the learning rate rises, and falls
+_COOL_DOWN = 0.7
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a fit's `callback` gets at each validation check. Losses are mean NLLs.
+
+    `posterior_sd` is the mean sd of the weights, or None for a model that has no posterior.
+    """
+
+    step: int
+    total_steps: int
+    train_loss: float
+    validation_loss: float
+    posterior_sd: float | None = None
+
+
+def train(
+    module: nn.Module,
+    batch_loss: Callable[[], tuple[Tensor, Tensor]],
+    validation_loss: Callable[[], float],
+    *,
+    steps: int,
+    learning_rate: float,
+    n_checks: int = 40,
+    patience: int | None = None,
+    max_gradient_norm: float | None = None,
+    callback: Callable[[Progress], None] | None = None,
+) -> list[Progress]:
+    """Minimise with Adam, and return the record of the validation checks.
+
+    `batch_loss` gives the next batch's objective, and the mean NLL to report for it. With
+    `patience`, training stops after that many checks without a gain and the best weights are put
+    back; otherwise the last weights stay. The module is left in `eval()` mode.
+    """
+    optimiser = _Adam(list(module.parameters()))
+    checks = {math.ceil(steps * (check + 1) / n_checks) for check in range(n_checks)}
+    history: list[Progress] = []
+    batch_nlls = []
+    best_loss, best_check, best_state = math.inf, 0, None
+    module.train()
+    for step in range(1, steps + 1):
+        with torch.enable_grad():
+            objective, nll = batch_loss()
+            objective.backward()
+        batch_nlls.append(nll.detach())
+        if max_gradient_norm is not None:
+            nn.utils.clip_grad_norm_(optimiser.parameters, max_gradient_norm)
+        rise, fall = step / (steps * _WARM_UP), (steps + 1 - step) / (steps * _COOL_DOWN)
+        optimiser.step(learning_rate * min(rise, 1.0, fall))
+        if step not in checks:
+            continue
+
+        module.eval()
+        with torch.no_grad():
+            train_loss = float(torch.stack(batch_nlls).mean())
+            progress = Progress(step, steps, train_loss, validation_loss(), _posterior_sd(module))
+        if math.isnan(progress.train_loss + progress.validation_loss):
+            raise FloatingPointError(f"training diverged by step {step}: lower learning_rate")
+        history.append(progress)
+        batch_nlls.clear()
+        if callback is not None:
+            callback(progress)
+        if patience is not None:
+            if progress.validation_loss < best_loss:
+                best_loss, best_check = progress.validation_loss, len(history)
+                best_state = {name: value.clone() for name, value in module.state_dict().items()}
+            elif len(history) - best_check >= patience:
+                break
+        module.train()
+    if best_state is not None:
+        module.load_state_dict(best_state)
+    module.eval()
+    return history
+
+
+def shuffled_batches(rows: Tensor, batch_size: int) -> Iterator[Tensor]:
+    """Endless full batches, (..., batch), of the indices `rows`, (..., N), each line in its order.
+
+    The rows left over from one pass are simply shuffled in with the rest for the next.
+    """
+    n_rows = rows.shape[-1]
+    batch_size = min(batch_size, n_rows)
+    lines = rows.reshape(-1, n_rows)
+    while True:
+        orders = [line[torch.randperm(n_rows, device=rows.device)] for line in lines]
+        shuffled = torch.stack(orders).view(rows.shape)
+        for start in range(0, n_rows - batch_size + 1, batch_size):
+            yield shuffled[..., start : start + batch_size]
+
+
+class _Adam:
+    """torch's fused Adam kernel. Its `Optimizer` class would spend seconds importing a compiler."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters = parameters
+        self.states = [
+            (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=p.device))
+            for p in parameters
+        ]
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        used = [
+            (p, p.grad, *state)
+            for p, state in zip(self.parameters, self.states, strict=True)
+            if p.grad is not None
+        ]
+        parameters, gradients, means, squares, counts = map(list, zip(*used, strict=True))
+        adam(
+            parameters,
+            gradients,
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.99,
+            lr=learning_rate,
+            weight_decay=0.0,
+            eps=1e-8,
+            maximize=False,
+        )
+        for parameter in parameters:
+            parameter.grad = None
+
+
+def _posterior_sd(module: nn.Module) -> float | None:
+    sds = [layer.sigma.flatten() for layer in module.modules() if isinstance(layer, BayesianModule)]
+    return float(torch.cat(sds).mean()) if sds else None
