@@ -1,0 +1,154 @@
+"""Figures from plain arrays.
+
+Each function returns a matplotlib `Figure` and touches no pyplot state: call `savefig` on it.
+Names and titles are drawn as they are, never as mathematics.
+
+>>> pit_histogram([0.1, 0.5, 0.7], title="price in $, tax in $").axes[0].get_title()
+'price in $, tax in $'
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy.stats import binom
+
+__all__ = [
+    "densities",
+    "importance",
+    "intervals",
+    "learning_curves",
+    "pit_histogram",
+    "reliability",
+]
+
+_MODEL, _MISS, _REFERENCE = "#2166ac", "#d6604d", "#777777"
+_SIZE = (5.2, 3.8)
+_LONGEST_NAME = 40
+
+
+def reliability(
+    stated: ArrayLike, observed: ArrayLike, counts: ArrayLike | None = None, *, title: str = ""
+) -> Figure:
+    """Observed frequency against stated probability, with markers sized by `counts`.
+
+    Takes the result of `metrics.interval_coverage` or of `metrics.confidence_bins`.
+    """
+    figure, axes = _figure(title, "stated probability", "observed frequency")
+    sizes = 16 if counts is None else 10 + 140 * np.divide(counts, np.max(counts))
+    axes.plot([0, 1], [0, 1], "--", color=_REFERENCE, linewidth=1, label="calibrated")
+    axes.plot(stated, observed, color=_MODEL, label="model")
+    axes.scatter(stated, observed, s=sizes, color=_MODEL)
+    axes.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def pit_histogram(pit_values: ArrayLike, *, title: str = "") -> Figure:
+    """A histogram of `metrics.pit`, with the band in which 95% of a calibrated model's bars end."""
+    n_rows, n_bins = np.size(pit_values), 10
+    figure, axes = _figure(title, "predicted probability of a lower outcome (PIT)", "rows")
+    axes.hist(np.clip(pit_values, 0, 1), n_bins, range=(0, 1), color=_MODEL, edgecolor="white")
+    low, high = binom.interval(0.95, n_rows, 1 / n_bins)
+    axes.axhspan(low, high, color=_REFERENCE, alpha=0.25, linewidth=0, label="calibrated (95%)")
+    axes.set_ylim(top=1.15 * axes.get_ylim()[1])
+    axes.legend(frameon=False, loc="upper center")
+    return figure
+
+
+def intervals(
+    y: ArrayLike,
+    mean: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    *,
+    target: str = "outcome",
+    max_rows: int = 150,
+    title: str = "",
+) -> Figure:
+    """Intervals and outcomes, (N,) each, for up to `max_rows` rows spread over the sorted means."""
+    order = np.argsort(np.asarray(mean), kind="stable")
+    shown = order[np.linspace(0, len(order) - 1, min(len(order), max_rows)).round().astype(int)]
+    y, mean, low, high = (np.asarray(values, dtype=float)[shown] for values in (y, mean, low, high))
+    position = np.arange(len(shown))
+    slack = 1e-9 * np.abs(y)  # a bound on a grid equals the outcome up to rounding
+    inside = (low - slack <= y) & (y <= high + slack)
+    figure, axes = _figure(title, "rows, by predicted mean", target)
+    axes.vlines(position, low, high, color=_MODEL, alpha=0.35, linewidth=2, label="interval")
+    axes.plot(position, mean, color=_MODEL, linewidth=1, label="mean")
+    axes.plot(position[inside], y[inside], ".", color="black", markersize=4, label="inside")
+    axes.plot(position[~inside], y[~inside], "x", color=_MISS, markersize=5, label="outside")
+    axes.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def learning_curves(history: Sequence[Mapping[str, float]], *, title: str = "") -> Figure:
+    """Training and validation loss by step, from an estimator's `history_`."""
+    figure, axes = _figure(title, "step", "loss")
+    steps = [check["step"] for check in history]
+    for name, color in (("train", _REFERENCE), ("validation", _MODEL)):
+        losses = [check.get(f"{name}_loss", np.nan) for check in history]
+        axes.plot(steps, losses, ".-", color=color, markersize=3, label=name)
+    axes.legend(frameon=False)
+    return figure
+
+
+def densities(
+    values: ArrayLike,
+    density: ArrayLike,
+    y: ArrayLike,
+    names: Sequence[str],
+    *,
+    target: str = "outcome",
+    on_grid: bool = False,
+) -> Figure:
+    """One panel for each of N rows: its (K, N) `density` at (K, N) `values`, and its outcome."""
+    values, density, y = np.asarray(values), np.asarray(density), np.asarray(y)
+    n_columns = min(len(names), 3)
+    n_rows = -(-len(names) // n_columns)
+    figure = Figure(figsize=(2 * _SIZE[0], 2.2 * n_rows), layout="constrained")
+    for row, name in enumerate(names):
+        axes = figure.add_subplot(n_rows, n_columns, row + 1, yticks=[])
+        _label(axes, name, target, "")
+        step = "mid" if on_grid else None
+        axes.fill_between(values[:, row], density[:, row], step=step, color=_MODEL, alpha=0.4)  # type: ignore[arg-type]
+        axes.axvline(y[row], color="black", linewidth=1.2)
+        axes.set_ylim(bottom=0)
+    return figure
+
+
+def importance(
+    names: Sequence[str],
+    values: ArrayLike,
+    *,
+    measure: str = "importance",
+    max_bars: int = 15,
+    title: str = "",
+) -> Figure:
+    """Horizontal bars for the `max_bars` largest values."""
+    values = np.asarray(values, dtype=float)
+    order = np.argsort(values, kind="stable")[-max_bars:]
+    figure, axes = _figure(title, measure, "")
+    axes.barh(np.arange(len(order)), values[order], color=_MODEL)
+    axes.set_yticks(np.arange(len(order)), [_shorten(names[i]) for i in order], parse_math=False)
+    return figure
+
+
+def _figure(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=_SIZE, layout="constrained")
+    axes = figure.add_subplot()
+    _label(axes, title, x_label, y_label)
+    return figure, axes
+
+
+def _label(axes: Axes, title: str, x_label: str, y_label: str) -> None:
+    axes.set_title(title, parse_math=False, fontsize="medium")
+    axes.set_xlabel(_shorten(x_label, 60), parse_math=False)
+    axes.set_ylabel(_shorten(y_label), parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _shorten(name: object, length: int = _LONGEST_NAME) -> str:
+    text = " ".join(str(name).split())
+    return text if len(text) <= length else text[: length - 1] + "…"

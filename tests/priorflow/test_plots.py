@@ -1,0 +1,44 @@
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+
+from priorflow import plots
+
+BROKEN_MATHEMATICS = r"$\nope{x$"
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda name: plots.reliability([0.2, 0.8], [0.1, 0.9], [3, 5], title=name),
+        lambda name: plots.intervals([1, 2], [1, 1], [0, 0], [3, 3], target=name),
+        lambda name: plots.densities([[0], [1]], [[1], [1]], [0.5], [name], target=name),
+        lambda name: plots.importance([name, "b"], [1, 2]),
+    ],
+)
+def test_names_are_drawn_as_text(draw):
+    svg = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        draw(BROKEN_MATHEMATICS).savefig(svg, format="svg")
+    assert BROKEN_MATHEMATICS in svg.getvalue()
+
+
+def test_intervals_mark_the_outcomes_they_miss():
+    figure = plots.intervals(y=[9, 2, 3], mean=[3, 2, 1], low=[2, 1, 0], high=[4, 3, 3])
+    lines = {line.get_label(): line.get_xydata().tolist() for line in figure.axes[0].lines}
+    assert lines["outside"] == [[2, 9]]
+    assert lines["inside"] == [[0, 3], [1, 2]]
+
+
+def test_pit_histogram_counts_every_row():
+    bars = plots.pit_histogram([0.0, 0.05, 1.0]).axes[0].containers[0]
+    assert [bar.get_height() for bar in bars] == [2] + [0] * 8 + [1]
+
+
+def test_learning_curves_follow_the_history():
+    history = [{"step": s, "train_loss": 1 / s, "validation_loss": 2 / s} for s in (1, 2)]
+    train, validation = plots.learning_curves(history).axes[0].lines
+    assert np.array_equal(train.get_xydata(), [[1, 1], [2, 0.5]])
+    assert np.array_equal(validation.get_xydata(), [[1, 2], [2, 1]])
