@@ -3,6 +3,7 @@
 from bayes.elbo import BaseBayesianModel
 from bayes.embedding import BayesianEmbedding
 from bayes.ensemble import BayesianEnsemble, Member
+from bayes.likelihood import GaussianLikelihood
 from bayes.linear import BayesianLinear
 from bayes.numeric import quantile_knots
 from bayes.posterior import BayesianModule, fixed_draw, kl_divergence
@@ -18,6 +19,7 @@ __all__ = [
     "BayesianModule",
     "BayesianTabMlp",
     "BayesianWide",
+    "GaussianLikelihood",
     "Member",
     "ScaleMixturePrior",
     "fixed_draw",

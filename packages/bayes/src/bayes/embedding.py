@@ -7,12 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from bayes.checks import check_counts, checked_codes
+from bayes.kl import sample_rows
 from bayes.noise import keyed_noise, random_keys
 from bayes.posterior import BayesianModule
 from bayes.priors import ScaleMixturePrior
-
-# A table with more weights than this (for each member) estimates its KL from about this many.
-_KL_SAMPLE_SIZE = 2**14
 
 
 class BayesianEmbedding(BayesianModule):
@@ -23,6 +21,7 @@ class BayesianEmbedding(BayesianModule):
 
     The code `padding_idx` stands for a value never seen. It learns nothing: its mean is zero and
     its sd is `padding_sigma`, by default the prior's, independently for each column of codes.
+    A table of more than 16,384 weights estimates its KL from a sample of its rows.
     The parameters `mu` and `rho` are ([M,] n_embed, embed_dim); `sparse` gives sparse gradients.
 
     >>> table = BayesianEmbedding(10, 2, padding_idx=0).eval()
@@ -61,6 +60,9 @@ class BayesianEmbedding(BayesianModule):
         self.padding_idx = None if padding_idx is None else padding_idx % n_embed
         self.padding_sigma = prior.sd if padding_sigma is None else padding_sigma
         self.sparse = sparse
+        # While the KL is sure to share a backward pass with a lookup, its gradient can be sparse:
+        # autograd adds it to the lookup's dense one, instead of filling a second table of zeros.
+        self._kl_joins_a_lookup = False
         if padding_idx is not None:
             self.mu.detach()[..., padding_idx, :] = 0
 
@@ -84,54 +86,70 @@ class BayesianEmbedding(BayesianModule):
 
     def _look_up(self, codes: Tensor) -> Tensor:
         """`forward` for int64 codes known to be in range."""
-        mean = self._rows(self.mu, codes)
-        is_unseen = None if self.padding_idx is None else (codes == self.padding_idx).unsqueeze(-1)
-        if is_unseen is not None:
-            mean = mean.masked_fill(is_unseen, 0)
-        if self.held_draw is None and not self.training:
+        if self.held_draw is not None:
+            return self._look_up_in_draw(self.held_draw, codes)
+        is_unseen = None if self.padding_idx is None else codes == self.padding_idx
+        mean = self._mean(codes, is_unseen)
+        if not self.training:
             return mean
-        sd = functional.softplus(self._rows(self.rho, codes))
-        if is_unseen is not None:
-            sd = sd.masked_fill(is_unseen, self.padding_sigma)
-        if self.held_draw is None:
-            return torch.addcmul(mean, sd, torch.randn_like(sd))
-        return torch.addcmul(mean, sd, self._held_noise(self.held_draw, codes))
+        return torch.addcmul(mean, self._sd(codes, is_unseen), torch.randn_like(mean))
 
-    def _rows(self, table: Tensor, codes: Tensor) -> Tensor:
-        if self.sparse:
+    def _look_up_in_draw(self, keys: Tensor, codes: Tensor) -> Tensor:
+        n_ids, ids = self.n_embed, codes
+        if self.padding_idx is not None:
+            # Each column's unseen value is a different one, and gets an id past the last row.
+            columns = codes.shape[len(self.members) + 1 :]
+            n_ids += columns.numel()
+            unseen_ids = torch.arange(self.n_embed, n_ids, device=codes.device).view(columns)
+            ids = torch.where(codes == self.padding_idx, unseen_ids, codes)
+        if n_ids >= ids.shape[len(self.members) :].numel():
+            return self._drawn_rows(keys, ids)
+        # With fewer rows than lookups, it is cheaper to draw them all. The numbers are the same.
+        all_ids = torch.arange(n_ids, device=codes.device).view(*[1] * len(self.members), n_ids)
+        return self._rows(self._drawn_rows(keys, all_ids), ids)
+
+    def _drawn_rows(self, keys: Tensor, ids: Tensor) -> Tensor:
+        codes, is_unseen = ids.clamp(max=self.n_embed - 1), ids >= self.n_embed
+        offsets = torch.arange(self.embed_dim, device=ids.device)
+        counters = torch.add(offsets, ids.unsqueeze(-1), alpha=self.embed_dim)
+        keys = keys.view(*keys.shape, *[1] * (counters.dim() - len(self.members)))
+        noise = keyed_noise(keys, counters, self.mu.dtype)
+        return torch.addcmul(self._mean(codes, is_unseen), self._sd(codes, is_unseen), noise)
+
+    def _mean(self, codes: Tensor, is_unseen: Tensor | None) -> Tensor:
+        mean = self._rows(self.mu, codes)
+        return mean if is_unseen is None else mean.masked_fill(is_unseen.unsqueeze(-1), 0)
+
+    def _sd(self, codes: Tensor, is_unseen: Tensor | None) -> Tensor:
+        sd = functional.softplus(self._rows(self.rho, codes))
+        if is_unseen is None:
+            return sd
+        return sd.masked_fill(is_unseen.unsqueeze(-1), self.padding_sigma)
+
+    def _rows(self, table: Tensor, codes: Tensor, sparse: bool = False) -> Tensor:
+        """Index `table`, ([draws,] [M,] rows, embed_dim), each member by its own codes."""
+        if (sparse or self.sparse) and table.requires_grad and table.is_leaf:
             return functional.embedding(codes, table, sparse=True)
         if self.members:
-            starts = torch.arange(len(table), device=codes.device) * self.n_embed
+            starts = torch.arange(self.members[0], device=codes.device) * table.shape[-2]
             codes = codes + starts.view(-1, *[1] * (codes.dim() - 1))
-            table = table.flatten(0, 1)
-        return table.index_select(0, codes.flatten()).view(*codes.shape, self.embed_dim)
-
-    def _held_noise(self, keys: Tensor, codes: Tensor) -> Tensor:
-        """The noise of the held draws for `codes`, computed once for each distinct code."""
-        if self.padding_idx is not None:
-            columns = codes.shape[len(self.members) + 1 :]
-            unseen_ids = -1 - torch.arange(columns.numel(), device=codes.device).view(columns)
-            codes = torch.where(codes == self.padding_idx, unseen_ids, codes)
-        counters = codes.unsqueeze(-1) * self.embed_dim
-        counters = counters + torch.arange(self.embed_dim, device=codes.device)
-        keys = keys.view(*keys.shape, *[1] * (counters.dim() - len(self.members)))
-        return keyed_noise(keys, counters, self.mu.dtype)
+            table = table.flatten(-3, -2)
+        rows = table.index_select(-2, codes.flatten())
+        return rows.view((*table.shape[:-2], *codes.shape, self.embed_dim))
 
     def _draw(self, draws: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
         """One key for each draw and member, from which the noise of any row follows."""
         return random_keys((*draws, *self.members), generator).to(self.mu.device)
 
     def _kl_inputs(self) -> tuple[Tensor, Tensor, int]:
-        """Every `stride`-th learned row from a random start: each has the chance 1 / `stride`."""
         n_learned = self.n_embed - (self.padding_idx is not None)
-        stride = max(1, min(n_learned, math.ceil(n_learned * self.embed_dim / _KL_SAMPLE_SIZE)))
-        start = int(torch.randint(stride, ())) if stride > 1 else 0
-        rows = torch.arange(start, n_learned, stride, device=self.mu.device)
+        rows, stride = sample_rows(n_learned, self.embed_dim, self.sparse, self.mu.device)
         if self.padding_idx is not None:
             rows += rows >= self.padding_idx
         if self.members:
             rows = rows.unsqueeze(0)
-        return self._rows(self.mu, rows), self._rows(self.rho, rows), stride
+        sparse = self._kl_joins_a_lookup and stride > 1
+        return self._rows(self.mu, rows, sparse), self._rows(self.rho, rows, sparse), stride
 
     def extra_repr(self) -> str:
         return (

@@ -83,10 +83,17 @@ class BayesianLinear(BayesianModule):
         if x.shape[:-2] != stack:
             x = x.expand(*stack, -1, -1)
         if self.training and self.held_draw is None:
-            return _LocalReparameterisation.apply(x, weights, self.rho)
+            return self._sample_output(x)
         if len(stack) == 2:
             return _affine(x.flatten(0, 1), weights.flatten(0, 1)).unflatten(0, stack)
         return _affine(x, weights)
+
+    def _sample_output(self, x: Tensor) -> Tensor:
+        device = x.device.type
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+            with torch.autocast(device, enabled=False):  # variances underflow in half precision
+                return self._sample_output(x.to(self.mu.dtype))
+        return _LocalReparameterisation.apply(x, self.mu, self.rho)
 
     def _check_shape(self, x: Tensor, stack: torch.Size) -> None:
         fits = x.shape[-1:] == (self.in_features,)
@@ -119,7 +126,7 @@ class _LocalReparameterisation(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, mu: Tensor, rho: Tensor) -> Tensor:
         ctx.width = x.shape[-1]
         if mu.shape[-2] > ctx.width:
-            x = torch.cat([x, x.new_ones(()).expand(*x.shape[:-1], 1)], -1)
+            x = torch.constant_pad_nd(x, (0, 1), 1.0)
         sigma = functional.softplus(rho)
         x_squared, variance = x * x, sigma * sigma
         output_sd = (x_squared @ variance).clamp_(min=_SMALLEST_VARIANCE).sqrt_()

@@ -1,4 +1,4 @@
-"""Standard normal noise that costs less than one call of the generator for each value."""
+"""Standard normal noise: plain, cheap for training, and addressable for huge tables."""
 
 import math
 
@@ -9,6 +9,12 @@ _ROW_SHIFT = 8
 # The increment and multipliers of SplitMix64 (Steele et al. 2014), as signed integers.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 _MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+
+
+def normal_noise(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Independent noise with the dtype and device of `like`, wherever the generator lives."""
+    device = like.device if generator is None else generator.device
+    return torch.randn(shape, generator=generator, dtype=like.dtype, device=device).to(like.device)
 
 
 def row_noise(like: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from bayes.checks import check_counts
 from bayes.kl import FusedKL
+from bayes.noise import normal_noise
 from bayes.priors import ScaleMixturePrior
 
 _INIT_SD = 0.1
@@ -66,10 +67,8 @@ class BayesianModule(nn.Module):
 
     def _draw(self, draws: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
         """What `fixed_draw` puts in `held_draw`: here the weights, `(*draws, *mu.shape)`."""
-        mu = self.mu
-        device = mu.device if generator is None else generator.device
-        noise = torch.randn(*draws, *mu.shape, generator=generator, dtype=mu.dtype, device=device)
-        return torch.addcmul(mu, self.sigma, noise.to(mu.device))
+        noise = normal_noise((*draws, *self.mu.shape), self.mu, generator)
+        return torch.addcmul(self.mu, self.sigma, noise)
 
 
 def kl_divergence(module: nn.Module) -> Tensor:

@@ -1,5 +1,7 @@
 """The Bayesian linear model over one-hot and crossed columns."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -56,3 +58,18 @@ class BayesianWide(BaseBayesianModel):
         if self.bayesian_wide_linear.sparse:
             bias = bias.gather(0, torch.arange(len(bias), device=bias.device), sparse_grad=True)
         return self.bayesian_wide_linear(X).sum(-2) + bias
+
+    def sample_elbo(
+        self,
+        input: Tensor,
+        target: Tensor,
+        loss_fn: Callable[[Tensor, Tensor], Tensor],
+        n_samples: int,
+        n_batches: float,
+    ) -> tuple[Tensor, Tensor]:
+        # In `eval()` mode a lookup gives `rho` no gradient for the KL's to join.
+        self.bayesian_wide_linear._kl_joins_a_lookup = self.bayesian_wide_linear.training
+        try:
+            return super().sample_elbo(input, target, loss_fn, n_samples, n_batches)
+        finally:
+            self.bayesian_wide_linear._kl_joins_a_lookup = False
