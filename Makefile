@@ -1,0 +1,54 @@
+# The interpreter that makes .venv (3.11 or later), and the torch to put in it. To skip CUDA on Linux:
+#   make experiment TORCH="torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu"
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+PORT ?= 5000
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export DVC_NO_ANALYTICS := 1
+export MLFLOW_DISABLE_TELEMETRY := true
+
+PACKAGES := packages/flows packages/bayes packages/priorflow
+PROJECTS := $(addsuffix /pyproject.toml,$(PACKAGES) experiments)
+VENV := .venv/bin/python
+# One command for all four, or pip would ask the index for the siblings.
+INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
+
+.PHONY: experiment test ui benchmark paper-tables cluster dist
+
+experiment: .venv/.installed
+	$(VENV) -m dvc repro
+	@echo
+	@cat outputs/report/summary.md
+	@echo "The figures are in outputs/report. To compare the runs in MLflow: make ui"
+
+test: .venv/.installed-dev
+	$(VENV) -m pytest
+
+ui: .venv/.installed
+	$(VENV) -m experiments ui --port $(PORT)
+
+benchmark: .venv/.installed-baselines
+	$(VENV) -m experiments run --benchmark
+	$(VENV) -m experiments page
+
+paper-tables: .venv/.installed
+	$(VENV) -m experiments paper-tables
+
+cluster: .venv/.installed-cluster
+	$(VENV) -m experiments cluster
+
+dist: .venv/.installed-dev
+	$(RM) -r dist
+	for package in $(PACKAGES); do $(VENV) -m build --wheel --outdir dist $$package || exit 1; done
+
+.venv/.installed: $(PROJECTS)
+	@echo "Installing into .venv. The first time, this takes a few minutes."
+	test -x $(VENV) || $(PYTHON) -m venv .venv
+	$(VENV) -m pip install --quiet $(TORCH)
+	$(INSTALL) experiments
+	touch $@
+
+.venv/.installed-%: .venv/.installed
+	$(INSTALL) 'experiments[$*]'
+	touch $@

@@ -1,0 +1,73 @@
+# Each stage fans its (data set, model, split) cells out to workers and caches them, so a stage that
+# runs again computes only the cells whose data, settings or code changed. Outputs persist so that
+# a failed stage leaves the earlier ones in place.
+vars:
+  # Relative, so that a queued experiment runs its own snapshot of the code.
+  - run: PYTHONPATH=packages/flows/src:packages/bayes/src:packages/priorflow/src python -m experiments
+
+stages:
+  prepare:
+    cmd: ${run} prepare
+    # It verifies every data file, users' too, and records in code.json a fingerprint of the code
+    # that each method runs. So the later stages follow the packages through its output.
+    always_changed: true
+    deps:
+      - data
+    params:
+      - datasets
+    outs:
+      - outputs/prepare: {persist: true}
+
+  search:
+    cmd: ${run} search
+    deps:
+      - outputs/prepare
+      - experiments/stages/search.py
+      - experiments/tuning.py
+    params: [seed, datasets, models]
+    outs:
+      - outputs/search: {persist: true}
+
+  train:
+    cmd: ${run} train
+    deps:
+      - outputs/prepare
+      - outputs/search
+      - experiments/stages/train.py
+    params: [seed, datasets, models]
+    outs:
+      - outputs/train: {persist: true}
+
+  evaluate:
+    cmd: ${run} evaluate
+    deps:
+      - outputs/prepare
+      - outputs/train
+      - experiments/stages/evaluate.py
+      - experiments/scoring.py
+      - packages/priorflow/src/priorflow/metrics.py
+    outs:
+      - outputs/evaluate: {persist: true}
+
+  report:
+    cmd: ${run} report
+    # DVC cannot see whether the MLflow store is complete.
+    always_changed: true
+    deps:
+      - outputs/search
+      - outputs/train
+      - outputs/evaluate
+    outs:
+      - outputs/report: {persist: true}
+
+metrics:
+  - outputs/report/metrics.json
+
+plots:
+  - outputs/report/comparison.png
+  - outputs/report/figures
+  - learning curves:
+      template: experiments/reporting/curves.vega.json
+      x: step
+      y:
+        outputs/report/curves.csv: validation_loss

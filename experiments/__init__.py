@@ -1,0 +1,1 @@
+"""The comparison pipeline: prepare, search, train, evaluate, report. See docs/pipeline.md."""

@@ -1,0 +1,169 @@
+"""`python -m experiments`: the stages, and the commands around them."""
+
+import argparse
+import errno
+import importlib
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from experiments.errors import PipelineError, unknown
+
+if TYPE_CHECKING:
+    from experiments.study import Study
+
+STAGES = ("prepare", "search", "train", "evaluate", "report")
+
+
+def main(argv: list[str] | None = None) -> None:
+    # Before NumPy or torch load, here or in a worker: parallelism is across cells.
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[variable] = "1"
+    arguments = _parser().parse_args(argv)
+    if getattr(arguments, "workers", None):
+        os.environ["PRIORFLOW_WORKERS"] = arguments.workers
+    try:
+        arguments.action(arguments)
+    except PipelineError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = ". Finished work is kept: free some space, and run again" if is_full else ""
+        sys.exit(f"error: {error}{remedy}")
+    except KeyboardInterrupt:
+        sys.exit("interrupted: the same command goes on from the finished work")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m experiments")
+    commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
+    study = argparse.ArgumentParser(add_help=False)
+    study.add_argument("--benchmark", action="store_true", help="the full study")
+    study.add_argument("--params", type=Path, default=Path("params.yaml"))
+    study.add_argument("--workers", help="local worker processes")
+
+    for stage in STAGES:
+        command = commands.add_parser(stage, parents=[study], help=f"the {stage} stage")
+        command.set_defaults(action=_run_stages)
+
+    command = commands.add_parser("run", parents=[study], help="all five stages, without DVC")
+    command.add_argument("--finished-only", action="store_true", help="report what is fitted")
+    command.add_argument("--no-tracking", action="store_true", help="no MLflow runs, nor figures")
+    command.set_defaults(action=_run_stages)
+
+    command = commands.add_parser("cells", parents=[study], help="compute some cells, to the cache")
+    command.add_argument("--datasets", nargs="+", metavar="NAME")
+    command.add_argument("--models", nargs="+", metavar="NAME")
+    command.add_argument("--splits", type=_split_range, metavar="FIRST[-LAST]")
+    command.set_defaults(action=_run_cells)
+
+    command = commands.add_parser("page", help="write the results page")
+    command.add_argument("--docs", type=Path, default=Path("docs"))
+    command.add_argument("--scores", type=Path, default=Path("outputs/benchmark/report/scores.csv"))
+    command.set_defaults(action=_write_page)
+
+    command = commands.add_parser("paper-tables", help="the page's tables as LaTeX and CSV")
+    command.add_argument("--scores", type=Path, default=Path("docs/results/scores.csv"))
+    command.add_argument("--output", type=Path, default=Path("outputs/paper-tables"))
+    command.set_defaults(action=_write_paper_tables)
+
+    command = commands.add_parser("register", parents=[study], help="register the best model")
+    command.add_argument("dataset")
+    command.add_argument("--model", help="default: the one with the lowest validation NLL")
+    command.set_defaults(action=_register)
+
+    command = commands.add_parser("ui", help="serve MLflow's pages on localhost")
+    command.add_argument("--port", type=int, default=5000)
+    command.set_defaults(action=_serve_ui)
+
+    command = commands.add_parser("cluster", help="start Dask, PostgreSQL and MLflow locally")
+    command.add_argument("--workers")
+    command.add_argument("--folder", type=Path, help="for its data; default: .cache/cluster")
+    command.set_defaults(action=_serve_cluster)
+    return parser
+
+
+def _split_range(text: str) -> range:
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+def _study(arguments: argparse.Namespace) -> "Study":
+    from experiments.config import load_config
+    from experiments.study import Study
+
+    return Study(
+        load_config(arguments.params, arguments.benchmark),
+        outputs=Path("outputs/benchmark" if arguments.benchmark else "outputs"),
+        name="priorflow-benchmark" if arguments.benchmark else "priorflow",
+        finished_only=getattr(arguments, "finished_only", False),
+        tracked=not getattr(arguments, "no_tracking", False),
+    )
+
+
+def _run_stages(arguments: argparse.Namespace) -> None:
+    study = _study(arguments)
+    for stage in STAGES if arguments.command == "run" else [arguments.command]:
+        _run_stage(stage, study)
+
+
+def _run_stage(stage: str, study: "Study") -> None:
+    start = time.monotonic()
+    importlib.import_module(f"experiments.stages.{stage}").run(study)
+    print(f"{stage}: done in {time.monotonic() - start:.1f} s", flush=True)
+
+
+def _run_cells(arguments: argparse.Namespace) -> None:
+    from experiments.reporting.scores import collect_results, score_table
+    from experiments.reporting.tables import summary_tables
+
+    study = _study(arguments)
+    study.config = study.config.narrowed(arguments.datasets, arguments.models)
+    study.only_splits = arguments.splits
+    with tempfile.TemporaryDirectory() as folder:
+        study.outputs = Path(folder)
+        for stage in STAGES[:-1]:
+            _run_stage(stage, study)
+        for table in summary_tables(score_table(study, collect_results(study))):
+            print(f"\n{table.title}\n\n{table.markdown()}")
+
+
+def _write_page(arguments: argparse.Namespace) -> None:
+    from experiments.reporting.page import write_page
+
+    print(f"wrote {write_page(arguments.scores, arguments.docs)}")
+
+
+def _write_paper_tables(arguments: argparse.Namespace) -> None:
+    from experiments.reporting.page import write_paper_tables
+
+    write_paper_tables(arguments.scores, arguments.output)
+    print(f"wrote {arguments.output}/*.tex and *.csv")
+
+
+def _register(arguments: argparse.Namespace) -> None:
+    from experiments.tracking.models import register_best
+
+    study = _study(arguments)
+    if arguments.dataset not in study.config.datasets:
+        raise PipelineError(unknown("data set", arguments.dataset, study.config.datasets))
+    print(register_best(study, arguments.dataset, arguments.model))
+
+
+def _serve_ui(arguments: argparse.Namespace) -> None:
+    from experiments.tracking.store import serve_ui
+
+    serve_ui(arguments.port)
+
+
+def _serve_cluster(arguments: argparse.Namespace) -> None:
+    from experiments.cluster import serve
+
+    serve(arguments.folder)
+
+
+if __name__ == "__main__":
+    main()

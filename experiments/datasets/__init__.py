@@ -1,0 +1,1 @@
+"""Tables: the public registry, users' own files, and their splits."""

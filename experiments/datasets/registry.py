@@ -1,0 +1,52 @@
+"""The public data sets of registry.yaml, and how each becomes a table."""
+
+import functools
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+
+from experiments.config import Task
+
+
+class PublishedFile(BaseModel, extra="forbid"):
+    name: str
+    sha256: str
+    url: str
+    member: str | None = None
+    maf_part: Literal["validation", "test"] | None = None
+
+
+class Source(BaseModel, extra="forbid"):
+    task: Task
+    credit: str
+    licence: str
+    files: list[PublishedFile]
+    read: dict[str, Any] = {}
+    target: str | None = None
+    drop: list[str] = []
+    relabel: dict[str, str] = {}
+    splits: int = 5
+
+    def read_file(self, path: Path) -> pd.DataFrame:
+        if path.suffix == ".npy":
+            table = pd.DataFrame(np.load(path))
+        elif path.suffix in (".xls", ".xlsx"):
+            table = pd.read_excel(path, **self.read)
+        else:
+            table = pd.read_csv(path, **self.read)
+        table.columns = [
+            f"column_{c + 1}" if isinstance(c, int) else c.strip() for c in table.columns
+        ]
+        if self.relabel:
+            table[self.target] = table[self.target].replace(self.relabel)
+        return table.drop(columns=self.drop)
+
+
+@functools.cache
+def registry() -> dict[str, Source]:
+    entries = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
+    return {name: Source.model_validate(entry) for name, entry in entries.items()}

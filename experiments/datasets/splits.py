@@ -1,0 +1,62 @@
+"""Which rows train, validate and test. Asking for more splits leaves the first ones alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+VALIDATION_FRACTION = 0.2
+_STANDARD_SEED = 1
+
+
+class Split(NamedTuple):
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def random_splits(n_rows: int, n_splits: int, test_fraction: float = 0.1) -> list[Split]:
+    """At the default fraction, the splits of Hernández-Lobato and Adams 2015.
+
+    >>> random_splits(1030, 1)[0].test[:5].tolist()
+    [87, 751, 655, 942, 778]
+    """
+    generator = np.random.RandomState(_STANDARD_SEED)
+    return [Split(*_cut(generator.permutation(n_rows), test_fraction)) for _ in range(n_splits)]
+
+
+def given_split(n_train: int, n_test: int) -> Split:
+    """The publisher's training rows, followed by its test rows."""
+    train, validation, _ = _cut(np.random.RandomState(_STANDARD_SEED).permutation(n_train), 0.0)
+    return Split(train, validation, n_train + np.arange(n_test))
+
+
+def grouped_splits(groups: pd.Series, n_splits: int, test_fraction: float) -> list[Split]:
+    """Random splits of the groups, so that no group is on two sides."""
+    codes, names = pd.factorize(groups)
+    return [
+        Split(*(np.flatnonzero(np.isin(codes, part)) for part in split))
+        for split in random_splits(len(names), n_splits, test_fraction)
+    ]
+
+
+def ordered_splits(times: pd.Series, n_splits: int, test_fraction: float) -> list[Split]:
+    """Split 0 tests on the latest rows; each further split drops those, and cuts the rest alike.
+
+    Validation rows lie between the training and test rows. Rows of one moment stay together.
+    """
+    moments, _ = pd.factorize(times, sort=True)
+    order = np.argsort(moments, kind="stable")
+    first_of_moment = np.searchsorted(moments[order], moments[order])
+    splits = []
+    for _ in range(n_splits):
+        train, validation, _ = _cut(order, test_fraction)
+        cuts = np.minimum([len(train), len(train) + len(validation)], len(moments) - 1)
+        splits.append(Split(*np.split(order, first_of_moment[cuts])))
+        order = order[: len(order) - len(splits[-1].test)]
+    return splits
+
+
+def _cut(order: np.ndarray, test_fraction: float) -> list[np.ndarray]:
+    n_kept = round(len(order) * (10 - 10 * test_fraction) / 10)  # exact for tenths
+    return np.split(order, [n_kept - round(n_kept * VALIDATION_FRACTION), n_kept])

@@ -1,0 +1,86 @@
+"""What a method must offer to join the comparison."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import joblib
+import numpy as np
+import pandas as pd
+
+Report = Callable[[int, float, float], None]  # step, training loss, validation NLL
+
+
+class Rows(NamedTuple):
+    X: pd.DataFrame
+    y: Any  # (N,) floats or text labels; None for density estimation
+
+    def plus(self, other: "Rows") -> "Rows":
+        y = None if self.y is None else np.concatenate([self.y, other.y])
+        return Rows(pd.concat([self.X, other.X], ignore_index=True), y)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What every method is told about the table. Nothing here was learned from test rows."""
+
+    task: str
+    column_kinds: dict[str, str]
+    seed: int
+    grid_step: float | None = None
+    grid_origin: float = 0.0  # any one value of the grid
+    classes: tuple[str, ...] = ()
+    exchangeable: bool = True  # false for grouped and time-ordered rows
+
+
+class Method:
+    """Define `fit`, and the prediction for each of `tasks`.
+
+    Regression needs `predict_dist(X)`, a `priorflow.metrics.Distribution` with `quantile`.
+    Classification needs `predict_proba(X)`, (N, C) in the order of `problem.classes`.
+    Density estimation needs `score_samples(X)`, (N,) log-densities in X's units.
+    The entry's `params`, and the searched values, are the keywords of `__init__`.
+    """
+
+    tasks: ClassVar[tuple[str, ...]] = ()
+    predict_dist: Callable[..., Any]
+    predict_proba: Callable[..., np.ndarray]
+    score_samples: Callable[..., np.ndarray]
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def fit(self, train: Rows, validation: Rows, report: Report) -> None:
+        """Learn from `train`. Calling `report` draws the learning curve and allows pruning."""
+        raise NotImplementedError
+
+    def fit_final(self, train: Rows, validation: Rows, report: Report) -> float:
+        """Fit the model that will be tested, and return its validation NLL.
+
+        A method may override this to learn from the validation rows too, once they have served.
+        """
+        self.fit(train, validation, report)
+        return self.nll(validation)
+
+    def nll(self, rows: Rows) -> float:
+        if self.problem.task == "regression":
+            return -float(np.mean(self.predict_dist(rows.X).log_prob(rows.y)))
+        if self.problem.task == "density":
+            return -float(np.mean(self.score_samples(rows.X)))
+        is_label = np.asarray(rows.y)[:, None] == np.array(self.problem.classes)
+        of_label = (self.predict_proba(rows.X) * is_label).sum(axis=1)
+        return -float(np.mean(np.log(np.maximum(of_label, 1e-15))))
+
+    def by_class(self, probabilities: np.ndarray, classes: Any) -> np.ndarray:
+        """Order a model's columns as `problem.classes`, with 0 for a class that it never saw."""
+        frame = pd.DataFrame(probabilities, columns=[str(label) for label in classes])
+        return frame.reindex(columns=list(self.problem.classes), fill_value=0.0).to_numpy()
+
+    def save(self, path: Path) -> None:
+        joblib.dump(self, path, compress=3)
+
+    @classmethod
+    def load(cls, path: Path, problem: Problem) -> Self:
+        """Open what `save` wrote. This unpickles, so it is for the pipeline's own outputs only."""
+        return joblib.load(path)

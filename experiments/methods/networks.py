@@ -1,0 +1,145 @@
+"""Deep ensembles (Lakshminarayanan et al. 2017) and MC dropout (Gal and Ghahramani 2016)."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from experiments.methods.base import Method, Problem, Report, Rows
+from experiments.methods.features import dense_encoder
+from experiments.methods.normal_mixture import NormalMixture
+
+_CHECKS = 40
+_PATIENCE = 10  # checks in which no member improves
+_SMALLEST_SD = 1e-3  # of the target's
+_DRAWS_WHEN_CHECKING = 10
+
+
+class Networks(Method):
+    """ReLU networks that predict a mean and a variance, or class logits.
+
+    Several `members` make a deep ensemble. `dropout` stays on in prediction, for `draws` passes.
+    Members differ in their start and their batches, and each keeps its best checkpoint.
+    """
+
+    tasks = ("regression", "classification")
+
+    def __init__(
+        self,
+        problem: Problem,
+        members: int = 1,
+        dropout: float = 0.0,
+        draws: int = 100,
+        hidden_size: int = 64,
+        n_layers: int = 2,
+        learning_rate: float = 0.01,
+        weight_decay: float = 0.0,
+        batch_size: int = 128,
+        max_steps: int = 4000,
+    ) -> None:
+        super().__init__(problem)
+        self.members, self.dropout, self.draws = members, dropout, draws
+        self.hidden_sizes = [hidden_size] * n_layers
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.batch_size, self.max_steps = batch_size, max_steps
+        self.is_regression = problem.task == "regression"
+
+    def fit(self, train: Rows, validation: Rows, report: Report) -> None:
+        generator = torch.Generator().manual_seed(self.problem.seed)
+        self.encoder = dense_encoder(self.problem.column_kinds).fit(train.X)
+        self.shift, self.scale = 0.0, 1.0
+        if self.is_regression:
+            self.shift, self.scale = train.y.mean(), train.y.std() or 1.0
+        x, y = self._features(train.X), self._targets(train.y)
+        held_x, held_y = self._features(validation.X), self._targets(validation.y)
+        self._initialise(x.shape[1], generator)
+        parameters = [tensor for layer in self.layers for tensor in layer]
+        optimiser = torch.optim.AdamW(
+            parameters, self.learning_rate, weight_decay=self.weight_decay, fused=True
+        )
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.max_steps)
+        best = [tensor.detach().clone() for tensor in parameters]
+        best_nll, stale = torch.full((self.members,), torch.inf), 0
+        # Dense at first: on a small noisy table, the best checkpoint comes very early.
+        checks = {round(self.max_steps * ((i + 1) / _CHECKS) ** 2) for i in range(_CHECKS)}
+        for step in range(1, self.max_steps + 1):
+            batch = torch.randint(len(x), (self.members, self.batch_size), generator=generator)
+            loss = -self._log_likelihood(self._forward(x[batch], generator, True), y[batch]).mean()
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            if step not in checks:
+                continue
+            each = self._log_likelihood(self._outputs(held_x, _DRAWS_WHEN_CHECKING), held_y)
+            nll = np.log(len(each)) - each.logsumexp(dim=0).mean(dim=-1)
+            improved = nll < best_nll
+            best_nll = torch.where(improved, nll, best_nll)
+            for kept, tensor in zip(best, parameters, strict=True):
+                kept[improved] = tensor.detach()[improved]
+            report(step, loss.item() + np.log(self.scale), nll.mean().item() + np.log(self.scale))
+            stale = 0 if improved.any() else stale + 1
+            if stale == _PATIENCE:
+                break
+        if not best_nll.isfinite().all():
+            raise FloatingPointError("the validation loss was never finite")
+        self.layers = list(zip(best[::2], best[1::2], strict=True))
+
+    def predict_dist(self, X: pd.DataFrame) -> NormalMixture:
+        mean, sd = _mean_and_sd(self._outputs(self._features(X), self.draws).flatten(0, 1).double())
+        return NormalMixture(
+            self.shift + self.scale * mean.numpy(), self.scale * sd.numpy(), self.problem
+        )
+
+    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
+        logits = self._outputs(self._features(X), self.draws).double()
+        return logits.softmax(dim=-1).mean(dim=(0, 1)).numpy()
+
+    def _initialise(self, n_features: int, generator: torch.Generator) -> None:
+        def uniform(n_in: int, *shape: int) -> Tensor:
+            values = 2 * torch.rand(self.members, *shape, generator=generator) - 1
+            return (values / n_in**0.5).requires_grad_()
+
+        sizes = [n_features, *self.hidden_sizes, len(self.problem.classes) or 2]
+        self.layers = [(uniform(i, i, o), uniform(i, 1, o)) for i, o in pairwise(sizes)]
+
+    def _forward(self, x: Tensor, generator: torch.Generator, mask_each_row: bool) -> Tensor:
+        """(members, N, features) to (members, N, outputs)."""
+        for weight, bias in self.layers[:-1]:
+            x = torch.baddbmm(bias, x, weight).relu()
+            if self.dropout:
+                shape = x.shape if mask_each_row else bias.shape
+                x = x * (torch.rand(shape, generator=generator) > self.dropout) / (1 - self.dropout)
+        weight, bias = self.layers[-1]
+        return torch.baddbmm(bias, x, weight)
+
+    @torch.no_grad()
+    def _outputs(self, x: Tensor, draws: int) -> Tensor:
+        """(draws, members, N, outputs), from the same masks at every call and for every row."""
+        generator = torch.Generator().manual_seed(self.problem.seed)
+        x = x.expand(self.members, -1, -1)
+        return torch.stack(
+            [self._forward(x, generator, False) for _ in range(draws if self.dropout else 1)]
+        )
+
+    def _log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if self.is_regression:
+            normal = torch.distributions.Normal(*_mean_and_sd(outputs), validate_args=False)
+            return normal.log_prob(y)
+        labels = y.expand(outputs.shape[:-1])[..., None]
+        return outputs.log_softmax(dim=-1).gather(-1, labels)[..., 0]
+
+    def _features(self, X: pd.DataFrame) -> Tensor:
+        return torch.tensor(self.encoder.transform(X), dtype=torch.float32)
+
+    def _targets(self, y: np.ndarray) -> Tensor:
+        if self.is_regression:
+            return torch.tensor((y - self.shift) / self.scale, dtype=torch.float32)
+        return torch.tensor(pd.Index(self.problem.classes).get_indexer(y))
+
+
+def _mean_and_sd(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    return outputs[..., 0], functional.softplus(outputs[..., 1]) + _SMALLEST_SD

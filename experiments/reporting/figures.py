@@ -1,0 +1,73 @@
+"""The figures of one model on one data set."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from experiments import tuning
+from experiments.cache import Record
+from experiments.config import Search
+from priorflow import metrics, plots
+
+
+def png(figure: Figure) -> bytes:
+    saved = io.BytesIO()
+    figure.savefig(saved, format="png", dpi=110)
+    return saved.getvalue()
+
+
+def draw_result(
+    title: str,
+    target: str,
+    history: list[Record],
+    evaluations: list[Record],
+    search: Search | None,
+    searches: list[Record],
+) -> dict[str, bytes]:
+    """PNG files by name. Calibration pools the splits; curves and intervals are the first's."""
+    figures = dict(_calibration(title, target, [each["arrays"] for each in evaluations]))
+    if history:
+        figures["learning_curves"] = plots.learning_curves(history, title=title)
+    if search:
+        figures["search_history"] = _search_history(title, searches)
+        shares = pd.DataFrame([tuning.importances(search, each["trials"]) for each in searches])
+        if not shares.empty:
+            figures["search_importance"] = plots.importance(
+                list(shares), shares.mean(), measure="importance for validation NLL", title=title
+            )
+    return {f"{name}.png": png(figure) for name, figure in figures.items()}
+
+
+def _calibration(title: str, target: str, arrays: list[Record]) -> Iterator[tuple[str, Figure]]:
+    first = arrays[0]
+    if "pit" in first:
+        pit = np.concatenate([each["pit"] for each in arrays])
+        yield "reliability", plots.reliability(*metrics.interval_coverage(pit), title=title)
+        yield "pit", plots.pit_histogram(pit, title=title)
+        shown = (np.array(first[name]) for name in ("y", "mean", "low", "high"))
+        yield "intervals", plots.intervals(*shown, target=target, title=title)
+    elif "counts" in first:
+        bins = pd.concat(map(pd.DataFrame, arrays))
+        totals = bins[["stated", "observed"]].mul(bins["counts"], axis=0)
+        totals = totals.assign(counts=bins["counts"]).groupby(bins["stated"].to_numpy() // (1 / 15))
+        stated, observed, counts = totals.sum().to_numpy().T
+        yield (
+            "reliability",
+            plots.reliability(stated / counts, observed / counts, counts, title=title),
+        )
+
+
+def _search_history(title: str, searches: list[Record]) -> Figure:
+    figure = Figure(figsize=(5, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="trial (gaps were pruned or failed)", ylabel="validation NLL")
+    for search in searches:
+        nll = np.array([trial.get("validation_nll", np.nan) for trial in search["trials"]])
+        [best] = axes.plot(np.fmin.accumulate(nll), drawstyle="steps-post")
+        axes.plot(nll, ".", color=best.get_color())
+    axes.set_title(f"{title}: best so far in each split", fontsize="medium")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure

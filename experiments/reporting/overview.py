@@ -1,0 +1,64 @@
+"""Figures across models and data sets, drawn from the table of scores."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from experiments.reporting.table import Estimate
+
+_MOST_COLUMNS = 4
+
+
+def comparison(cells: pd.DataFrame, column: str, label: str) -> Figure:
+    """A panel for each data set, with each model's splits, mean and standard error."""
+    groups = list(cells.groupby("dataset", sort=False))
+    height = 1.1 + 0.3 * max(group["model"].nunique() for _, group in groups)
+    figure, panels = _panels(len(groups), height)
+    for axes, (dataset, group) in zip(panels, groups, strict=True):
+        by_model = sorted(group.groupby("model")[column], key=lambda pair: -pair[1].mean())
+        for row, (_, values) in enumerate(by_model):
+            mean, se, _ = Estimate.of(values)
+            axes.plot(values, [row] * len(values), ".", color="0.7", markersize=4)
+            axes.errorbar(mean, row, xerr=se, fmt="o", color="C0", capsize=3)
+        axes.set_yticks(range(len(by_model)), [model for model, _ in by_model])
+        axes.set(xlabel=label, ylim=(-0.6, len(by_model) - 0.4))
+        axes.set_title(f"{dataset} ({group['task'].iloc[0]})", fontsize="medium")
+        axes.locator_params("x", nbins=4)
+        if column == "difference":
+            axes.axvline(0, color="0.4", linewidth=1, linestyle="--")
+    return figure
+
+
+def above_best(cells: pd.DataFrame) -> pd.DataFrame:
+    """One sweep on one data set: each value's NLL less the best value's, split by split."""
+    nll = cells.pivot_table(index="split", columns="swept_value", values="nll").dropna()
+    return nll if nll.empty else nll.sub(nll[nll.mean().idxmin()], axis=0)
+
+
+def sweeps(cells: pd.DataFrame) -> Figure:
+    """A panel for each sweep, with a line for each data set."""
+    groups = list(cells.fillna({"variant_of": ""}).groupby(["variant_of", "swept"], sort=False))
+    figure, panels = _panels(len(groups), 3.2)
+    colors = {name: f"C{index}" for index, name in enumerate(cells["dataset"].unique())}
+    for axes, ((model, parameter), group) in zip(panels, groups, strict=True):
+        for dataset, of_dataset in group.groupby("dataset", sort=False):
+            excess = above_best(of_dataset)
+            style = {"label": dataset, "color": colors[dataset], "marker": "o", "capsize": 2}
+            axes.errorbar(excess.columns, excess.mean(), excess.sem(), markersize=4, **style)
+        values = group["swept_value"]
+        if values.min() > 0 and values.max() / values.min() > 20:
+            axes.set_xscale("log")
+        axes.set(xlabel=parameter, ylabel="test NLL above the best value's")
+        axes.set_title(model, fontsize="medium")
+        axes.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    n_columns = min(count, _MOST_COLUMNS)
+    n_rows = -(-count // n_columns)
+    figure = Figure(figsize=(3.6 * n_columns, height * n_rows), layout="constrained")
+    panels = [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels

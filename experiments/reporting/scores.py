@@ -1,0 +1,96 @@
+"""The outputs of the stages, gathered by data set and model, and as one table of scores."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from experiments.cache import Record, digest
+from experiments.errors import PipelineError
+from experiments.study import Cell, Study
+
+METRICS = {
+    "regression": ["nll", "rmse", "crps", "coverage_90", "width_90", "calibration_error"],
+    "classification": ["nll", "brier", "ece", "accuracy"],
+    "density": ["nll", "log_likelihood"],
+}
+_MEASURED = [
+    *dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics),
+    *("validation_nll", "fit_seconds", "search_seconds", "processor", "params"),
+]
+_PLANNED = ["dataset", "task", "grid_step", "model", "variant_of", "swept", "swept_value", "split"]
+
+
+@dataclass
+class Result:
+    """The finished splits of one model on one data set."""
+
+    cells: list[Cell] = field(default_factory=list)
+    searches: list[Record] = field(default_factory=list)  # empty for a model without a search
+    fits: list[Record] = field(default_factory=list)
+    evaluations: list[Record] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.cells[0].dataset}/{self.cells[0].name}"
+
+    @property
+    def key(self) -> str:
+        return digest(str(self), [record["key"] for record in self.searches + self.evaluations])
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return pd.DataFrame([evaluation["scores"] for evaluation in self.evaluations])
+
+    @property
+    def validation_nll(self) -> float:
+        return sum(fit["validation_nll"] for fit in self.fits) / len(self.fits)
+
+
+def collect_results(study: Study) -> list[Result]:
+    results: dict[tuple[str, str], Result] = {}
+    for cell in study.cells:
+        evaluation, fit = study.record("evaluate", cell), study.record("train", cell)
+        if evaluation and fit:
+            result = results.setdefault((cell.dataset, cell.name), Result())
+            result.cells.append(cell)
+            result.fits.append(fit)
+            result.evaluations.append(evaluation)
+            if cell.search and (search := study.record("search", cell)):
+                result.searches.append(search)
+    return list(results.values())
+
+
+def score_table(study: Study, results: list[Result]) -> pd.DataFrame:
+    """A row for each cell of the study. An unfinished cell has no scores."""
+    measured = {}
+    for result in results:
+        for index, (cell, fit) in enumerate(zip(result.cells, result.fits, strict=True)):
+            trials = result.searches[index]["trials"] if result.searches else []
+            measured[str(cell)] = result.evaluations[index]["scores"] | {
+                "validation_nll": fit["validation_nll"],
+                "fit_seconds": fit["cpu_seconds"],
+                "search_seconds": sum(trial["cpu_seconds"] for trial in trials),
+                "processor": fit["processor"],
+                "params": json.dumps(fit["params"]),
+            }
+    rows = []
+    for cell in study.cells:
+        swept, [value] = next(iter(cell.model.sweep.items()), (None, [None]))
+        grid_step = cell.table.about["splits"][cell.split].get("grid_step")
+        planned = (cell.dataset, cell.table.task, grid_step, cell.name, cell.model.variant_of)
+        row = dict(zip(_PLANNED, (*planned, swept, value, cell.split), strict=True))
+        row["trials"] = cell.search.trials if cell.search else 0
+        rows.append(row | measured.get(str(cell), {}))
+    return pd.DataFrame(rows, columns=[*_PLANNED, "trials", *_MEASURED])
+
+
+def read_scores(path: Path) -> pd.DataFrame:
+    if not path.is_file():
+        raise PipelineError(f"{path} is missing: `make benchmark` writes it")
+    names = dict.fromkeys(("dataset", "model", "variant_of", "swept"), object)
+    return pd.read_csv(path, dtype=names, keep_default_na=False, na_values="")
+
+
+def finished(scores: pd.DataFrame) -> pd.DataFrame:
+    return scores[scores["nll"].notna()]

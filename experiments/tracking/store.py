@@ -1,0 +1,106 @@
+"""Opening the MLflow store: mlflow.db in the checkout, or MLFLOW_TRACKING_URI."""
+
+import logging
+import os
+import re
+import sqlite3
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import mlflow
+import sqlalchemy
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.store.db.utils import _initialize_tables
+
+from experiments import settings
+from experiments.errors import PipelineError
+from priorflow.atomic import atomic_path
+
+KEY_TAG = "priorflow.key"
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own default retries for minutes
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # else a server takes 16 processes and 3 GB
+}
+
+
+@contextmanager
+def connect() -> Iterator[MlflowClient]:
+    """A client, with this checkout's lock held, and MLflow's errors as one message."""
+    _configure()
+    settings.cache_folder().mkdir(parents=True, exist_ok=True)
+    uri = settings.tracking_uri() or f"sqlite:///{_local_file()}"
+    with FileLock(settings.cache_folder() / "mlflow.lock"):
+        try:
+            if not settings.tracking_uri() and not _local_file().exists():
+                _create(_local_file())
+            mlflow.set_tracking_uri(uri)
+            yield MlflowClient(uri)
+        except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error) as error:
+            message = f"MLflow at {uri} failed: {str(error).splitlines()[0][:300]}"
+            raise PipelineError(
+                f"{re.sub(r'//[^/@ ]+@', '//', message)}. "  # no passwords in logs
+                "The results are kept: the same command logs them once it works again"
+            ) from None
+
+
+def experiment_id(client: MlflowClient, name: str) -> str:
+    experiment = client.get_experiment_by_name(name)
+    artifacts = None if settings.tracking_uri() else (settings.checkout() / "mlruns").as_uri()
+    if experiment and experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    if experiment and artifacts and experiment.artifact_location != artifacts:
+        # The checkout has moved, and MLflow would go on writing into the old folder.
+        client.rename_experiment(experiment.experiment_id, f"{name}-{experiment.experiment_id}")
+    elif experiment:
+        return experiment.experiment_id
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    return client.create_experiment(name, artifacts, tags)
+
+
+def server_command(port: int, *options: str) -> list[str]:
+    _configure()
+    address = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    return [sys.executable, "-m", "mlflow", "server", *address, *options]
+
+
+def serve_ui(port: int) -> None:
+    with connect() as client:
+        uri, page = client.tracking_uri, f"#/experiments/{experiment_id(client, 'priorflow')}/runs"
+    columns = ["params.`dataset`", "params.`model`"] + [
+        f"metrics.`test_{name}`" for name in ("nll", "rmse", "crps", "coverage_90", "accuracy")
+    ]
+    page += f"?selectedColumns={','.join(columns)}".replace("`", "%60")
+    if uri.startswith("http"):
+        print(f"The runs are on your tracking server: {uri.rstrip('/')}/{page}")
+        return
+    print(f"Compare the runs at http://127.0.0.1:{port}/{page}", flush=True)
+    command = server_command(port, "--backend-store-uri", uri, "--no-serve-artifacts")
+    os.execv(command[0], command)
+
+
+def _configure() -> None:
+    for variable, value in _DEFAULTS.items():
+        os.environ.setdefault(variable, value)
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def _local_file() -> Path:
+    return settings.checkout() / "mlflow.db"
+
+
+def _create(path: Path) -> None:
+    """Made under another name, since a kill during creation leaves a file that never opens."""
+    with atomic_path(path) as temporary:
+        engine = sqlalchemy.create_engine(f"sqlite:///{temporary}")
+        sqlalchemy.event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=0"))
+        _initialize_tables(engine)
+        engine.dispose()

@@ -1,0 +1,164 @@
+"""Optuna: sampling, pruning and the store of finished trials.
+
+Trial i is drawn with its own seed, from the trials of the batches before its own. So a search
+gives the same trials whatever the number of workers, and however often it was interrupted. Only
+finished trials are stored, each in one transaction: a kill leaves nothing half done.
+"""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+import sqlalchemy
+from filelock import FileLock
+from optuna import distributions
+from optuna.trial import FrozenTrial, TrialState
+
+from experiments import settings
+from experiments.cache import Record
+from experiments.config import Range, Search
+from experiments.errors import PipelineError
+from priorflow.atomic import atomic_path
+
+_RANDOM_TRIALS = 8
+_TRIALS_BEFORE_PRUNING = 4
+_WARM_UP_FRACTION = 0.25  # of the longest finished trial
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def suggest(search: Search, index: int, earlier: list[Record], seed: int) -> Record:
+    """Trial `index`: the `draws` on the search's axes, and the `params` that the model gets."""
+    sampler = optuna.samplers.TPESampler(
+        seed=(seed * 100_003 + index) % 2**32, n_startup_trials=_RANDOM_TRIALS
+    )
+    draws = _replay(search, earlier, sampler=sampler).ask(_axes(search)).params
+    factors = {name: draws[axis.times] for name, axis in search.space.items() if axis.times}
+    params = draws | {name: draws[name] * factor for name, factor in factors.items()}
+    return {"trial": index, "draws": draws, "params": params}
+
+
+@dataclass
+class Pruner:
+    """The median rule. It travels to the worker with the `earlier` trials that it judges by."""
+
+    search: Search
+    earlier: list[Record]
+
+    def __call__(self, step: int, validation_loss: float) -> bool:
+        self._trial.report(validation_loss, step)
+        return self._trial.should_prune()
+
+    @functools.cached_property
+    def _trial(self) -> optuna.Trial:
+        steps = [check["step"] for trial in self.earlier for check in trial["history"]]
+        pruner = optuna.pruners.MedianPruner(
+            n_startup_trials=_TRIALS_BEFORE_PRUNING,
+            n_warmup_steps=int(_WARM_UP_FRACTION * max(steps, default=0)),
+        )
+        return _replay(self.search, self.earlier, pruner=pruner).ask()
+
+
+def importances(search: Search, trials: list[Record]) -> dict[str, float]:
+    """Each axis's share in what separates the best trials from the rest (PED-ANOVA)."""
+    if sum(trial["state"] == "complete" for trial in trials) < 2:
+        return {}
+    with warnings.catch_warnings(action="ignore"):
+        return optuna.importance.get_param_importances(_replay(search, trials))
+
+
+class TrialStore:
+    """Finished trials, in SQLite or at PRIORFLOW_OPTUNA_STORAGE, with a study for each search."""
+
+    def __init__(self) -> None:
+        self._url = settings.optuna_storage() or _local_database()
+        self._url = self._url.replace("postgresql://", "postgresql+psycopg://", 1)
+        self._study_ids: dict[str, int] = {}
+        with self._explained():
+            self._storage = optuna.storages.RDBStorage(self._url)
+
+    def load(self, name: str) -> dict[int, Record]:
+        """The trials by index. Two drivers may have stored the same one; the first counts."""
+        with self._explained():
+            try:
+                self._study_ids[name] = self._storage.get_study_id_from_name(name)
+            except KeyError:
+                return {}
+            trials = self._storage.get_all_trials(self._study_ids[name], deepcopy=False)
+        records = [trial.user_attrs["record"] for trial in reversed(trials)]
+        return {record["trial"]: record for record in records}
+
+    def add(self, name: str, search: Search, record: Record) -> None:
+        trial = _frozen(search, record)
+        trial.intermediate_values = {}  # they are in the record, at a fraction of the cost
+        trial.user_attrs = {"record": record}
+        with self._explained():
+            if name not in self._study_ids:
+                with contextlib.suppress(optuna.exceptions.DuplicatedStudyError):
+                    self._storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], name)
+                self._study_ids[name] = self._storage.get_study_id_from_name(name)
+            self._storage.create_new_trial(self._study_ids[name], template_trial=trial)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ImportError:
+            raise PipelineError(
+                "Optuna's storage needs its driver: pip install -e './experiments[cluster]'"
+            ) from None
+        except sqlalchemy.exc.ArgumentError:
+            raise PipelineError("PRIORFLOW_OPTUNA_STORAGE is not a database URL") from None
+        except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+            cause = getattr(error, "orig", None) or getattr(error.__cause__, "orig", error)
+            raise PipelineError(
+                f"cannot use Optuna's storage at {sqlalchemy.make_url(self._url)}: "
+                f"{str(cause).splitlines()[0]}. Finished trials are kept"
+            ) from None
+
+
+def _local_database() -> str:
+    """Made under another name, since a kill during creation leaves a file that never opens."""
+    path = settings.cache_folder() / "optuna.db"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            with atomic_path(path) as temporary:
+                try:
+                    optuna.storages.RDBStorage(f"sqlite:///{temporary}").engine.dispose()
+                except sqlalchemy.exc.OperationalError as error:
+                    raise PipelineError(f"cannot create {path}: {error.orig}") from None
+    return f"sqlite:///{path}?timeout=60"
+
+
+def _replay(search: Search, trials: list[Record], **parts: Any) -> optuna.Study:
+    study = optuna.create_study(direction="minimize", **parts)
+    study.add_trials(_frozen(search, trial) for trial in trials)
+    return study
+
+
+def _frozen(search: Search, record: Record) -> FrozenTrial:
+    return optuna.trial.create_trial(
+        state=_STATES[record["state"]],
+        value=record.get("validation_nll"),
+        params=record["draws"],
+        distributions=_axes(search),
+        intermediate_values={c["step"]: c["validation_loss"] for c in record["history"]},
+    )
+
+
+def _axes(search: Search) -> dict[str, distributions.BaseDistribution]:
+    return {name: _distribution(axis) for name, axis in search.space.items()}
+
+
+def _distribution(axis: Range) -> distributions.BaseDistribution:
+    if axis.low is None or axis.high is None:
+        return distributions.CategoricalDistribution(axis.choices)
+    if axis.integer:
+        return distributions.IntDistribution(int(axis.low), int(axis.high), log=axis.log)
+    return distributions.FloatDistribution(axis.low, axis.high, log=axis.log)
