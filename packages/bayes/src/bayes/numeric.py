@@ -58,7 +58,8 @@ class PiecewiseEmbedding(BayesianModule):
         heights = heights - heights.mean(-1, keepdim=True)
 
         knots = self.knots.expand(len(x), -1, -1).contiguous()
-        above = torch.searchsorted(knots, x).clamp_(max=knots.shape[-1] - 1)
+        x = torch.minimum(x, knots[..., -1:])
+        above = torch.searchsorted(knots, x).clamp_(max=knots.shape[-1] - 1)  # NaN sorts last
         # The first knot has no piece below it, and repeats of the last have none between them.
         lengths = functional.pad(knots.diff(), (1, 0))
         slopes = torch.where(lengths > 0, lengths.reciprocal(), 0)

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import _check_sample_weight, check_array, check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 from torch import Tensor
 
 from priorflow.model_file import write_model
@@ -80,9 +80,11 @@ class TableEstimator(BaseEstimator):
     @staticmethod
     def _read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
         """Row weights, (N,). They are relative: the positive ones are scaled to a mean of one."""
-        weights = _check_sample_weight(
-            sample_weight, np.empty(n_rows), np.float64, ensure_non_negative=True
-        )
+        weights = np.ones(n_rows) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != (n_rows,):
+            raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}")
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError("sample_weight must be finite, and not negative")
         if np.count_nonzero(weights) < 2:
             raise ValueError("sample_weight must be above zero for at least 2 rows")
         return weights / weights[weights > 0].mean()

@@ -140,6 +140,16 @@ class Encoder:
                 next(number_columns)[:] = np.array([*means, 0.0])[positions]
         return Rows(numbers, codes)
 
+    def position(self, name: str) -> int:
+        """Where a column stands among the numbers, followed by the codes."""
+        numbers = [number.column for number in self.numbers]
+        categories = [category.column for category in self.categories]
+        if name in categories:
+            return self.n_numbers + categories.index(name)
+        if name not in numbers:
+            raise ValueError(f"X has no column {name!r} that varies")
+        return numbers.index(name)
+
     def has_unseen_level(self, frame: pd.DataFrame) -> NDArray[np.bool_]:
         """Rows with a new level, in a column where new levels were not the rule in training."""
         unseen = np.zeros(len(frame), bool)

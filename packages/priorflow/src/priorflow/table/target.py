@@ -68,7 +68,7 @@ class Target:
     def fit(cls, y: Floats, step: float | None, support: tuple[float, float]) -> "Target":
         """Choose the bend that makes the training values `y` most nearly normal."""
         is_constant = y.min() == y.max()
-        sd = 1e-3 * (abs(float(y[0])) or 1.0) if is_constant else float(y.std())
+        sd = 1e-6 * (abs(float(y[0])) or 1.0) if is_constant else float(y.std())
 
         def candidate(centre: float, width: float, bend: tuple[float, float]) -> "Target":
             raw = cls(centre, width, bend, 0.0, 1.0, sd, step, float(y.min()), support)

@@ -1,0 +1,165 @@
+"""The estimator for class labels."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+from torch import Tensor
+
+from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
+from priorflow.heads.base import Head, weighted_mean
+from priorflow.heads.categorical import CategoricalHead
+from priorflow.table.target import Floats
+from priorflow.training import Progress
+
+MAX_CLASSES = 1000
+
+
+class Classifier(ClassifierMixin, SupervisedEstimator):
+    """Calibrated class probabilities for each row of a table.
+
+    `model` is `ensemble`, `bayesian_mlp` or `wide`. The other parameters and the attributes are
+    `Regressor`'s, with `classes_` and their shares of the training rows, `class_prior_`.
+
+    >>> X = pd.DataFrame({"size": np.arange(40.0)})
+    >>> labels = np.where(X["size"] < 20, "small", "large")
+    >>> model = Classifier(preset="fast", max_steps=100, random_state=0).fit(X, labels)
+    >>> model.predict(pd.DataFrame({"size": [3, 35]})).tolist()
+    ['small', 'large']
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **SHARED_CONSTRAINTS,
+        "model": [StrOptions({"ensemble", "bayesian_mlp", "wide"})],
+    }
+
+    def __init__(
+        self,
+        model: str = "ensemble",
+        *,
+        preset: str = "default",
+        embedding: str = "auto",
+        n_members: int | None = None,
+        hidden_size: int | None = None,
+        n_hidden: int | None = None,
+        dropout: float | None = None,
+        weight_uncertainty: bool = True,
+        prior_sigma_1: float = 1.0,
+        prior_sigma_2: float = 0.002,
+        prior_pi: float | None = None,
+        kl_weight: float | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        max_steps: int | None = None,
+        patience: int | None = None,
+        validation_fraction: float = 0.2,
+        column_kinds: dict[Any, str] | None = None,
+        crossed_columns: list[tuple[str, str]] | None = None,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.model = model
+        self.preset = preset
+        self.embedding = embedding
+        self.n_members = n_members
+        self.hidden_size = hidden_size
+        self.n_hidden = n_hidden
+        self.dropout = dropout
+        self.weight_uncertainty = weight_uncertainty
+        self.prior_sigma_1 = prior_sigma_1
+        self.prior_sigma_2 = prior_sigma_2
+        self.prior_pi = prior_pi
+        self.kl_weight = kl_weight
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_steps = max_steps
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.column_kinds = column_kinds
+        self.crossed_columns = crossed_columns
+        self.device = device
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        validation_data: tuple[Any, Any] | None = None,
+        callback: Callable[[Progress], None] | None = None,
+    ) -> "Classifier":
+        """Learn from `X` and the labels `y`, (N,). The rest is as in `Regressor.fit`."""
+        frame, labels, weights = self._read_training_set(X, y, sample_weight)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if len(self.classes_) > MAX_CLASSES:
+            raise ValueError(f"y has {len(self.classes_)} classes, and the limit is {MAX_CLASSES}")
+        self.class_prior_ = np.bincount(codes, weights) / weights.sum()
+        with self._seeded() as rng:
+            outcome = self._fit_posterior(frame, labels, weights, validation_data, callback, rng)
+        self._finish(*outcome)
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Probabilities, (N, classes), in the order of `classes_`."""
+        rows = self._encode(X)
+        posterior = self._posterior.for_prediction()
+        result = np.empty((len(rows.numbers), len(self.classes_)))
+        for block, logits in posterior.blocks(rows):
+            result[block] = weighted_mean(logits.softmax(-1), posterior.draw_weights).cpu().numpy()
+        return result.clip(0, 1, out=result)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The most probable labels, (N,)."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def _read_target(self, y: Any) -> NDArray[Any]:
+        labels = np.asarray(y)
+        if labels.dtype.kind == "f" and np.isinf(labels).any():
+            raise ValueError("the target holds an infinite value")
+        is_missing = pd.isna(labels)
+        if is_missing.any():
+            position = np.argwhere(is_missing)[0, 0]
+            row = y.index[position] if isinstance(y, pd.Series | pd.DataFrame) else position
+            raise ValueError(f"the target is missing (NaN) in row {row}")
+        labels = column_or_1d(labels, warn=True)
+        if labels.dtype == object:  # such as booleans or whole numbers that once had gaps
+            labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
+        if labels.dtype == object and not all(isinstance(label, str) for label in labels):
+            raise ValueError("Unknown label type: labels must be all text or all whole numbers")
+        check_classification_targets(labels)
+        return labels
+
+    def _learn_target(self, y: NDArray[Any]) -> Floats:
+        commonest = np.argsort(-self.class_prior_, kind="stable")[: min(4, len(self.classes_) - 1)]
+        return (self._cells(y)[0] == commonest).astype(np.float64)
+
+    def _cells(self, y: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+        codes = pd.Index(self.classes_).get_indexer(y)
+        if (codes < 0).any():
+            raise ValueError(f"the validation label {y[codes.argmin()]!r} is not among y's")
+        return codes[:, None].astype(np.int64), np.zeros(len(y))
+
+    def _make_head(self) -> Head:
+        return CategoricalHead(len(self.classes_))
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        state, tensors = super()._state()
+        state |= {
+            "classes": self.classes_.tolist(),
+            "classes_dtype": self.classes_.dtype.str,
+            "class_prior": self.class_prior_.tolist(),
+        }
+        return state, tensors
+
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self.classes_ = np.array(state["classes"], dtype=state["classes_dtype"])
+        self.class_prior_ = np.array(state["class_prior"])
+        super()._restore(state, tensors)

@@ -1,0 +1,1 @@
+"""Heads turn a network's outputs into a distribution of the target. Internal."""

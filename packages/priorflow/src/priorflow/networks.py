@@ -1,0 +1,108 @@
+"""The library models behind one signature, built from a description that a model file can hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from bayes import BayesianEnsemble, BayesianTabMlp, BayesianWide, Member, ScaleMixturePrior
+
+MAX_CROSSED_LEVELS = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blueprint:
+    """A network that maps `numbers` and `codes`, ([M,] B, ·), to (M, B, n_outputs).
+
+    Under `bayes.fixed_draw` with several draws, the output gains a first axis for them.
+    """
+
+    kind: str  # "ensemble", "bayesian_mlp" or "wide"
+    n_numbers: int
+    n_levels: list[int]
+    n_outputs: int
+    hidden_dims: list[int]
+    prior: tuple[float, float, float]
+    members: list[dict[str, float]] = field(default_factory=lambda: [{}])
+    # Pairs of positions among the numbers, followed by the codes.
+    crosses: list[tuple[int, int]] = field(default_factory=list)
+
+    def build(self, knots: Tensor) -> nn.Module:
+        if self.kind == "wide":
+            return _Wide(self, knots)
+        if self.kind == "bayesian_mlp":
+            return _TabMlp(self)
+        return BayesianEnsemble(
+            [Member(**member) for member in self.members],
+            n_numbers=self.n_numbers,
+            n_levels=self.n_levels,
+            pred_dim=self.n_outputs,
+            hidden_dims=self.hidden_dims,
+            knots=knots,
+            prior=ScaleMixturePrior(*self.prior),
+        )
+
+
+class _TabMlp(nn.Module):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        n_numbers, n_levels = blueprint.n_numbers, [max(1, n) for n in blueprint.n_levels]
+        names = [str(position) for position in range(n_numbers + len(n_levels))]
+        sigma_1, sigma_2, pi = blueprint.prior
+        self.model = BayesianTabMlp(
+            {name: position for position, name in enumerate(names)},
+            continuous_cols=names[:n_numbers],
+            cat_embed_input=[
+                (name, n, min(n, 8)) for name, n in zip(names[n_numbers:], n_levels, strict=True)
+            ],
+            mlp_hidden_dims=blueprint.hidden_dims,
+            mlp_activation="gelu",
+            prior_sigma_1=sigma_1,
+            prior_sigma_2=sigma_2,
+            prior_pi=pi,
+            posterior_rho_init=-5.0,
+            pred_dim=blueprint.n_outputs,
+            fan_in_init=True,
+        )
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        table = torch.cat([numbers.flatten(0, -2), codes.flatten(0, -2).to(numbers.dtype)], -1)
+        return self.model(table).unsqueeze(-3)
+
+
+class _Wide(nn.Module):
+    """A sum of one effect for each column's level, a number's level being its nearest knot."""
+
+    knots: Tensor
+    sizes: Tensor
+    starts: Tensor
+
+    def __init__(self, blueprint: Blueprint, knots: Tensor) -> None:
+        super().__init__()
+        self.crosses = blueprint.crosses
+        sizes = [knots.shape[1]] * blueprint.n_numbers + blueprint.n_levels
+        sizes += [_crossed_size(sizes, pair) for pair in self.crosses]
+        self.register_buffer("knots", knots.clone())
+        self.register_buffer("sizes", torch.tensor(sizes), persistent=False)
+        self.register_buffer("starts", torch.tensor([0, *accumulate(sizes)][:-1]), persistent=False)
+        self.model = BayesianWide(sum(sizes), blueprint.n_outputs, *blueprint.prior, 0.0, -4.0)
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        columns = torch.minimum(numbers.flatten(0, -2).T, self.knots[:, -1:]).contiguous()
+        bins = torch.searchsorted((self.knots[:, 1:] + self.knots[:, :-1]) / 2, columns)
+        levels = [*(bins + 1), *codes.flatten(0, -2).long().T]
+        for a, b in self.crosses:
+            # Codes are paired as numbers, so no two pairs of levels can share a key.
+            pair = (levels[a] - 1) * self.sizes[b] + levels[b]
+            levels.append(pair * levels[a].sign() * levels[b].sign())
+        table = torch.stack(levels, -1)
+        return self.model(table + self.starts * table.sign()).unsqueeze(-3)
+
+
+def _crossed_size(sizes: Sequence[int], pair: tuple[int, int]) -> int:
+    size = sizes[pair[0]] * sizes[pair[1]]
+    if size > MAX_CROSSED_LEVELS:
+        raise ValueError(f"a crossed column may have {MAX_CROSSED_LEVELS} levels, not {size}")
+    return size

@@ -1,0 +1,92 @@
+"""The defaults: from an estimator's parameters and a table's size to a plan for training."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+FLOW_MODELS = ("maf", "realnvp", "nsf")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one member is regularised. The last three are those of `bayes.Member`."""
+
+    kl_weight: float
+    frequency: float = 0.0
+    piecewise: float = 0.0
+    dropout: float = 0.0
+
+    def member(self) -> dict[str, float]:
+        return {"frequency": self.frequency, "piecewise": self.piecewise, "dropout": self.dropout}
+
+
+# From nearly free, for simulated tables, to strongly held back, for small noisy ones. The order
+# keeps the first few diverse, because a smaller ensemble takes only those.
+SETTINGS = (
+    Setting(0.1, frequency=0.03),
+    Setting(0.03, frequency=0.5),
+    Setting(0.1, piecewise=0.3, dropout=0.2),
+    Setting(0.1, frequency=2.0),
+    Setting(0.01, frequency=0.1),
+    Setting(0.3, dropout=0.2),
+    Setting(0.03, piecewise=0.3),
+    Setting(0.1, frequency=0.5),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    settings: list[Setting]  # one member each, for each fold, in the first round
+    n_finalists: int  # members of the second round
+    pools: bool  # whether the members' weights and calibration are fitted
+    n_draws: int | None
+    hidden_dims: list[int]
+    n_knots: int
+    prior: tuple[float, float, float]
+    steps: int
+    batch_size: int
+    learning_rate: float
+    n_checks: int
+    patience: int | None
+    max_gradient_norm: float | None
+
+
+def make_plan(parameters: dict[str, Any], n_rows: int, head_has_weights: bool) -> Plan:
+    """Fill in every one of an estimator's `parameters` that is None."""
+
+    def chosen(name: str, default: Any) -> Any:
+        return default if parameters[name] is None else parameters[name]
+
+    model, is_fast = parameters["model"], parameters["preset"] == "fast"
+    is_ensemble = model == "ensemble"
+    n_members = chosen("n_members", 4 if is_fast else len(SETTINGS))
+    settings = [Setting(1.0 if model == "wide" else 0.1)]
+    if is_ensemble:
+        settings = [SETTINGS[member % len(SETTINGS)] for member in range(n_members)]
+    overrides = {n: parameters[n] for n in ("kl_weight", "dropout") if parameters[n] is not None}
+    if parameters["embedding"] == "none":
+        overrides |= {"frequency": 0.0, "piecewise": 0.0}
+
+    batch_size = 128 if n_rows < 4000 else 256
+    steps = min(100 + 4 * n_rows, max(1000, 13 * math.sqrt(n_rows)))
+    # Members that share a head's weights cannot be trained apart, so they get a single round.
+    has_two_rounds = is_ensemble and not is_fast and not head_has_weights
+    is_variational = parameters["weight_uncertainty"] and model not in FLOW_MODELS
+    n_hidden = chosen("n_hidden", 1 if model in FLOW_MODELS else 2)
+    pi = chosen("prior_pi", 1.0 if is_ensemble else 0.8)
+    stops_early = not is_ensemble or head_has_weights
+    return Plan(
+        settings=[replace(setting, **overrides) for setting in settings],
+        n_finalists=n_members if has_two_rounds else 0,
+        pools=is_ensemble,
+        n_draws=max(4, 32 // len(settings)) if is_variational else None,
+        hidden_dims=[int(chosen("hidden_size", 64))] * n_hidden,
+        n_knots=16 if model == "wide" else max(8, min(128, round(math.sqrt(n_rows)))),
+        prior=(parameters["prior_sigma_1"], parameters["prior_sigma_2"], pi),
+        steps=chosen("max_steps", round(steps * (0.6 if is_fast else 1))),
+        batch_size=chosen("batch_size", batch_size),
+        learning_rate=chosen("learning_rate", 3e-3 if model in FLOW_MODELS else 1e-2),
+        n_checks=25 if stops_early else 8,
+        patience=chosen("patience", 12 if stops_early else None),
+        max_gradient_norm=5.0 if head_has_weights else None,
+    )
