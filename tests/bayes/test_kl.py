@@ -154,7 +154,7 @@ def test_a_large_table_estimates_its_kl_without_bias(n_embed, embed_dim, options
     stride = table._kl_inputs()[2]
     assert stride > 1
     starts = iter(range(stride))
-    monkeypatch.setattr(torch, "randint", lambda *_: next(starts))
+    monkeypatch.setattr(torch, "randint", lambda *_, **__: next(starts))
     mean = sum(table.kl_divergence() for _ in range(stride)) / stride
     torch.testing.assert_close(mean, exact)
     ours, expected = (torch.autograd.grad(kl.sum(), table.rho)[0] for kl in (mean, exact))

@@ -189,6 +189,18 @@ def test_results_follow_the_models_dtype_for_any_number_of_rows(make, make_rows,
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+@pytest.mark.parametrize(
+    ("make", "make_rows"), [*MODELS.values(), (lambda: BayesianWide(30_000, 2), MODELS["wide"][1])]
+)
+def test_nothing_is_made_on_the_default_device(make, make_rows):
+    model, X, y = make(), make_rows(20), torch.ones(20, 2)
+    with torch.device("meta"):
+        _, loss = model.sample_elbo(X, y, SQUARES, 1, 1)
+        loss.backward()
+        samples = model.sample_predictions(X, 2)
+    assert loss.device == samples.device == X.device
+
+
 @pytest.mark.parametrize("code", [3, -1, 1.5, math.nan, math.inf, 1e30])
 @pytest.mark.parametrize("training", [True, False])
 def test_a_bad_code_is_refused_with_its_column(code, training):

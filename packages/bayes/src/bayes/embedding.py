@@ -139,7 +139,7 @@ class BayesianEmbedding(BayesianModule):
 
     def _draw(self, draws: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
         """One key for each draw and member, from which the noise of any row follows."""
-        return random_keys((*draws, *self.members), generator).to(self.mu.device)
+        return random_keys((*draws, *self.members), self.mu, generator)
 
     def _kl_inputs(self) -> tuple[Tensor, Tensor, int]:
         n_learned = self.n_embed - (self.padding_idx is not None)

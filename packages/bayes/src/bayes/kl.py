@@ -100,6 +100,7 @@ def sample_rows(n_rows: int, width: int, sparse: bool, device: torch.device) -> 
     # Every `stride`-th run of rows, from a random start.
     run = max(1, _WEIGHTS_IN_A_CACHE_LINE // width)
     stride = min(stride, n_rows // run)
-    starts = torch.arange(int(torch.randint(stride, ())) * run, n_rows, stride * run, device=device)
+    first = int(torch.randint(stride, (), device="cpu")) * run
+    starts = torch.arange(first, n_rows, stride * run, device=device)
     rows = (starts.unsqueeze(1) + torch.arange(run, device=device)).flatten()
     return rows[rows < n_rows], stride

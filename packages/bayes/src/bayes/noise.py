@@ -29,10 +29,10 @@ def row_noise(like: Tensor) -> Tensor:
     return stream.as_strided(like.shape, (*stream.stride()[:-1], shift, 1))
 
 
-def random_keys(shape: tuple[int, ...], generator: torch.Generator | None) -> Tensor:
-    """Keys for `keyed_noise`, on the generator's device."""
-    device = None if generator is None else generator.device
-    return torch.randint(2**62, shape, generator=generator, device=device)
+def random_keys(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Keys for `keyed_noise`, on the device of `like`."""
+    device = like.device if generator is None else generator.device
+    return torch.randint(2**62, shape, generator=generator, device=device).to(like.device)
 
 
 def keyed_noise(keys: Tensor, counters: Tensor, dtype: torch.dtype) -> Tensor:
