@@ -111,6 +111,14 @@ def wide_cases(widedeep: ModuleType) -> Iterator[Case]:
         yield Case(f"{name}, both `{label}`", 20, *steps)
 
 
+def optimizer_alone(make_optimizer: Callable[..., Any]) -> Callable[[], object]:
+    """The update of a million means and scales, which no dense gradient can avoid."""
+    parameters = [nn.Parameter(torch.randn(N_LEVELS)) for _ in range(2)]
+    for parameter in parameters:
+        parameter.grad = torch.randn(N_LEVELS)
+    return make_optimizer(parameters, lr=1e-8).step
+
+
 def cpu_seconds(call: Callable[[], object]) -> float:
     """The mean CPU time of a call, over as many as fill a round."""
     start, n_calls = time.process_time(), 0
@@ -131,6 +139,11 @@ def main() -> None:
         peer, ours = (1000 * statistics.median(times) for times in zip(*rounds[1:], strict=True))
         target = f"{case.target}x{', missed' if peer / ours < case.target else ''}"
         print(f"| {case.name} | {peer:.2f} | {ours:.2f} | {peer / ours:.1f}x | {target} |")
+    print()
+    for label, make_optimizer in DENSE_OPTIMIZERS.items():
+        update = optimizer_alone(make_optimizer)
+        seconds = statistics.median(cpu_seconds(update) for _ in range(N_ROUNDS))
+        print(f"The update of `{label}` alone, for {N_LEVELS:,} levels: {1000 * seconds:.1f} ms")
 
 
 if __name__ == "__main__":
