@@ -1,0 +1,32 @@
+"""Refusals, and the limits of size past which a file is refused."""
+
+from collections.abc import Iterable
+
+LIMITS = {
+    "bytes": 2_000_000_000,
+    "rows": 5_000_000,
+    "columns": 5_000,
+    "cells": 200_000_000,
+    "classes": 1_000,
+}
+
+
+class InputError(ValueError):
+    """A fault in a user's file or options. The message is one line that says where it is."""
+
+
+def check_limit(where: object, count: int, unit: str) -> None:
+    if count > LIMITS[unit]:
+        raise InputError(f"{where}: {count:,} {unit} are past the limit of {LIMITS[unit]:,}")
+
+
+def quoted(value: object) -> str:
+    """A user's text on one short line, with control characters spelled out."""
+    text = str(value)
+    return repr(text if len(text) <= 80 else text[:79] + "…")
+
+
+def listed(values: Iterable[object], most: int = 20) -> str:
+    texts = [quoted(value) for value in values]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

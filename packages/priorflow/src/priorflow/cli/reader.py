@@ -1,0 +1,191 @@
+"""The one way from a user's file to a table that an estimator takes. It does not import torch."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from priorflow.cli.columns import ColumnReader
+from priorflow.cli.errors import InputError, check_limit, listed, quoted
+from priorflow.cli.files import Sheet, read_sheet
+from priorflow.cli.layout import Source
+from priorflow.cli.text import match_names
+from priorflow.table.schema import KINDS
+
+TASKS = ("regression", "classification", "density")
+
+
+@dataclass
+class Table:
+    """Typed columns, indexed by line or row number, and the sheet that they were read from."""
+
+    features: pd.DataFrame
+    target: pd.Series | None
+    task: str
+    kinds: dict[str, str]
+    sheet: Sheet
+    memory: dict[str, Any]  # what `read_for_model` should know of this file; JSON holds it
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    task: str | None = None,
+    drop: Iterable[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    skip_missing_target: bool = False,
+    **options: Any,
+) -> Table:
+    """Read a table to fit on, inferring the task and the kinds that are not given.
+
+    `options` are `sheet`, `no_header`, `header_row`, `encoding`, `separator`, `decimal` and
+    `date_order`. Any fault raises `InputError`, a `ValueError` that names its place.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "a.csv").write_text("Zip;Price\\n007;1,5\\n120;2\\n007;3\\n")
+    ...     table = read_table(Path(folder, "a.csv"), target="price")
+    >>> table.task, table.kinds, table.target.tolist()
+    ('regression', {'Zip': 'categorical'}, [1.5, 2.0, 3.0])
+    """
+    _check_choice("--task", task, TASKS)
+    if task is not None and (task == "density") != (target is None):
+        need = "models every column and takes no" if target else "needs"
+        raise InputError(f"{path}: --task {task} {need} --target")
+    for kind in (kinds or {}).values():
+        _check_choice("a column's kind", kind, KINDS)
+    sheet = read_sheet(_source(path, options, wanted=[target] if target else []))
+    reader = ColumnReader(sheet)
+    declared = {_find(sheet, name): kind for name, kind in (kinds or {}).items()}
+    left_out = {_find(sheet, name) for name in drop}
+    outcomes = None
+    if target is not None:
+        target = _find(sheet, target)
+        task = task or _infer_task(reader, target, declared.get(target))
+        outcomes = _read_target(reader, target, task, skip_missing_target)
+        if task == "classification":
+            _check_classes(outcomes, f"{path}, column {quoted(target)}")
+    names = [name for name in sheet.cells if name != target and name not in left_out]
+    if not names:
+        raise InputError(f"{path}: no column is left to learn from; is --separator needed?")
+    found = {name: declared.get(name) or reader.infer_kind(name) for name in names}
+    remedy = "; correct the cell, or pass --categorical or --drop with the column's name"
+    features = pd.DataFrame({name: reader.read(name, found[name], remedy) for name in names})
+    memory = {"habits": reader.habits, "unnamed": None if sheet.has_header else list(sheet.cells)}
+    return Table(features, outcomes, task or "density", found, sheet, memory)
+
+
+def read_for_model(
+    path: str | os.PathLike[str],
+    kinds: Mapping[str, str],
+    task: str,
+    memory: Mapping[str, Any],
+    *,
+    target: str | None = None,
+    skip_missing_target: bool = False,
+    **options: Any,
+) -> Table:
+    """Read the columns of a fitted model as their fitted `kinds`, and `target` if it is given."""
+    unnamed = memory.get("unnamed")
+    sheet = read_sheet(
+        _source(path, options, wanted=list(kinds), fitted_without_header=bool(unnamed))
+    )
+    if not sheet.has_header:
+        _name_by_position(sheet, list(kinds), unnamed, target or memory.get("target"))
+    columns = match_names(kinds, sheet.cells)
+    if missing := [name for name in kinds if name not in columns]:
+        raise InputError(
+            f"{path}: missing column {listed(missing)}, which the model was fitted on; "
+            f"the header has {listed(sheet.cells)}"
+        )
+    reader = ColumnReader(sheet, memory.get("habits"))
+    outcomes = None
+    if target is not None:
+        outcomes = _read_target(reader, _find(sheet, target), task, skip_missing_target)
+    features = pd.DataFrame({name: reader.read(columns[name], kinds[name]) for name in kinds})
+    return Table(features, outcomes, task, dict(kinds), sheet, dict(memory))
+
+
+def _source(path: str | os.PathLike[str], options: dict[str, Any], **hints: Any) -> Source:
+    _check_choice("--decimal", options.get("decimal"), (".", ","))
+    _check_choice("--date-order", options.get("date_order"), ("dmy", "mdy"))
+    return Source(Path(path), **options, **hints)
+
+
+def _check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{option} must be one of {listed(choices)}; got {quoted(value)}")
+
+
+def _find(sheet: Sheet, name: str) -> str:
+    """The column that the user means: by name in any spelling, or as "first" or "last"."""
+    name, names = str(name), list(sheet.cells)
+    ends = {"first": names[0], "last": names[-1]}
+    if found := match_names([name], names).get(name) or ends.get(name):
+        return found
+    close = get_close_matches(name, names, 1) if sheet.has_header else []
+    hint = f"did you mean {quoted(close[0])}? " if close else ""
+    raise InputError(
+        f"{sheet.source.path}: no column {quoted(name)}; {hint}the columns are {listed(names)}"
+    )
+
+
+def _name_by_position(
+    sheet: Sheet, features: list[str], trained: list[str] | None, target: str | None
+) -> None:
+    """Without a header, a file has the training file's columns, with or without the target."""
+    full = trained or [*features, target or "target"]
+    choices = (full, [name for name in full if name != target], features)
+    for names in choices:
+        if len(names) == sheet.cells.shape[1]:
+            sheet.cells.columns = pd.Index(names)
+            return
+    raise InputError(
+        f"{sheet.source.path}: without a header, a row needs "
+        f"{' or '.join(map(str, sorted(set(map(len, choices)))))} cells, as in the training file; "
+        f"{sheet.unit} {sheet.cells.index[0]} has {sheet.cells.shape[1]}"
+    )
+
+
+def _infer_task(reader: ColumnReader, target: str, kind: str | None) -> str:
+    kind = kind or reader.infer_kind(target, stray_share=0.5)
+    if kind == "date":
+        raise InputError(
+            f"{reader.sheet.source.path}, column {quoted(target)}: the target holds dates; "
+            "turn them into numbers, such as the days since a start"
+        )
+    if kind == "categorical":
+        return "classification"
+    numbers = reader.read(target, "numeric", "; if it is a class, pass --task classification")
+    return "classification" if numbers.nunique() == 2 else "regression"
+
+
+def _read_target(reader: ColumnReader, name: str, task: str, skip_missing: bool) -> pd.Series:
+    """The target. With `skip_missing`, the rows that lack it leave the sheet."""
+    sheet = reader.sheet
+    outcomes = reader.read(name, "numeric" if task == "regression" else "categorical")
+    gaps = outcomes.index[outcomes.isna()]
+    if len(gaps) == len(outcomes):
+        raise sheet.error(name, gaps[0], "the target is missing, here and in every other row")
+    if len(gaps) and not skip_missing:
+        others = f", as in {len(gaps) - 1:,} more" if len(gaps) > 1 else ""
+        raise sheet.error(
+            name,
+            gaps[0],
+            f"the target is missing{others}; fill it in, or pass --skip-missing-target",
+        )
+    if len(gaps):
+        sheet.notes.append(f"skipped {len(gaps):,} row(s) without a target")
+        sheet.cells = sheet.cells.drop(gaps)
+    return outcomes.drop(gaps)
+
+
+def _check_classes(labels: pd.Series, where: str) -> None:
+    check_limit(where, labels.nunique(), "classes")
+    if labels.nunique() < 2:
+        raise InputError(f"{where}: every row has the class {quoted(labels.iloc[0])}")

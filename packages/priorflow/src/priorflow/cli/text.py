@@ -1,0 +1,74 @@
+"""Cells as text: tidying them, and telling when two spellings are one name or one category."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+TEXT = pd.StringDtype("pyarrow")
+
+_PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
+_GAP = r"|\?|na|n/a|n\.a\.?|nan|nat|<na>|null|\\n|#n/a|#(div/0|value|ref|num|null)!|#name\?"
+_GAP_AMONG_VALUES = rf"{_GAP}|-+|–|—|\.|none|missing|unknown"
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """A column of any type as text without padding. An empty cell is `""`."""
+    return column.astype(TEXT).fillna("").str.strip(_PADDING)
+
+
+def without_gaps(text: pd.Series, *, words_count: bool) -> pd.Series:
+    """The cells that hold something. "none" and "-" are gaps only where no `words_count`."""
+    return text[~text.str.fullmatch(f"(?i)({_GAP if words_count else _GAP_AMONG_VALUES})")]
+
+
+def tidy(cell: str) -> str:
+    """One cell with single spaces, composed accents and no spreadsheet's guard apostrophe."""
+    cell = " ".join(unicodedata.normalize("NFC", cell.strip(_PADDING)).split())
+    return re.sub(r"^'(?=[=+\-@])", "", cell)
+
+
+def level_key(cell: str) -> str:
+    """What the spellings of one category share.
+
+    >>> level_key("Ｌeeds.") == level_key(" LEEDS"), level_key("7.0"), level_key("007")
+    (True, '7', '007')
+    """
+    key = unicodedata.normalize("NFKC", _without_point_zero(tidy(cell))).casefold()
+    return key.removesuffix(".") or key
+
+
+def read_categories(column: pd.Series) -> pd.Series:
+    """Each cell in the commonest spelling of its category, or None where it is missing."""
+    codes, spellings = as_text(column).factorize()
+    commonest_first = pd.Series(spellings).iloc[np.argsort(-np.bincount(codes), kind="stable")]
+    chosen: dict[str, str] = {}
+    levels = np.full(len(spellings), None, dtype=object)
+    for code, spelling in without_gaps(commonest_first, words_count=True).items():
+        levels[code] = chosen.setdefault(level_key(spelling), _without_point_zero(tidy(spelling)))
+    return pd.Series(levels[codes], column.index, dtype=object, name=column.name)
+
+
+def name_key(name: str) -> str:
+    """What the spellings of one column name share.
+
+    >>> name_key("Cast Date ") == name_key("cast_date") == name_key("castDate")
+    True
+    """
+    return re.sub(r"[\s_]|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKC", tidy(name)).casefold())
+
+
+def match_names(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
+    """Map each wanted name to the one of `names` that it equals or, failing that, resembles."""
+    wanted, exact = list(wanted), set(names)
+    resembling: dict[str, list[str]] = {}
+    for name in exact.difference(wanted):
+        resembling.setdefault(name_key(name), []).append(name)
+    matches = {name: [name] if name in exact else resembling.get(name_key(name)) for name in wanted}
+    return {name: found[0] for name, found in matches.items() if found and len(found) == 1}
+
+
+def _without_point_zero(cell: str) -> str:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", cell)
