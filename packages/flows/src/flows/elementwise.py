@@ -72,7 +72,7 @@ class Affine(ElementwiseMap):
         log_slope = torch.tanh(raw_scale * (1 / limit)) * (limit if inverse else -limit)
         slope = log_slope.exp()
         mapped = torch.addcmul(shift, values, slope) if inverse else (values - shift) * slope
-        return mapped, log_slope.expand_as(mapped)
+        return mapped, log_slope if log_slope.shape == mapped.shape else log_slope.expand_as(mapped)
 
 
 class Chain(ElementwiseMap):

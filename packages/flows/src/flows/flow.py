@@ -26,19 +26,21 @@ class FlowSequential(nn.Sequential):
     """
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        total = torch.zeros_like(x)
-        for layer in self:
-            x, log_det = layer(x, y)
-            total = total + log_det
-        return x, total
+        return _apply_in_turn(list(self), x, y)
 
     def inverse(self, u: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        total = torch.zeros_like(u)
-        layers: list[Any] = list(self)
-        for layer in layers[::-1]:
-            u, log_det = layer.inverse(u, y)
-            total = total + log_det
-        return u, total
+        return _apply_in_turn([layer.inverse for layer in list(self)[::-1]], u, y)
+
+
+def _apply_in_turn(steps: Sequence[Any], values: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor]:
+    if values.dim() == 2:
+        # Layers keep their input's memory layout, and feature-major saves them transposing.
+        values = values.t().contiguous().t()
+    total = None
+    for step in steps:
+        values, log_det = step(values, y)
+        total = log_det if total is None else total + log_det
+    return values.contiguous(), torch.zeros_like(values) if total is None else total.contiguous()
 
 
 class FlowBase(nn.Module, ABC):

@@ -3,19 +3,54 @@
 Step `s` finishes group `s` of every layer in turn, ending with the parameters of variable `s`. That
 variable is then known, and is the first layer's input group `s + 1`.
 
-Reading all earlier groups anew at each step would be bound by memory traffic. Instead, when group
-`s` arrives, the last `k` input groups are added to the next `k` outputs at once, where `k` is the
-largest power of two in `s + 1`. As in a Fenwick tree, every output gets each of its inputs exactly
-once, and most of the arithmetic falls in a few large products. No block holds a masked weight.
+A narrow layer reads all its earlier groups at each step. In a wide one that would be bound by
+memory traffic, so when group `s` arrives, the last `k` input groups are added to the next `k`
+output groups at once, where `k` is the largest power of two in `s + 1`. As in a Fenwick tree, every
+output gets each of its inputs exactly once, and most of the arithmetic falls in a few large
+products. Either way no block holds a masked weight, so the masks are never applied.
+
+Activations are feature-major, (units, rows). Biases need no care: each layer's first input group
+starts with `constants`, a row of ones and any condition, which its weight has columns for.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from flows.elementwise import ElementwiseMap
-from flows.triangular import Edges, group_sizes
+from flows.triangular import Edges, empty_columns
+
+_MAX_NARROW_UNITS = 160
+
+
+class _Update(NamedTuple):
+    """One product: the outputs `written` gain from the inputs `read`."""
+
+    written: slice
+    read: slice
+    block: tuple[tuple[int, int], tuple[int, int], int]
+    """That part of a contiguous weight, as the arguments of `as_strided`, the cheapest view."""
+
+
+class LayerSweep:
+    """A layer's index arithmetic, done once. Its input group 0 gains `n_constants` units."""
+
+    def __init__(self, inputs: Edges, outputs: Edges, n_constants: int) -> None:
+        inputs = [0, *(edge + n_constants for edge in inputs[1:])]
+        self.widths, self.heights = (
+            [stop - start for start, stop in pairwise(edges)] for edges in (inputs, outputs)
+        )
+        self.updates: list[_Update] = []
+        for step in range(len(self.widths)):
+            first, stop = _reach(step, len(self.widths))
+            if inputs[-1] <= _MAX_NARROW_UNITS:
+                first, stop = 0, step + 1
+            top, bottom, left, right = outputs[step], outputs[stop], inputs[first], inputs[step + 1]
+            block = (bottom - top, right - left), (inputs[-1], 1), top * inputs[-1] + left
+            self.updates.append(_Update(slice(top, bottom), slice(left, right), block))
 
 
 def _reach(step: int, n_steps: int) -> tuple[int, int]:
@@ -24,54 +59,70 @@ def _reach(step: int, n_steps: int) -> tuple[int, int]:
     return step + 1 - span, min(step + span, n_steps)
 
 
+class Network(NamedTuple):
+    """A masked network as the sweeps need it, with an entry for each layer in every list."""
+
+    sweeps: Sequence[LayerSweep]
+    weights: Sequence[Tensor]
+    constants: Sequence[Tensor]
+
+
+@torch.inference_mode()
 def invert_in_place(
     noise: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor],
-    edges: Sequence[Edges],
+    network: Network,
     activate_: Callable[[Tensor], Tensor],
     elementwise: ElementwiseMap,
 ) -> tuple[Tensor, Tensor]:
-    """Data and log-derivatives for `noise`, all (D, rows) in the variables' order. No gradients.
+    """Data and log-derivatives for `noise`, all (D, rows) in the variables' order. No gradients."""
+    n_variables = noise.shape[0]
+    inputs, made = [], []
+    for weight, constant in zip(network.weights, network.constants, strict=True):
+        n_constants = constant.shape[0]
+        n_made = weight.shape[1] - n_constants if inputs else n_variables
+        inputs.append(empty_columns(noise, n_constants + n_made, noise.shape[1]))
+        head, rest = inputs[-1].split_with_sizes([n_constants, n_made])
+        head.copy_(constant)
+        made.append(rest)
+    x, *outputs = *made, empty_columns(noise, weight.shape[0], noise.shape[1])
+    layers = [
+        (weight, source, sums, sweep.updates, sums.split_with_sizes(sweep.heights), sweep.heights)
+        for weight, source, sums, sweep in zip(
+            network.weights, inputs, outputs, network.sweeps, strict=True
+        )
+    ]
 
-    Layer `i` has `weights[i]`, `biases[i]` of shape (units, 1 or rows), and reads the groups
-    `edges[i]`; the last of `edges` are the groups of the output.
-    """
-    n_steps, n_rows = noise.shape
-    x = torch.empty_like(noise)
-    units = [x, *(bias.expand(-1, n_rows).clone() for bias in biases)]
-    last, log_slopes = len(weights) - 1, []
-    for step, value in enumerate(noise.unbind(0)):
-        first, stop = _reach(step, n_steps)
-        for layer, weight in enumerate(weights):
-            inputs, outputs, sums = edges[layer], edges[layer + 1], units[layer + 1]
-            read = slice(inputs[first], inputs[step + 1])
-            written = slice(outputs[step], outputs[stop])
-            if read.start < read.stop:
-                sums[written].addmm_(weight[written, read], units[layer][read])
-            group = sums[outputs[step] : outputs[step + 1]]
-            if layer < last:
-                activate_(group)
-        x[step], log_slope = elementwise.apply(value, group, inverse=True)
+    log_slopes = []
+    for step, (value, variable) in enumerate(zip(noise.unbind(0), x.unbind(0), strict=True)):
+        for weight, source, sums, updates, groups, heights in layers:
+            written, read, block = updates[step]
+            group, height = groups[step], block[0][0]
+            if height:
+                target = group if height == heights[step] else sums[written]
+                if read.start:
+                    target.addmm_(weight.as_strided(*block), source[read])
+                else:
+                    torch.mm(weight.as_strided(*block), source[read], out=target)
+                if sums is not outputs[-1]:
+                    activate_(group)
+        mapped, log_slope = elementwise.apply(value, group, inverse=True)
+        variable.copy_(mapped)
         log_slopes.append(log_slope)
     return x, torch.stack(log_slopes)
 
 
 def invert_differentiably(
     noise: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor],
-    edges: Sequence[Edges],
+    network: Network,
     activate: Callable[[Tensor], Tensor],
     elementwise: ElementwiseMap,
 ) -> tuple[Tensor, Tensor]:
-    """The sweep of `invert_in_place`, overwriting nothing, so that autograd can follow it."""
-    n_rows = noise.shape[1]
-    layers = [
-        _GrowingProduct(weight, bias.expand(-1, n_rows), edges[index], edges[index + 1])
-        for index, (weight, bias) in enumerate(zip(weights, biases, strict=True))
-    ]
-    group = noise.new_empty(0, n_rows)
+    """The same as `invert_in_place`, overwriting nothing, so that autograd can follow it.
+
+    Every layer is swept as a wide one: that keeps O(log D) copies of its inputs, not O(D).
+    """
+    layers = [_GrowingProduct(*layer) for layer in zip(*network, strict=True)]
+    group = noise.new_empty(0, noise.shape[1])
     variables, log_slopes = [], []
     for value in noise.unbind(0):
         for layer in layers[:-1]:
@@ -86,11 +137,11 @@ def invert_differentiably(
 class _GrowingProduct:
     """One layer's product with inputs that arrive a group at a time."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, inputs: Edges, outputs: Edges) -> None:
-        self.widths, self.heights = group_sizes(inputs), group_sizes(outputs)
-        self.sums = list(bias.split_with_sizes(self.heights))
+    def __init__(self, sweep: LayerSweep, weight: Tensor, constants: Tensor) -> None:
+        self.widths, self.heights, self.constants = sweep.widths, sweep.heights, constants
+        self.blocks = self._cut(weight, 0, len(self.widths))
         self.arrived: list[Tensor] = []
-        self.blocks = self._cut(weight[:, : inputs[-1]], 0, len(self.widths))
+        self.sums: list[Tensor] = []
 
     def _cut(self, weight: Tensor, start: int, stop: int) -> list[Tensor]:
         """The block for each step from `start` to `stop`, out of the square that those span.
@@ -109,11 +160,10 @@ class _GrowingProduct:
     def extend(self, group: Tensor) -> Tensor:
         """Take the next input group, and return the output group that it completes."""
         step = len(self.arrived)
-        self.arrived.append(group)
-        first, stop = _reach(step, len(self.sums))
-        sums = torch.addmm(
-            _join(self.sums[step:stop]), self.blocks[step], _join(self.arrived[first:])
-        )
+        self.arrived.append(group if step else torch.cat((self.constants, group)))
+        first, stop = _reach(step, len(self.widths))
+        block, inputs = self.blocks[step], _join(self.arrived[first:])
+        sums = _join(self.sums[step:stop]).addmm(block, inputs) if first else block @ inputs
         self.sums[step:stop] = sums.split_with_sizes(self.heights[step:stop])
         return self.sums[step]
 

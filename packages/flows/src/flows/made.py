@@ -2,23 +2,23 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from flows.checks import align_inputs
 from flows.elementwise import Affine, ElementwiseMap
 from flows.flow import FlowBase
-from flows.incremental import invert_differentiably, invert_in_place
+from flows.incremental import LayerSweep, Network, invert_differentiably, invert_in_place
 from flows.masks import MaskedLinear, create_masks, hidden_degrees
-from flows.networks import IN_PLACE_ACTIVATIONS, make_activation, start_near
-from flows.triangular import group_sizes, panel_product
+from flows.networks import ACTIVATIONS, make_activation, may_overwrite_buffers, start_near
+from flows.triangular import Panels, Plan, cut_panels, network_output
 
-# A density pass is cut into panels only while each product stays large enough to repay its call.
-_MIN_PANEL_UNITS = 64
-_MIN_PANEL_PRODUCT = 2**21
-_MAX_PANELS = 4
+# Under this many rows, panels cost more calls than they save arithmetic.
+_MIN_PANEL_ROWS = 100
 
 
 class MADE(FlowBase):
@@ -72,75 +72,86 @@ class MADE(FlowBase):
             start_near(self.cond_skip)
 
         places, units = range(input_size + 1), hidden_degrees(input_size, hidden_size, conditional)
-        self._edges = [
+        edges = [
             [max(place - 1, 0) for place in places],
             *[[bisect_left(units, place - 1) for place in places]] * (n_hidden + 1),
             [place * n_params for place in places],
         ]
+        # The first layer's columns are in the variables' own order, so it is not triangular.
+        self._panels = [Panels(), *(cut_panels(*layer) for layer in pairwise(edges[1:]))]
+        at_ends = 1 + (cond_label_size or 0)
+        self._sweeps = [
+            LayerSweep(*layer, n_constants)
+            for layer, n_constants in zip(
+                pairwise(edges), [at_ends, *[1] * n_hidden, at_ends], strict=True
+            )
+        ]
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
         x, y = align_inputs(x, y, self.input_size, self.cond_label_size)
-        columns = x.reshape(-1, self.input_size).T
-        (first, *later), (first_bias, *later_biases) = self._layers(y)
-        activate_ = IN_PLACE_ACTIVATIONS[self.activation]
-        cuts = self._panel_cuts(columns.shape[1])
-        panel_edges = [[edges[cut] for cut in cuts] for edges in self._edges[1:]]
-
-        heights = group_sizes(panel_edges[0])
-        bands = zip(
-            _split(first_bias, heights), _split(first.weight * first.mask, heights), strict=True
-        )
-        panels = [torch.addmm(bias, weight, columns) for bias, weight in bands]
-        for layer, bias, edges in zip(later, later_biases, panel_edges[1:], strict=True):
-            panels = [activate_(panel) for panel in panels]
-            panels = panel_product(layer.weight, layer.mask, bias, panels, edges)
-
-        params = panels[0] if len(panels) == 1 else torch.cat(panels)
-        params = params.unflatten(0, (self.input_size, self.elementwise.n_params)).transpose(0, 1)
-        ordered = columns.index_select(0, self.input_degrees.argsort())
-        return self._as_rows(self.elementwise.apply(ordered, params, inverse=False), x.shape)
+        columns = _as_columns(x).contiguous()
+        by_place = self._parameters_by_place(columns, None if y is None else _as_columns(y))
+        by_place = by_place.view(self.input_size, self.elementwise.n_params, columns.shape[1])
+        params = by_place.index_select(0, self.input_degrees).transpose(0, 1)
+        u, log_det = self.elementwise.apply(columns, params, inverse=False)
+        return _laid_out_like(x, u), _laid_out_like(x, log_det)
 
     def inverse(
         self, u: Tensor, y: Tensor | None = None, sum_log_abs_det_jacobians: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Noise to data: `(x, log_det)`. The third argument is ignored; LINFA's callers pass it."""
         u, y = align_inputs(u, y, self.input_size, self.cond_label_size)
-        order = self.input_degrees.argsort()
-        noise = u.reshape(-1, self.input_size).T.index_select(0, order)
-        layers, biases = self._layers(y)
-        weights = [layers[0].weight.index_select(1, order), *(layer.weight for layer in layers[1:])]
-        invert = invert_differentiably if torch.is_grad_enabled() else invert_in_place
-        activate_ = IN_PLACE_ACTIVATIONS[self.activation]
-        if torch.is_grad_enabled():
-            activate_ = self.net[0]
-        inverted = invert(noise, weights, biases, self._edges, activate_, self.elementwise)
-        return self._as_rows(inverted, u.shape)
+        degrees = self.input_degrees
+        order = degrees.argsort()
+        noise = _as_columns(u).index_select(0, order)
+        network = self._network_by_place(order, noise.new_ones(1, noise.shape[1]), y)
+        if torch.is_grad_enabled() or not may_overwrite_buffers(u):
+            x, log_det = invert_differentiably(noise, network, self.net[0], self.elementwise)
+        else:
+            activate_ = ACTIVATIONS[self.activation].apply_
+            x, log_det = invert_in_place(noise, network, activate_, self.elementwise)
+        x, log_det = x.index_select(0, degrees), log_det.index_select(0, degrees)
+        return _laid_out_like(u, x), _laid_out_like(u, log_det)
 
-    def _layers(self, y: Tensor | None) -> tuple[list[MaskedLinear], list[Tensor]]:
-        """The linear layers, and their biases, (units, 1 or rows), with the condition added in."""
-        layers = cast(list[MaskedLinear], [self.net_input, *list(self.net)[1::2]])
-        biases = [layer.bias.unsqueeze(1) for layer in layers]
+    def _parameters_by_place(self, columns: Tensor, condition: Tensor | None) -> Tensor:
+        """The network's output, (D * n_params, rows), for feature-major inputs."""
+        if may_overwrite_buffers(columns) and columns.shape[1] >= _MIN_PANEL_ROWS:
+            layers = self._linear_layers()
+            weights, masks = [layer.weight for layer in layers], [layer.mask for layer in layers]
+            if condition is not None:
+                columns = torch.cat((columns, condition))
+                weights[0] = torch.cat((weights[0], self.net_input.cond_weight), 1)
+                masks[0] = F.pad(masks[0], (0, condition.shape[0]), value=1.0)
+            plan = Plan(self.activation, masks, self._panels)
+            output = network_output(plan, columns, weights, [layer.bias for layer in layers])
+        else:
+            hidden = self.net_input(columns.t(), None if condition is None else condition.t())
+            output = self.net(hidden).t()
+        return output if condition is None else output.addmm(self.cond_skip.weight, condition)
+
+    def _network_by_place(self, order: Tensor, ones: Tensor, y: Tensor | None) -> Network:
+        """The network with its inputs in `order`, and the biases and condition as further ones."""
+        layers = self._linear_layers()
+        parts = [[layer.bias.unsqueeze(1), layer.weight] for layer in layers]
+        # No unit reads the last variable.
+        parts[0][1] = parts[0][1].index_select(1, order[:-1])
+        constants = [ones] * len(layers)
         if y is not None:
-            condition = y.reshape(-1, y.shape[-1]).T
-            biases[0] = torch.addmm(biases[0], self.net_input.cond_weight, condition)
-            biases[-1] = torch.addmm(biases[-1], self.cond_skip.weight, condition)
-        return layers, biases
+            constants[0] = constants[-1] = torch.cat((_as_columns(y), ones))
+            parts[0].insert(0, self.net_input.cond_weight)
+            parts[-1].insert(0, self.cond_skip.weight)
+        return Network(self._sweeps, [torch.cat(part, 1) for part in parts], constants)
 
-    def _panel_cuts(self, n_rows: int) -> list[int]:
-        """The places at which a density pass over `n_rows` is cut into panels."""
-        hidden_size = self.net_input.out_features
-        n_panels = max(min(hidden_size // _MIN_PANEL_UNITS, self.input_size // 2, _MAX_PANELS), 1)
-        while n_panels > 1 and (hidden_size // n_panels) ** 2 * n_rows < _MIN_PANEL_PRODUCT:
-            n_panels -= 1
-        return [-(-panel * self.input_size // n_panels) for panel in range(n_panels + 1)]
-
-    def _as_rows(self, ordered: tuple[Tensor, Tensor], shape: torch.Size) -> tuple[Tensor, Tensor]:
-        """From (D, rows) by place, back to the caller's layout."""
-        value, log_det = (
-            part.index_select(0, self.input_degrees).T.contiguous().view(shape) for part in ordered
-        )
-        return value, log_det
+    def _linear_layers(self) -> list[MaskedLinear]:
+        return cast(list[MaskedLinear], [self.net_input, *list(self.net)[1::2]])
 
 
-def _split(tensor: Tensor, sizes: list[int]) -> Sequence[Tensor]:
-    return [tensor] if len(sizes) == 1 else tensor.split_with_sizes(sizes)
+def _as_columns(values: Tensor) -> Tensor:
+    return (values if values.dim() == 2 else values.reshape(-1, values.shape[-1])).t()
+
+
+def _laid_out_like(given: Tensor, columns: Tensor) -> Tensor:
+    """`columns` in the shape of `given`; still feature-major in memory only if that was."""
+    if given.dim() == 2 and given.stride(0) == 1:
+        return columns.t()
+    return columns.t().contiguous().view(given.shape)

@@ -1,16 +1,55 @@
 """What the two conditioners share: activations, and how their networks start."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
-ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
-IN_PLACE_ACTIVATIONS = {"relu": Tensor.relu_, "tanh": Tensor.tanh_, "sigmoid": Tensor.sigmoid_}
+
+class Activation(NamedTuple):
+    module: Callable[[], nn.Module]
+    apply_: Callable[[Tensor], Tensor]
+    backward_: Callable[[Tensor, Tensor], Tensor]
+    """Overwrites the gradient at the output with that at the input, given the output."""
+
+
+_aten = torch.ops.aten
+ACTIVATIONS = {
+    "relu": Activation(
+        nn.ReLU,
+        torch.relu_,
+        lambda g, out: _aten.threshold_backward.grad_input(g, out, 0, grad_input=g),
+    ),
+    "tanh": Activation(
+        nn.Tanh, torch.tanh_, lambda g, out: _aten.tanh_backward.grad_input(g, out, grad_input=g)
+    ),
+    "sigmoid": Activation(
+        nn.Sigmoid,
+        torch.sigmoid_,
+        lambda g, out: _aten.sigmoid_backward.grad_input(g, out, grad_input=g),
+    ),
+}
 
 
 def make_activation(name: str) -> nn.Module:
     if name not in ACTIVATIONS:
         raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, got {name!r}")
-    return ACTIVATIONS[name]()
+    return ACTIVATIONS[name].module()
+
+
+def may_overwrite_buffers(values: Tensor) -> bool:
+    """Whether the hand-written passes can run: compilers, `torch.func` and autocast need plain ops.
+
+    They are tuned for the CPU; an accelerator prefers a few dense products to many narrow ones.
+    """
+    return values.is_cpu and not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_any_autocast_enabled()
+    )
 
 
 @torch.no_grad()
