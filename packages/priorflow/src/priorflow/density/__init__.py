@@ -1,0 +1,1 @@
+"""The parts of `DensityEstimator`: columns as states and coordinates, and their joint model."""

@@ -1,0 +1,97 @@
+"""From a whole table to the tensors that a density model scores, and back."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from priorflow.density.columns import Category, Quantity
+from priorflow.table.target import Target
+
+
+class EncodedRows(NamedTuple):
+    """N rows with S columns that have several states, and D that have a coordinate."""
+
+    states: Tensor  # (N, S)
+    low: Tensor  # (N, D): NaN for a cell without a coordinate
+    width: Tensor  # (N, D): of its bin on a grid, else zero
+    offset: Tensor  # (N,)
+    is_new: Tensor  # (N,): holds a level, gap or value of a sort that training never showed
+
+    def take(self, rows: Tensor | slice) -> "EncodedRows":
+        return EncodedRows(*(part[rows] for part in self))
+
+    def in_float32(self, device: str) -> "EncodedRows":
+        return EncodedRows(
+            *(t.to(device, torch.float32 if t.is_floating_point() else None) for t in self)
+        )
+
+
+@dataclass(frozen=True)
+class TableCodec:
+    columns: dict[str, Category | Quantity]
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, kinds: dict[str, str]) -> "TableCodec":
+        return cls(
+            {
+                name: Category.fit(frame[name])
+                if kind == "categorical"
+                else Quantity.fit(frame[name], kind)
+                for name, kind in kinds.items()
+            }
+        )
+
+    @property
+    def state_counts(self) -> list[int]:
+        return [column.n_states for column in self.columns.values() if column.n_states > 1]
+
+    @property
+    def n_coordinates(self) -> int:
+        return sum(column.has_coordinate for column in self.columns.values())
+
+    def encode(self, frame: pd.DataFrame) -> EncodedRows:
+        states = np.empty((len(frame), len(self.state_counts)), np.int64)
+        low, width = np.empty((2, len(frame), self.n_coordinates))
+        offset, is_new = np.zeros(len(frame)), np.zeros(len(frame), bool)
+        state_slots, coordinate_slots = iter(states.T), zip(low.T, width.T, strict=True)
+        for name, column in self.columns.items():
+            cells = column.encode(frame[name])
+            offset += cells.offset
+            is_new |= cells.states < 0
+            if column.n_states > 1:
+                next(state_slots)[:] = cells.states
+            if cells.edges is not None:
+                lows, widths = next(coordinate_slots)
+                lows[:], widths[:] = cells.edges[:, 0], cells.edges[:, 1] - cells.edges[:, 0]
+        return EncodedRows(*map(torch.from_numpy, (states, low, width, offset, is_new)))
+
+    def decode(self, states: Tensor, coordinates: Tensor, rng: np.random.Generator) -> pd.DataFrame:
+        state_slots, coordinate_slots = iter(states.numpy().T), iter(coordinates.numpy().T)
+        return pd.DataFrame(
+            {
+                name: column.decode(
+                    next(state_slots) if column.n_states > 1 else np.zeros(len(states), np.intp),
+                    next(coordinate_slots) if column.has_coordinate else None,
+                    rng,
+                ).reset_index(drop=True)
+                for name, column in self.columns.items()
+            }
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: asdict(column) for name, column in self.columns.items()}
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> "TableCodec":
+        return cls(
+            {
+                name: Category(**fields)
+                if "levels" in fields
+                else Quantity(**fields | {"scale": Target(**fields["scale"])})
+                for name, fields in state.items()
+            }
+        )

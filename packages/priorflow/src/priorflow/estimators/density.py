@@ -1,0 +1,294 @@
+"""The density of whole rows, by a normalizing flow."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from sklearn.base import DensityMixin
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from flows import MAF, NSF, RealNVP
+from priorflow.density.codec import EncodedRows, TableCodec
+from priorflow.density.network import RowDensity, StateModel
+from priorflow.estimators.base import TableEstimator
+from priorflow.estimators.supervised import COUNT, SHARED_CONSTRAINTS
+from priorflow.table.familiarity import Familiarity
+from priorflow.training import Progress, shuffled_batches, train
+
+_MODELS = ("maf", "realnvp", "nsf", "nsf_coupling")
+_N_CHECKS = 25
+_MOST_VALIDATION_ROWS = 4000
+_ROWS_FOR_STATISTICS = 10_000
+_SHARED = (
+    *("hidden_size", "n_hidden", "learning_rate", "batch_size", "max_steps", "patience"),
+    *("validation_fraction", "column_kinds", "device", "random_state"),
+)
+
+
+class DensityEstimator(DensityMixin, TableEstimator):
+    """The joint distribution of a table's rows: score them, or draw new ones.
+
+    Numbers and dates are modelled by a flow, given the rest of the row. Categories, gaps and values
+    that many rows share exactly (a constant column, a spike at zero) get probabilities from an
+    autoregressive network. A column on a grid is dequantised, and scored by its bin's mass over the
+    step.
+
+    Parameters
+    ----------
+    model : "nsf" (autoregressive splines), "nsf_coupling", "maf" or "realnvp".
+    n_blocks, hidden_size, n_hidden : the flow has `n_blocks` networks, each of `n_hidden + 1`
+        hidden layers of `hidden_size`. None, here and below, lets the estimator choose.
+    bins : the pieces of each spline.
+    lu, actnorm, batch_norm : the layers that follow each block.
+    mixture_components : ends the flow in a mixture-of-Gaussians MADE; 0 for none. By default only
+        an affine flow of one column has it, since that would otherwise be a single Gaussian.
+    learning_rate, batch_size, max_steps : for Adam, whose rate warms up and then falls to zero.
+    patience : stop after this many of the 25 validation checks without a gain. The best weights
+        are kept.
+    validation_fraction : the share of rows held out, unless `fit` gets `validation_data`.
+    column_kinds : overrules the inferred kinds, as in `{"zip": "categorical"}`.
+
+    >>> table = pd.DataFrame({"size": np.linspace(1, 2, 40) ** 3, "kind": ["a", "b"] * 20})
+    >>> model = DensityEstimator(max_steps=10, random_state=0).fit(table)
+    >>> model.score_samples(table).shape, list(model.sample(3).columns)
+    ((40,), ['size', 'kind'])
+    """
+
+    _parameter_constraints: dict[str, Any] = {  # noqa: RUF012
+        **{name: SHARED_CONSTRAINTS[name] for name in _SHARED},
+        **{name: ["boolean"] for name in ("lu", "actnorm", "batch_norm")},
+        "model": [StrOptions(set(_MODELS))],
+        "n_blocks": COUNT,
+        "bins": [Interval(Integral, 2, None, closed="left")],
+        "mixture_components": [Interval(Integral, 0, None, closed="left"), None],
+    }
+
+    def __init__(
+        self,
+        model: str = "nsf",
+        *,
+        n_blocks: int | None = None,
+        hidden_size: int | None = None,
+        n_hidden: int | None = None,
+        bins: int = 8,
+        lu: bool = True,
+        actnorm: bool = False,
+        batch_norm: bool = False,
+        mixture_components: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        max_steps: int | None = None,
+        patience: int | None = None,
+        validation_fraction: float = 0.2,
+        column_kinds: dict[Any, str] | None = None,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.model = model
+        self.n_blocks = n_blocks
+        self.hidden_size = hidden_size
+        self.n_hidden = n_hidden
+        self.bins = bins
+        self.lu = lu
+        self.actnorm = actnorm
+        self.batch_norm = batch_norm
+        self.mixture_components = mixture_components
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_steps = max_steps
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.column_kinds = column_kinds
+        self.device = device
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: None = None,
+        sample_weight: Any = None,
+        *,
+        validation_data: Any = None,
+        callback: Callable[[Progress], None] | None = None,
+    ) -> "DensityEstimator":
+        """Fit to the rows of `X`. `validation_data` is a table like it; `y` is ignored."""
+        frame = self._read_training_table(X)
+        weights = self._read_weights(sample_weight, len(frame))
+        self._gives_frames = isinstance(X, pd.DataFrame)
+        with self._seeded() as rng:
+            training = np.flatnonzero(weights)
+            if validation_data is None:
+                training, held = self._hold_out(training, rng)
+                held_frame, held_weights = frame.iloc[held], weights[held]
+            else:
+                held_frame = self._read_table(validation_data)
+                held_weights = np.ones(len(held_frame))
+                if not len(held_frame):
+                    raise ValueError("validation_data has no rows")
+            frame = frame.iloc[training]
+            self._codec = TableCodec.fit(frame, self.column_kinds_)
+            rows = self._codec.encode(frame)
+            self._familiarity = Familiarity.fit(_centres(rows))
+            chosen = rng.permutation(len(held_frame))[:_MOST_VALIDATION_ROWS]
+            held_rows = self._codec.encode(held_frame).take(torch.from_numpy(chosen))
+
+            self._architecture = self._choose_architecture()
+            network = self._build_network().to(self.device)
+            history = self._train(
+                network, (rows, weights[training]), (held_rows, held_weights[chosen]), callback
+            )
+        self._network = network
+        self._finish(history, min(check.validation_loss for check in history))
+        return self
+
+    def score_samples(self, X: Any) -> NDArray[np.float64]:
+        """(N,): each row's log-density in X's units, with dates in days.
+
+        A gap in a column that had none in training is integrated out, roughly.
+        """
+        rows = self._encode(X)
+        with torch.no_grad():
+            rows = EncodedRows(*(part.to(self.device) for part in rows))
+            return self._in_float64().log_prob(rows).cpu().numpy()
+
+    def score(self, X: Any, y: None = None) -> float:
+        """The mean log-density of the rows."""
+        return float(self.score_samples(X).mean())
+
+    def sample(self, n: int = 1, random_state: Any = None) -> Any:
+        """`n` new rows: a DataFrame if the training table was one, else an array.
+
+        Numbers are rounded as the training values were, and on a grid stay within their range.
+        """
+        check_is_fitted(self)
+        if not isinstance(n, Integral) or n < 0:
+            raise ValueError(f"n must be a whole number of rows, got {n!r}")
+        rng = np.random.default_rng(random_state)
+        generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
+        with torch.no_grad():
+            states, coordinates = self._in_float64().sample(n, generator)
+        frame = self._codec.decode(states.cpu(), coordinates.cpu(), rng)
+        return frame if self._gives_frames else frame.to_numpy()
+
+    def is_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
+        """(N,): True for a row with numbers far from the training rows', or a new level or gap."""
+        rows = self._encode(X)
+        return self._familiarity.is_outside(_centres(rows)) | rows.is_new.numpy()
+
+    def _encode(self, X: Any) -> EncodedRows:
+        check_is_fitted(self)
+        return self._codec.encode(self._read_table(X))
+
+    def _in_float64(self) -> RowDensity:
+        """A private copy in which rounding no longer ties a row's score to its batch."""
+        return copy.deepcopy(self._network).to(self.device, torch.float64)
+
+    def _choose_architecture(self) -> dict[str, Any]:
+        """The flow's keywords. They are saved, so that files outlive a change of defaults."""
+        n_columns, is_spline = self._codec.n_coordinates, self.model.startswith("nsf")
+        n_components = self.mixture_components
+        if n_components is None and n_columns == 1 and not is_spline:
+            n_components = 5
+        return {
+            "n_blocks": self.n_blocks or (3 if self.model == "nsf" else 5),
+            "hidden_size": self.hidden_size or max(64, 2 * n_columns),
+            "n_hidden": 1 if self.n_hidden is None else self.n_hidden,
+            "cond_label_size": sum(self._codec.state_counts) or None,
+            "lu": self.lu,
+            "actnorm": self.actnorm,
+            "batch_norm": self.batch_norm,
+            "mixture_components": n_components or None,
+        }
+
+    def _build_flow(self, n_columns: int) -> nn.Module:
+        """A module with `log_prob(z)`, or `log_prob(z, y)` if there is a `cond_label_size`."""
+        spline_flow = partial(NSF, bins=self.bins, coupling=self.model == "nsf_coupling")
+        family: Any = {"maf": MAF, "realnvp": RealNVP}.get(self.model, spline_flow)
+        return family(input_size=n_columns, **self._architecture)
+
+    def _build_network(self) -> RowDensity:
+        counts, n_columns = self._codec.state_counts, self._codec.n_coordinates
+        state_model = StateModel(counts, self._architecture["hidden_size"]) if counts else None
+        return RowDensity(
+            state_model, self._build_flow(n_columns) if n_columns else None, n_columns
+        )
+
+    def _train(
+        self,
+        network: RowDensity,
+        training: tuple[EncodedRows, NDArray[np.float64]],
+        validation: tuple[EncodedRows, NDArray[np.float64]],
+        callback: Callable[[Progress], None] | None,
+    ) -> list[Progress]:
+        (rows, weights), (held_rows, held_weights) = (
+            (
+                part.in_float32(self.device),
+                torch.tensor(w / w.mean()).to(self.device, torch.float32),
+            )
+            for part, w in (training, validation)
+        )
+        everyone = torch.arange(len(weights), device=self.device)
+        batches = shuffled_batches(everyone, self.batch_size or 256)
+        typical = rows.take(next(shuffled_batches(everyone, _ROWS_FOR_STATISTICS)))
+        if network.state_model is not None:
+            network.state_model.start_independent(rows.states)
+
+        def batch_loss() -> tuple[Tensor, Tensor]:
+            batch = next(batches)
+            nll = -(network.noisy_log_prob(rows.take(batch)) * weights[batch]).mean()
+            return nll, nll
+
+        def validation_loss() -> float:
+            if self.batch_norm and network.flow is not None:
+                network.refresh_statistics(typical)
+            return -float((network.log_prob(held_rows) * held_weights).mean())
+
+        if network.flow is None and network.state_model is None:  # every column is constant
+            return [Progress(0, 0, float(batch_loss()[1]), validation_loss())]
+        return train(
+            network,
+            batch_loss,
+            validation_loss,
+            steps=self.max_steps or min(max(round(15 * math.sqrt(len(weights))), 300), 10_000),
+            learning_rate=self.learning_rate or 5e-3,
+            n_checks=_N_CHECKS,
+            patience=self.patience or 8,
+            max_gradient_norm=5.0,
+            callback=callback,
+        )
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        state, tensors = super()._state()
+        state |= {
+            "columns": self._codec.to_json(),
+            "architecture": self._architecture,
+            "gives_frames": self._gives_frames,
+        }
+        tensors |= self._network.state_dict(prefix="network.")
+        for name, array in vars(self._familiarity).items():
+            tensors[f"familiarity.{name}"] = torch.from_numpy(array.copy())
+        return state, tensors
+
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        super()._restore(state, tensors)
+        self._codec = TableCodec.from_json(state["columns"])
+        self._architecture, self._gives_frames = state["architecture"], state["gives_frames"]
+        box, whitening = (tensors.pop(f"familiarity.{name}") for name in ("box", "whitening"))
+        self._familiarity = Familiarity(box.numpy(), whitening.numpy())
+        self._network = self._build_network().eval()
+        self._network.load_state_dict({n.removeprefix("network."): t for n, t in tensors.items()})
+
+
+def _centres(rows: EncodedRows) -> NDArray[np.float32]:
+    """(N, max(D, 1)): the coordinates, with zero for those that a row lacks."""
+    centres = (rows.low + rows.width / 2).nan_to_num().float().numpy()
+    return centres if centres.shape[1] else np.zeros((len(centres), 1), np.float32)
