@@ -110,19 +110,9 @@ def _prepare_postgres(data: Path) -> tuple[list[str], dict[str, Any], str]:
         password_file.write_text(secrets.token_hex(16))
         for path in (data, password_file) if account else ():
             shutil.chown(path, account["user"])
-        options = [
-            "-U",
-            "priorflow",
-            "-A",
-            "scram-sha-256",
-            "--pwfile",
-            password_file,
-            "-E",
-            "UTF8",
-        ]
-        done = subprocess.run(
-            [programs / "initdb", "-D", data, *options], capture_output=True, text=True, **account
-        )
+        initdb = [str(programs / "initdb"), f"--pgdata={data}", "--encoding=UTF8"]
+        initdb += ["--username=priorflow", "--auth=scram-sha-256", f"--pwfile={password_file}"]
+        done = subprocess.run(initdb, capture_output=True, text=True, **account)
         if done.returncode:
             raise PipelineError(f"initdb failed: {done.stderr.strip()}")
     command = [str(programs / "postgres"), "-D", str(data), "-h", "127.0.0.1", "-k", ""]
@@ -154,18 +144,8 @@ def _running(command: list[str], log: Path, port: int | None, **options: Any) ->
 
 def _is_ready(port: int, log: Path) -> bool:
     if log.stem == "postgres":  # it listens before it accepts
-        programs = postgres_programs() or Path()
-        probe = [
-            programs / "pg_isready",
-            "-q",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            str(port),
-            "-U",
-            "priorflow",
-        ]
-        return subprocess.run(probe).returncode == 0
+        probe = str((postgres_programs() or Path()) / "pg_isready")
+        return subprocess.run([probe, "-q", "--host=127.0.0.1", f"--port={port}"]).returncode == 0
     with socket.socket() as connection:
         return connection.connect_ex(("127.0.0.1", port)) == 0
 

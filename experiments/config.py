@@ -62,6 +62,7 @@ class Range(Section):
 class Search(Section):
     trials: Count
     batch: Count = 4
+    params: dict[str, Any] = {}  # for the trials only, such as fewer steps than the final fit
     space: dict[str, Range] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -100,6 +101,8 @@ class Dataset(Section):
     column_kinds: dict[str, Literal["numeric", "categorical", "date"]] = {}
     sheet: str | None = None
     no_header: bool = False
+    header_row: Count | None = None
+    skip_missing_target: bool = False
     encoding: str | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None

@@ -12,7 +12,7 @@ from experiments.fitting import load_method
 from experiments.methods.base import Method, Rows
 from priorflow import metrics
 
-_MOST_PLOTTED_ROWS = 1000
+_MOST_PLOTTED_ROWS = 150
 
 
 def run_evaluation(fit_record: dict[str, Any], model: bytes, test: Rows) -> dict[str, Any]:
@@ -31,9 +31,9 @@ def run_evaluation(fit_record: dict[str, Any], model: bytes, test: Rows) -> dict
 
 def _regression(method: Method, test: Rows) -> tuple[dict[str, float], dict[str, Any]]:
     dist = method.predict_dist(test.X)
-    low, high = dist.interval(0.9)
-    arrays = {"y": test.y, "mean": dist.mean, "low": low, "high": high}
-    arrays = {name: values[:_MOST_PLOTTED_ROWS] for name, values in arrays.items()}
+    shown = method.predict_dist(test.X[:_MOST_PLOTTED_ROWS])
+    low, high = shown.interval(0.9)
+    arrays = {"y": test.y[:_MOST_PLOTTED_ROWS], "mean": shown.mean, "low": low, "high": high}
     return metrics.regression_scores(dist, test.y), arrays | {"pit": metrics.pit(dist, test.y)}
 
 

@@ -32,7 +32,7 @@ def used_modules(*modules: str) -> set[str]:
         if module in used:
             continue
         used.add(module)
-        for origin, name, _ in _imports(module, _executed(_tree(module))):
+        for origin, name, _ in _executed_imports(module):
             if origin.partition(".")[0] in packages:
                 waiting.append(_definer(origin, name))
     return used
@@ -40,9 +40,7 @@ def used_modules(*modules: str) -> set[str]:
 
 def libraries(modules: set[str]) -> set[str]:
     """The top-level names of everything else that `modules` import."""
-    imported = (
-        origin for each in modules for origin, _, _ in _imports(each, _executed(_tree(each)))
-    )
+    imported = (origin for each in modules for origin, _, _ in _executed_imports(each))
     own = {module.partition(".")[0] for module in modules}
     return {origin.partition(".")[0] for origin in imported} - own - sys.stdlib_module_names
 
@@ -64,6 +62,7 @@ def source_file(module: str) -> Path | None:
     return next((file for file in candidates if file.is_file()), None)
 
 
+@functools.cache
 def _definer(origin: str, name: str | None) -> str:
     """The module behind `from origin import name`, seen through a package's re-exports."""
     if name and source_file(f"{origin}.{name}"):
@@ -88,6 +87,11 @@ def _imports(module: str, nodes: Iterator[ast.AST]) -> Iterator[tuple[str, str |
             yield from ((origin, alias.name, alias.asname or alias.name) for alias in node.names)
 
 
+@functools.cache
+def _executed_imports(module: str) -> list[tuple[str, str | None, str]]:
+    return list(_imports(module, _executed(_tree(module))))
+
+
 def _executed(tree: ast.Module) -> Iterator[ast.AST]:
     """Imports made for type checkers only do not count, but in a package that loads lazily."""
     is_lazy = any(getattr(node, "name", None) == "__getattr__" for node in tree.body)
@@ -97,7 +101,7 @@ def _executed(tree: ast.Module) -> Iterator[ast.AST]:
         yield node
         for_checkers = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
         if is_lazy or not for_checkers:
-            waiting.extend(ast.iter_child_nodes(node))
+            waiting += [n for n in ast.iter_child_nodes(node) if not isinstance(n, ast.expr)]
 
 
 @functools.cache

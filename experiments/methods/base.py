@@ -37,7 +37,7 @@ class Problem:
 class Method:
     """Define `fit`, and the prediction for each of `tasks`.
 
-    Regression needs `predict_dist(X)`, a `priorflow.metrics.Distribution` with `quantile`.
+    Regression needs `predict_dist(X)`, a `priorflow.metrics.Distribution`.
     Classification needs `predict_proba(X)`, (N, C) in the order of `problem.classes`.
     Density estimation needs `score_samples(X)`, (N,) log-densities in X's units.
     The entry's `params`, and the searched values, are the keywords of `__init__`.

@@ -26,6 +26,7 @@ class Networks(Method):
     """
 
     tasks = ("regression", "classification")
+    layers: list[tuple[Tensor, Tensor]]
 
     def __init__(
         self,

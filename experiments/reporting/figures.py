@@ -1,6 +1,5 @@
 """The figures of one model on one data set."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,13 +9,8 @@ from matplotlib.figure import Figure
 from experiments import tuning
 from experiments.cache import Record
 from experiments.config import Search
+from experiments.reporting.png import png
 from priorflow import metrics, plots
-
-
-def png(figure: Figure) -> bytes:
-    saved = io.BytesIO()
-    figure.savefig(saved, format="png", dpi=110)
-    return saved.getvalue()
 
 
 def draw_result(
@@ -68,6 +62,6 @@ def _search_history(title: str, searches: list[Record]) -> Figure:
         [best] = axes.plot(np.fmin.accumulate(nll), drawstyle="steps-post")
         axes.plot(nll, ".", color=best.get_color())
     axes.set_title(f"{title}: best so far in each split", fontsize="medium")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.locator_params("x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     return figure

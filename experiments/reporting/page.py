@@ -9,7 +9,7 @@ import pandas as pd
 from experiments.cache import write_bytes
 from experiments.errors import PipelineError
 from experiments.reporting import overview, tables
-from experiments.reporting.figures import png
+from experiments.reporting.png import png
 from experiments.reporting.scores import METRICS, finished, read_scores
 from experiments.reporting.table import Estimate, Table
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,11 +78,12 @@ class Table:
         output = io.StringIO()
         writer = csv.writer(output, lineterminator="\n")
         headings = [(name, f"{name} se", f"{name} splits") for name in self.header]
-        for row in [headings, *self.rows]:
+        rows: list[Sequence[object]] = [headings, *self.rows]
+        for row in rows:
             fields: list[object] = []
             for entry, wide in zip(row, is_wide, strict=True):
                 parts = entry if isinstance(entry, tuple) else (entry, None, None)
-                fields += [None if pd.isna(part) else part for part in parts[: 3 if wide else 1]]
+                fields += map(_csv_field, parts[: 3 if wide else 1])
             writer.writerow(fields)
         return output.getvalue()
 
@@ -94,3 +96,9 @@ class Table:
         if isinstance(entry, float):
             return f"{entry:.2f}".replace("-", "−")
         return "" if entry is None else str(entry)
+
+
+def _csv_field(value: object) -> object:
+    if isinstance(value, float):
+        return None if math.isnan(value) else f"{value:.6g}"
+    return value

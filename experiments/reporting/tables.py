@@ -120,7 +120,7 @@ def progress_table(scores: pd.DataFrame) -> Table:
                 begun.append(f"{model} {n_finished}/{len(cells)}{trials}")
             else:
                 not_run.append(model)
-        rows.append([dataset, "; ".join(begun), ", ".join(not_run)])
+        rows.append([dataset, "; ".join(begun), ", ".join(not_run) if begun else "everything"])
     return Table("progress", "What has been run", ["data set", "finished fits", "not run"], rows)
 
 

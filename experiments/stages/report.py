@@ -2,6 +2,7 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -9,12 +10,12 @@ from experiments import sources
 from experiments.cache import digest, write_bytes, write_json
 from experiments.errors import PipelineError
 from experiments.reporting import overview
-from experiments.reporting.figures import draw_result, png
 from experiments.reporting.page import write_tables
+from experiments.reporting.png import png
 from experiments.reporting.scores import Result, collect_results, finished, score_table
 from experiments.reporting.tables import summary_tables
 from experiments.study import Study
-from experiments.workers import Workers
+from experiments.workers import Call, Workers
 
 
 def run(study: Study) -> None:
@@ -59,7 +60,18 @@ def _curves(results: list[Result]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["run", "step", "train_loss", "validation_loss"])
 
 
+def _draw_result(*arguments: Any) -> dict[str, bytes]:
+    from experiments.reporting.figures import draw_result  # slow to import, and often not needed
+
+    return draw_result(*arguments)
+
+
 def _draw_figures(study: Study, results: list[Result], folder: Path) -> None:
+    def call(result: Result) -> Call:
+        cell = result.cells[0]
+        shown = (result.fits[0]["history"], result.evaluations, cell.search, result.searches)
+        return functools.partial(_draw_result, str(result), cell.table.about["target"], *shown)
+
     def finish(result: Result, key: str, files: dict[str, bytes]) -> str:
         study.cache.put(key, {}, files)
         return f"figures of {result}"
@@ -69,12 +81,7 @@ def _draw_figures(study: Study, results: list[Result], folder: Path) -> None:
     workers = Workers("report")
     for result, key in zip(results, keys, strict=True):
         if key not in study.cache:
-            cell = result.cells[0]
-            shown = (result.fits[0]["history"], result.evaluations, cell.search, result.searches)
-            call = (draw_result, str(result), cell.table.about["target"], *shown)
-            workers.add(
-                functools.partial(functools.partial, *call), functools.partial(finish, result, key)
-            )
+            workers.add(functools.partial(call, result), functools.partial(finish, result, key))
     workers.run()
     for result, key in zip(results, keys, strict=True):
         study.cache.export(key, folder / str(result))

@@ -54,7 +54,7 @@ class _Search:
         self.store, self.workers = store, workers
         # Not the number of trials: a larger budget goes on from the trials of a smaller one.
         axes = [(name, axis.model_dump()) for name, axis in search.space.items()]
-        self.key = digest(study.fit_key(cell, {}), axes, search.batch)
+        self.key = digest(study.fit_key(cell, search.params), axes, search.batch)
         self.name = f"{cell}/{self.key}"
         self.trials = {i: trial for i, trial in store.load(self.name).items() if i < search.trials}
         self.n_running = 0
@@ -91,7 +91,8 @@ class _Search:
         cell = self.cell
         rows = [cell.table.rows(cell.split, part) for part in ("train", "validation")]
         pruner = tuning.Pruner(self.search, earlier)
-        return self.study.call(cell, run_trial, cell.recipe(params), *rows, pruner)
+        recipe = cell.recipe(self.search.params | params)
+        return self.study.call(cell, run_trial, recipe, *rows, pruner)
 
     def _finish(self, trial: Record, outcome: Record) -> str:
         record = trial | outcome

@@ -1,5 +1,6 @@
 """Trained models as MLflow models, and the registry."""
 
+import functools
 import tempfile
 import warnings
 from importlib import metadata
@@ -41,7 +42,7 @@ def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
             artifacts={"fit": str(study.folder("train", cell).resolve())},
             code_paths=sources.package_paths(modules),
             signature=_signature(cell),
-            pip_requirements=_requirements(sources.libraries(modules)),
+            pip_requirements=sorted(filter(None, map(_pin, sources.libraries(modules)))),
             mlflow_model=mlflow.models.Model(run_id=run.info.run_id, model_id=model.model_id),
         )
         client.log_model_artifacts(model.model_id, str(Path(folder, "model")))
@@ -94,11 +95,14 @@ def _signature(cell: Cell) -> ModelSignature:
         outputs = [ColSpec("double", name) for name in ("mean", "std", "lower", "upper")]
     else:
         outputs = [ColSpec("double", "log_density")]
-    return ModelSignature(Schema(inputs), Schema(outputs))
+    return ModelSignature(Schema([*inputs]), Schema([*outputs]))
 
 
-def _requirements(libraries: set[str]) -> list[str]:
-    """Listed by hand: inferring them takes seconds, and pins builds that only exist locally."""
-    names = sorted({"sklearn": "scikit-learn"}.get(name, name) for name in libraries)
-    installed = [name for name in names if any(metadata.distributions(name=name))]
-    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in installed]
+@functools.cache
+def _pin(library: str) -> str | None:
+    """MLflow's own inference takes seconds a model, and pins builds that only exist locally."""
+    name = "scikit-learn" if library == "sklearn" else library
+    try:
+        return f"{name}=={metadata.version(name).partition('+')[0]}"
+    except metadata.PackageNotFoundError:
+        return None

@@ -104,7 +104,8 @@ def _log_trials(
 
 def _log_trial(client: MlflowClient, run: Run, cell: Cell, trial: Record) -> None:
     place = {"dataset": cell.dataset, "model": cell.name, "split": cell.split}
-    params = cell.model.params | trial["params"] | place | {"trial": trial["trial"]}
+    fixed = cell.model.params | (cell.search.params if cell.search else {})
+    params = fixed | trial["params"] | place | {"trial": trial["trial"]}
     points = [(key, trial[key], 0) for key in ("validation_nll", "cpu_seconds") if key in trial]
     _log_batch(client, run, params, points + _curves(trial))
 

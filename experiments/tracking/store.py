@@ -36,10 +36,11 @@ def connect() -> Iterator[MlflowClient]:
     """A client, with this checkout's lock held, and MLflow's errors as one message."""
     _configure()
     settings.cache_folder().mkdir(parents=True, exist_ok=True)
-    uri = settings.tracking_uri() or f"sqlite:///{_local_file()}"
+    configured = settings.tracking_uri()
+    uri = configured or _local_uri()
     with FileLock(settings.cache_folder() / "mlflow.lock"):
         try:
-            if not settings.tracking_uri() and not _local_file().exists():
+            if uri == _local_uri() and not _local_file().exists():
                 _create(_local_file())
             mlflow.set_tracking_uri(uri)
             yield MlflowClient(uri)
@@ -49,11 +50,16 @@ def connect() -> Iterator[MlflowClient]:
                 f"{re.sub(r'//[^/@ ]+@', '//', message)}. "  # no passwords in logs
                 "The results are kept: the same command logs them once it works again"
             ) from None
+        finally:
+            # It writes to the environment; None undoes that.
+            mlflow.set_tracking_uri(configured)  # type: ignore[arg-type]
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
     experiment = client.get_experiment_by_name(name)
-    artifacts = None if settings.tracking_uri() else (settings.checkout() / "mlruns").as_uri()
+    artifacts = (
+        (settings.checkout() / "mlruns").as_uri() if client.tracking_uri == _local_uri() else None
+    )
     if experiment and experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     if experiment and artifacts and experiment.artifact_location != artifacts:
@@ -95,6 +101,10 @@ def _configure() -> None:
 
 def _local_file() -> Path:
     return settings.checkout() / "mlflow.db"
+
+
+def _local_uri() -> str:
+    return f"sqlite:///{_local_file()}"
 
 
 def _create(path: Path) -> None:

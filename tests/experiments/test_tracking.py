@@ -1,0 +1,117 @@
+import shutil
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+from mlflow import MlflowClient
+
+from experiments.tracking import runs as tracking_runs
+
+
+def test_runs_are_comparable_complete_and_logged_once(project):
+    subprocess.run(["git", "init", "-q"], check=True)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run(["git", *author, "commit", "-qm", "Start", "--allow-empty"], check=True)
+    project.models["searched"]["params"] = {"fail_above": 0.5}
+    project.run(tracked=True)
+    project.run(tracked=True)
+    runs, trials = project.mlflow_runs()
+    plain, searched = sorted(runs, key=lambda run: run.data.params["model"])
+    assert plain.data.metrics.keys() == searched.data.metrics.keys()
+    assert {"test_nll", "test_rmse", "test_crps", "test_coverage_90"} <= plain.data.metrics.keys()
+    expected = np.mean([project.record("evaluate", split=i)["scores"]["nll"] for i in range(2)])
+    assert searched.data.metrics["test_nll"] == pytest.approx(expected)
+    assert searched.data.params["dataset"] == "mine"
+    assert len(searched.data.tags["data_sha256"]) == 64
+    assert len(searched.data.tags["mlflow.source.git.commit"]) == 40
+
+    client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
+    assert len(client.get_metric_history(searched.info.run_id, "validation_loss")) == 8
+    figures = {"reliability", "pit", "intervals", "learning_curves", "search_history"}
+    artifacts = {Path(file.path).stem for file in client.list_artifacts(searched.info.run_id)}
+    assert artifacts == {*figures, "search_importance", "splits"}
+
+    assert len(trials) == 12
+    assert {trial.data.tags["mlflow.parentRunId"] for trial in trials} == {searched.info.run_id}
+    assert {trial.info.status for trial in trials} == {"FINISHED", "FAILED"}
+    for trial in trials:
+        assert (trial.info.status == "FAILED") == (float(trial.data.params["shift"]) > 0.5)
+
+    project.models["plain"]["params"] = {"shift": 0.1}
+    project.run(tracked=True)
+    assert [len(each) for each in project.mlflow_runs()] == [3, 12]
+
+
+def test_a_deleted_store_is_refilled_from_the_outputs(project):
+    project.dataset["splits"] = 1
+    project.run(tracked=True)
+    for folder in ("mlruns", ".cache"):
+        shutil.rmtree(folder)
+    Path("mlflow.db").unlink()
+    project.call("report")  # a process of its own: MLflow keeps its connections open
+    assert len(project.fits()) == 8
+    with sqlite3.connect("mlflow.db") as store:
+        assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * (2 + 6)
+
+
+def test_an_interrupted_run_is_completed_or_closed(project, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    project.dataset["models"] = ["plain"]
+    with monkeypatch.context() as patch:
+        patch.setattr(tracking_runs, "log_model", interrupt)
+        project.error(tracked=True)
+        project.models["plain"]["params"] = {"shift": 0.1}
+        project.error(tracked=True)
+    project.run(tracked=True)
+    runs, _ = project.mlflow_runs()
+    statuses = {run.data.params.get("shift"): run.info.status for run in runs}
+    assert (len(runs), statuses) == (2, {None: "KILLED", "0.1": "FINISHED"})
+
+
+def test_a_moved_checkout_gets_its_artifacts_again(project, monkeypatch, tmp_path_factory):
+    project.dataset["models"] = ["plain"]
+    project.run(tracked=True)
+    moved = shutil.copytree(project.folder, tmp_path_factory.mktemp("moved") / "checkout")
+    project.folder = moved
+    monkeypatch.chdir(moved)
+    project.run(tracked=True)
+    [run], _ = project.mlflow_runs()
+    assert run.info.artifact_uri.startswith(moved.as_uri())
+
+
+def test_an_unreachable_server_is_named_and_the_work_is_kept(project, monkeypatch, closed_port):
+    project.dataset["models"] = ["plain"]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{closed_port}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    message = project.error(tracked=True)
+    assert f"MLflow at http://127.0.0.1:{closed_port} failed" in message
+    assert "secret" not in message
+    assert Path("outputs/report/summary.md").exists()
+    assert project.run() == []
+
+
+def test_the_model_with_the_best_validation_nll_is_registered(project, monkeypatch, capsys):
+    project.table["label"] = np.where(project.table["x"] > 0, "up", "down")
+    project.table.drop(columns="y").to_csv("table.csv", index=False)
+    project.dataset.update(target="label", models=["stiff", "free"], splits=1)
+    linear = "experiments.methods.linear:Linear"
+    project.models.update(
+        stiff={"method": linear, "params": {"penalty": 1e4}}, free={"method": linear}
+    )
+    project.run(tracked=True)
+    project.run("register", "mine")
+    project.run("register", "mine")
+    assert capsys.readouterr().out.count("models:/mine@best is free (version 1,") == 2
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")
+    model = mlflow.pyfunc.load_model("models:/mine@best")
+    assert model.metadata.signature.inputs.input_names() == ["x", "age", "site"]
+    rows = project.table.assign(x=project.table["x"].mask(project.table.index == 0))
+    answer = model.predict(rows[["site", "x", "age"]])
+    assert list(answer) == model.metadata.signature.outputs.input_names()
+    assert (answer["prediction"] == project.table["label"]).mean() > 0.9
