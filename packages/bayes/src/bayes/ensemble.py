@@ -15,7 +15,8 @@ from bayes.noise import row_noise
 from bayes.numeric import PeriodicEmbedding, PiecewiseEmbedding
 from bayes.priors import ScaleMixturePrior
 
-_NUMBER_WIDTH = 4
+_PERIODIC_WIDTH = 3
+_PIECEWISE_WIDTH = 2
 _LARGEST_CATEGORY_WIDTH = 8
 _FIRST_RHO = -5.0
 
@@ -96,13 +97,15 @@ class BayesianEnsemble(nn.Module):
         self.has_dropout = bool(dropout.any())
 
         self.periodic = self.piecewise = self.categories = None
+        width = n_numbers
         if frequency.any():
-            self.periodic = PeriodicEmbedding(frequency, n_numbers, _NUMBER_WIDTH)
+            self.periodic = PeriodicEmbedding(frequency, n_numbers, _PERIODIC_WIDTH)
+            width += n_numbers * _PERIODIC_WIDTH
         if piecewise.any():
             if knots is None or knots.dim() != 2 or len(knots) != n_numbers:
                 raise ValueError(f"a piecewise member needs knots of shape ({n_numbers}, G)")
-            self.piecewise = PiecewiseEmbedding(knots, _NUMBER_WIDTH, self.n_members, prior)
-        width = n_numbers * (1 + _NUMBER_WIDTH * bool(self.periodic or self.piecewise))
+            self.piecewise = PiecewiseEmbedding(knots, _PIECEWISE_WIDTH, self.n_members, prior)
+            width += n_numbers * _PIECEWISE_WIDTH
         if len(n_levels):
             category_width = max(1, min(max(n_levels), _LARGEST_CATEGORY_WIDTH))
             self.categories = BayesianEmbedding(1 + sum(n_levels), category_width, 0, **variational)  # type: ignore[arg-type]
@@ -131,9 +134,7 @@ class BayesianEnsemble(nn.Module):
             embedded.append(self.periodic(columns, self.periodic_gain))
         if self.piecewise is not None:
             embedded.append(self.piecewise(columns, self.piecewise_gain))
-        parts = [numbers]
-        if embedded:
-            parts.append(sum(embedded[1:], embedded[0]).flatten(-3, -2).mT)
+        parts = [numbers, *(embedding.flatten(-3, -2).mT for embedding in embedded)]
         if self.categories is not None:
             if codes is None or codes.shape[-1] != len(self.n_levels):
                 raise ValueError(f"expected codes of shape ([M,] B, {len(self.n_levels)})")

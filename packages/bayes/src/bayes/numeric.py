@@ -9,8 +9,8 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from bayes.noise import row_noise
 from bayes.posterior import BayesianModule
 from bayes.priors import ScaleMixturePrior
 
@@ -38,7 +38,8 @@ class PeriodicEmbedding(nn.Module):
 class PiecewiseEmbedding(BayesianModule):
     """A broken line through `knots`, (F, G), for each column; flat beyond the outer knots.
 
-    The weights are the line's rises from knot to knot, so its prior is a random walk.
+    The weights are the line's heights at the knots. Each has its own prior around zero, so the
+    line holds what is particular to a value, and leaves the trend to the smooth inputs beside it.
     """
 
     knots: Tensor
@@ -50,22 +51,21 @@ class PiecewiseEmbedding(BayesianModule):
         self.register_buffer("knots", knots.clone())
 
     def forward(self, x: Tensor, gain: Tensor) -> Tensor:
-        rises = self.held_draw
-        if rises is None:
-            rises = self._draw((), None) if self.training else self.mu
-        rises = rises * gain.view(-1, 1, 1, 1)
-        heights = rises.cumsum(-1)
-        heights = heights - heights.mean(-1, keepdim=True)
+        heights = self.held_draw
+        if heights is None and self.training:
+            noise = row_noise(self.mu.flatten(1, 2)).unflatten(1, self.mu.shape[1:3])
+            heights = torch.addcmul(self.mu, self.sigma, noise)
+        elif heights is None:
+            heights = self.mu
 
         knots = self.knots.expand(len(x), -1, -1).contiguous()
         x = torch.minimum(x, knots[..., -1:])
         above = torch.searchsorted(knots, x).clamp_(max=knots.shape[-1] - 1)  # NaN sorts last
-        # The first knot has no piece below it, and repeats of the last have none between them.
-        lengths = functional.pad(knots.diff(), (1, 0))
-        slopes = torch.where(lengths > 0, lengths.reciprocal(), 0)
-        fall = (x - knots.gather(-1, above)).clamp_(max=0).mul_(slopes.gather(-1, above))
-        index = above.unsqueeze(2).expand(*rises.shape[:-1], -1)
-        return torch.addcmul(heights.gather(-1, index), rises.gather(-1, index), fall.unsqueeze(-2))
+        below = (above - 1).clamp_(min=0)
+        low, high = knots.gather(-1, below), knots.gather(-1, above)
+        along = torch.where(high > low, (x - low) / (high - low).clamp(min=1e-30), 0).unsqueeze(-2)
+        index = torch.cat([below, above], -1).unsqueeze(2).expand(*heights.shape[:-1], -1)
+        return torch.lerp(*heights.gather(-1, index).chunk(2, -1), along) * gain.view(-1, 1, 1, 1)
 
 
 def quantile_knots(x: Tensor, n_knots: int) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayes import BayesianModule, kl_divergence
+from bayes import BayesianLinear, BayesianModule, kl_divergence
 from priorflow.networks import Blueprint
 from priorflow.plan import Plan, Setting
 from priorflow.posterior import Posterior, block_size
@@ -17,6 +17,11 @@ from priorflow.training import Progress, shuffled_batches, train
 
 # A member of the first round saw fewer rows, so it counts for this much of a second-round one.
 _FIRST_ROUND_SHARE = 0.5
+# The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
+_SECOND_ROUND_SPREAD = 0.72
+_SECOND_ROUND_WIDTH = 0.96
+# Held-out NLL that still fell by this much late in the first round is limited by steps, not noise.
+_STILL_LEARNING = 0.35
 
 
 class Examples(NamedTuple):
@@ -65,9 +70,16 @@ class Fit:
         owners = list(range(len(plan.settings))) * len(self.folds)
         shares = [_FIRST_ROUND_SHARE] * len(owners)
         if plan.n_finalists:
+            late = self.history[len(self.history) // 2].validation_loss
+            if late - self.history[-1].validation_loss > _STILL_LEARNING:
+                plan = self.plan = plan.with_fewer_and_longer_finalists()
             finalists = _apportion(pooling.weights.tolist(), plan.n_finalists)
             settings = [plan.settings[owner] for owner in finalists]
             self._train(settings, everything.expand(len(settings), -1), lambda: nll, None)
+            pooling = pooling._replace(
+                spread=pooling.spread * _SECOND_ROUND_SPREAD,
+                width=pooling.width * _SECOND_ROUND_WIDTH,
+            )
             owners += finalists
             shares += [1.0] * len(finalists)
         within_setting = np.array(shares) / np.bincount(owners, shares)[owners]
@@ -87,8 +99,11 @@ class Fit:
         members = [setting.member() for setting in settings]
         network = self.posterior.add_network(replace(self.blueprint, members=members))
         layers = [layer for layer in network.modules() if isinstance(layer, BayesianModule)]
-        kl_weights = self.examples.weights.new_tensor([s.kl_weight for s in settings])
-        kl_weights /= rows.shape[1]
+        dense = nn.ModuleList(layer for layer in layers if isinstance(layer, BayesianLinear))
+        tables = nn.ModuleList(layer for layer in layers if not isinstance(layer, BayesianLinear))
+        kl_weights = [[setting.kl_weight, setting.table_kl_weight] for setting in settings]
+        kl_shares = self.examples.weights.new_tensor(kl_weights).T / rows.numel()
+        priors = [pair for pair in zip((dense, tables), kl_shares, strict=True) if len(pair[0])]
         batches = shuffled_batches(rows, plan.batch_size)
 
         def batch_loss() -> tuple[Tensor, Tensor]:
@@ -104,15 +119,16 @@ class Fit:
             nll = -((log_probs + offsets) * weights).mean()
             if self.posterior.n_draws is None:
                 return nll, nll
-            return nll + (kl_weights * kl_divergence(network)).mean(), nll
+            return sum(((share * kl_divergence(part)).sum() for part, share in priors), nll), nll
 
         steps_done = self.history[-1].step if self.history else 0
+        steps_to_come = plan.steps if plan.n_finalists and not steps_done else 0
 
         def record(progress: Progress) -> None:
             progress = replace(
                 progress,
                 step=steps_done + progress.step,
-                total_steps=plan.steps * (2 if plan.n_finalists else 1),
+                total_steps=steps_done + plan.steps + steps_to_come,
                 posterior_sd=progress.posterior_sd if self.posterior.n_draws else None,
             )
             self.history.append(progress)
@@ -144,7 +160,7 @@ class Fit:
     def _validate(self) -> float:
         held_out = self.folds.flatten()
         cells, weights = self.examples.cells[held_out], self.examples.weights[held_out]
-        each = member_log_probs(self.posterior.head, self._outputs(), cells, None)
+        each = member_log_probs(self.posterior.head, self._outputs(), cells)
         return self._nll(stacking_weights(each, weights)[1], held_out)
 
     def _nll(self, log_probs: Tensor, index: Tensor) -> float:

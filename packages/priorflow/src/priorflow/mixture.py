@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from priorflow.heads.scalar import Components, MixtureHead
+from priorflow.heads.scalar import Components, MixtureHead, normal_cdf
 
 _NOISE_RANGE = 6.0
 _MOST_ROOT_STEPS = 200
@@ -24,21 +24,18 @@ class Mixture:
         parts = (log_weight, loc.clamp(*ends), scale, shape)
         self.parts = Components(*(part.flatten(0, 1) for part in parts))
         below, up_to = (
-            self._uncut_cdf(self.parts, loc.new_tensor(end))
+            self.head.mass_below(self.parts, loc.new_tensor(end))
             if math.isfinite(end)
             else torch.full_like(loc[0, 0], end > 0)
             for end in ends
         )
         self.below, self.mass = below, (up_to - below).clamp(min=1e-300)
 
-    def _uncut_cdf(self, parts: Components, z: Tensor) -> Tensor:
-        return (parts.log_weight.exp() * _normal_cdf(self.head.to_noise(parts, z)[0])).sum(0)
-
     def log_prob(self, cells: Tensor) -> Tensor:
         return self.head.score(self.parts, cells) - self.mass.log()
 
     def cdf(self, z: Tensor) -> Tensor:
-        share = ((self._uncut_cdf(self.parts, z) - self.below) / self.mass).clamp(0, 1)
+        share = ((self.head.mass_below(self.parts, z) - self.below) / self.mass).clamp(0, 1)
         return share.masked_fill(z >= self.ends[1], 1).masked_fill(z <= self.ends[0], 0)
 
     def quantile(self, level: Tensor) -> Tensor:
@@ -55,7 +52,7 @@ class Mixture:
         for _ in range(_MOST_ROOT_STEPS):
             result[pending] = z
             u, log_slope = self.head.to_noise(parts, z)
-            excess = (weights * _normal_cdf(u)).sum(0) - goal
+            excess = (weights * normal_cdf(u)).sum(0) - goal
             low, high = torch.where(excess < 0, z, low), torch.where(excess < 0, high, z)
             log_heights = torch.addcmul(log_slope, u, u, value=-0.5).clamp_(min=-500)
             move = excess / (weights * log_heights.exp_()).sum(0) * math.sqrt(2 * math.pi)
@@ -77,8 +74,7 @@ class Mixture:
         """(n, B): a component for each draw, then the inverse of its cdf inside the support."""
         parts = self.parts
         low, high = (
-            _normal_cdf(self.head.to_noise(parts, parts.loc.new_tensor(end))[0])
-            for end in self.ends
+            normal_cdf(self.head.to_noise(parts, parts.loc.new_tensor(end))[0]) for end in self.ends
         )
         cumulative = (parts.log_weight.exp() * (high - low)).cumsum(0).T.contiguous()
         uniforms = torch.rand(2, len(cumulative), n, generator=generator, dtype=low.dtype)
@@ -105,8 +101,3 @@ class Mixture:
             masses = masses * ((self.ends[0] <= z) & (z <= self.ends[1])) + 1e-300
         shape = (-1, self.n_draws, loc.shape[-1])
         return z.reshape(shape), (masses / masses.sum((0, 1))).reshape(shape)
-
-
-def _normal_cdf(u: Tensor) -> Tensor:
-    # The clamp keeps erfc away from denormal results, which are slow.
-    return (u * -math.sqrt(0.5)).clamp_(max=26).erfc_().mul_(0.5)

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from priorflow.heads.base import Head
+from priorflow.heads.categorical import CategoricalHead
+
 FLOW_MODELS = ("maf", "realnvp", "nsf")
 
 
@@ -12,6 +15,7 @@ class Setting:
     """How one member is regularised. The last three are those of `bayes.Member`."""
 
     kl_weight: float
+    table_kl_weight: float  # for the tables that levels and knots are looked up in
     frequency: float = 0.0
     piecewise: float = 0.0
     dropout: float = 0.0
@@ -23,14 +27,13 @@ class Setting:
 # From nearly free, for simulated tables, to strongly held back, for small noisy ones. The order
 # keeps the first few diverse, because a smaller ensemble takes only those.
 SETTINGS = (
-    Setting(0.1, frequency=0.03),
-    Setting(0.03, frequency=0.5),
-    Setting(0.1, piecewise=0.3, dropout=0.2),
-    Setting(0.1, frequency=2.0),
-    Setting(0.01, frequency=0.1),
-    Setting(0.3, dropout=0.2),
-    Setting(0.03, piecewise=0.3),
-    Setting(0.1, frequency=0.5),
+    Setting(0.1, 0.5, frequency=0.03),
+    Setting(0.03, 0.15, frequency=0.5),
+    Setting(0.05, 0.4, frequency=0.1, piecewise=0.5, dropout=0.25),
+    Setting(0.05, 0.15, frequency=0.3, piecewise=0.5),
+    Setting(0.01, 0.05, frequency=0.1),
+    Setting(0.3, 1.0, dropout=0.2),
+    Setting(0.08, 0.3, frequency=2.0),
 )
 
 
@@ -49,26 +52,37 @@ class Plan:
     n_checks: int
     patience: int | None
     max_gradient_norm: float | None
+    may_run_longer: bool
+
+    def with_fewer_and_longer_finalists(self) -> "Plan":
+        """About the same cost, spent on steps rather than members, unless `max_steps` was given."""
+        if not self.may_run_longer:
+            return self
+        return replace(self, n_finalists=math.ceil(self.n_finalists / 2), steps=2 * self.steps)
 
 
-def make_plan(parameters: dict[str, Any], n_rows: int, head_has_weights: bool) -> Plan:
+def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Head) -> Plan:
     """Fill in every one of an estimator's `parameters` that is None."""
 
     def chosen(name: str, default: Any) -> Any:
         return default if parameters[name] is None else parameters[name]
 
+    head_has_weights = any(True for _ in head.parameters())
+    many_classes = isinstance(head, CategoricalHead) and head.n_params > 10
     model, is_fast = parameters["model"], parameters["preset"] == "fast"
     is_ensemble = model == "ensemble"
     n_members = chosen("n_members", 4 if is_fast else len(SETTINGS))
-    settings = [Setting(1.0 if model == "wide" else 0.1)]
+    settings = [Setting(1.0, 1.0) if model == "wide" else Setting(0.1, 0.1)]
     if is_ensemble:
         settings = [SETTINGS[member % len(SETTINGS)] for member in range(n_members)]
     overrides = {n: parameters[n] for n in ("kl_weight", "dropout") if parameters[n] is not None}
+    if "kl_weight" in overrides:
+        overrides["table_kl_weight"] = overrides["kl_weight"]
     if parameters["embedding"] == "none":
         overrides |= {"frequency": 0.0, "piecewise": 0.0}
 
     batch_size = 128 if n_rows < 4000 else 256
-    steps = min(100 + 4 * n_rows, max(1000, 13 * math.sqrt(n_rows)))
+    steps = min(100 + 4 * n_rows, max(750, 9.5 * math.sqrt(n_rows)), 5000)
     # Members that share a head's weights cannot be trained apart, so they get a single round.
     has_two_rounds = is_ensemble and not is_fast and not head_has_weights
     is_variational = parameters["weight_uncertainty"] and model not in FLOW_MODELS
@@ -77,16 +91,19 @@ def make_plan(parameters: dict[str, Any], n_rows: int, head_has_weights: bool) -
     stops_early = not is_ensemble or head_has_weights
     return Plan(
         settings=[replace(setting, **overrides) for setting in settings],
-        n_finalists=n_members if has_two_rounds else 0,
+        n_finalists=math.ceil(0.7 * n_members) if has_two_rounds else 0,
         pools=is_ensemble,
         n_draws=max(4, 32 // len(settings)) if is_variational else None,
-        hidden_dims=[int(chosen("hidden_size", 64))] * n_hidden,
-        n_knots=16 if model == "wide" else max(8, min(128, round(math.sqrt(n_rows)))),
+        hidden_dims=[int(chosen("hidden_size", 128 if many_classes else 64))] * n_hidden,
+        n_knots=16
+        if model == "wide"
+        else max(8, min(512, n_rows // 16, max(32, 4096 // n_numbers))),
         prior=(parameters["prior_sigma_1"], parameters["prior_sigma_2"], pi),
-        steps=chosen("max_steps", round(steps * (0.6 if is_fast else 1))),
+        steps=chosen("max_steps", round(steps * (0.5 if is_fast else 1))),
         batch_size=chosen("batch_size", batch_size),
         learning_rate=chosen("learning_rate", 3e-3 if model in FLOW_MODELS else 1e-2),
-        n_checks=25 if stops_early else 8,
+        n_checks=25 if stops_early else 5,
         patience=chosen("patience", 12 if stops_early else None),
         max_gradient_norm=5.0 if head_has_weights else None,
+        may_run_longer=parameters["max_steps"] is None,
     )

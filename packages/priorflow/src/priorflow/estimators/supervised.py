@@ -146,7 +146,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         self._familiarity = Familiarity.fit(rows.numbers[:, : max(1, len(self._encoder.numbers))])
         examples = self._examples(rows, y, weights)
         head = self._make_head()
-        plan = make_plan(self.get_params(), len(frame), any(True for _ in head.parameters()))
+        plan = make_plan(self.get_params(), len(frame), self._encoder.n_numbers, head)
         if held_out is None:
             folds = self._folds(len(frame), _MOST_FOLDS if plan.n_finalists else 1, rng)
         else:

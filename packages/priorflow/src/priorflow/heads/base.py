@@ -21,6 +21,10 @@ class Head(nn.Module, ABC):
         Their disagreement is multiplied by `spread`, and each one's own uncertainty by `width`.
         """
 
+    def cdf(self, params: Tensor, cells: Tensor) -> Tensor | None:
+        """P(Y ≤ cell), (..., B), or None unless the target is one continuous number."""
+        return None
+
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """The mean over the first axis of `values`, (D, ...)."""

@@ -86,6 +86,14 @@ class MixtureHead(Head):
             each = _log_normal_mass(u, self.to_noise(parts, cells[..., 1])[0])
         return (each + parts.log_weight).logsumexp(0)
 
+    def cdf(self, params: Tensor, cells: Tensor) -> Tensor | None:
+        if cells.shape[-1] > 1:
+            return None
+        return self.mass_below(self.components(params), cells[..., 0])
+
+    def mass_below(self, parts: Components, z: Tensor) -> Tensor:
+        return (parts.log_weight.exp() * normal_cdf(self.to_noise(parts, z)[0])).sum(0)
+
     def pool(self, params: Tensor, weights: Tensor, spread: Tensor, width: Tensor) -> Tensor:
         k = self.n_components
         parts = self.components(params)
@@ -127,3 +135,8 @@ def _log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
     ends = torch.stack([torch.where(is_upper, -high, low), torch.where(is_upper, -low, high)])
     log_low, log_high = torch.special.log_ndtr(ends.double())
     return (log_high + (log_low - log_high).clamp(max=-1e-100).expm1().neg().log()).to(dtype)
+
+
+def normal_cdf(u: Tensor) -> Tensor:
+    # The clamp keeps erfc away from denormal results, which are slow.
+    return (u * -math.sqrt(0.5)).clamp(max=26).erfc() * 0.5

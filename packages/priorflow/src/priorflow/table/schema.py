@@ -1,5 +1,6 @@
 """What kind of values each column holds, and reading a column as that kind."""
 
+import unicodedata
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NoReturn
@@ -76,7 +77,7 @@ def read_days(column: pd.Series) -> NDArray[np.float64]:
 def read_levels(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
     """Each row's position in a list of the column's levels. Missing is the level `""`.
 
-    Letter case and outer spaces do not count, and 7 is the same level as 7.0 and "7".
+    Letter case, spacing and Unicode form do not count, and 7 is the same level as 7.0 and "7".
     """
     try:
         codes, values = pd.factorize(column, use_na_sentinel=False)
@@ -93,7 +94,7 @@ def _level(value: Any) -> str:
         return ""
     if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
         return str(int(value))  # type: ignore[call-overload]
-    return str(value).strip().casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
 
 
 def _parse_dates(column: pd.Series) -> pd.Series:
