@@ -24,9 +24,10 @@ models:
   wide:
     params: {model: wide}
   bayesian_mlp:
-    params: {model: bayesian_mlp, max_steps: 800}
+    params: {model: bayesian_mlp, max_steps: 2000}
     search:
       trials: 20
+      params: {max_steps: 300}  # short trials keep this run quick; the final fit is longer
       space:
         prior_sigma_1: {low: 0.1, high: 3.0, log: true}
         prior_sigma_2: {low: 0.002, high: 0.5, log: true, times: prior_sigma_1}
@@ -34,25 +35,28 @@ models:
         hidden_size: [32, 64]
         learning_rate: {low: 0.003, high: 0.03, log: true}
   maf:
-    params: {model: maf, max_steps: 300}
+    params: {model: maf}
     search:
       trials: 20
+      params: {max_steps: 100}
       space:
         n_blocks: {low: 1, high: 5, integer: true}
         hidden_size: [32, 64]
         learning_rate: {low: 0.002, high: 0.02, log: true}
   realnvp:
-    params: {model: realnvp, max_steps: 300}
+    params: {model: realnvp}
     search:
       trials: 20
+      params: {max_steps: 100}
       space:
         n_blocks: {low: 2, high: 5, integer: true}
         hidden_size: [32, 64]
         learning_rate: {low: 0.002, high: 0.02, log: true}
   nsf:
-    params: {model: nsf, max_steps: 300}
+    params: {model: nsf}
     search:
       trials: 20
+      params: {max_steps: 100}
       space:
         n_blocks: {low: 1, high: 3, integer: true}
         hidden_size: [32, 64]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import secrets
 import shlex
 import shutil
@@ -62,9 +63,19 @@ def local_cluster(folder: Path) -> Iterator[dict[str, str]]:
                     connection.execute(f"CREATE DATABASE {database}")
 
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        start("scheduler", [*dask, "scheduler", "--port", str(dask_port), *local], dask_port)
+        # Dask's profiler and frequent ticks would take CPU from the fits.
+        quiet = os.environ | {
+            "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+            "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+        }
+        start(
+            "scheduler",
+            [*dask, "scheduler", "--port", str(dask_port), *local],
+            dask_port,
+            env=quiet,
+        )
         size = ["--nworkers", str(settings.worker_count()), "--nthreads", "1"]
-        start("workers", [*dask, "worker", scheduler, *size, *local], None)
+        start("workers", [*dask, "worker", scheduler, *size, *local], None, env=quiet)
         store = f"postgresql+psycopg://{server}/mlflow"
         artifacts = ["--artifacts-destination", str(folder / "artifacts")]
         # In the environment, where other users cannot read the password.
@@ -81,7 +92,7 @@ def local_cluster(folder: Path) -> Iterator[dict[str, str]]:
 def postgres_programs() -> Path | None:
     """Debian keeps them off the PATH."""
     if found := shutil.which("initdb"):
-        return Path(found).parent
+        return Path(found).resolve().parent
     return max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 
 
@@ -101,8 +112,10 @@ def _prepare_postgres(data: Path) -> tuple[list[str], dict[str, Any], str]:
             "PostgreSQL's server is not installed: `apt install postgresql`, "
             "or put conda-forge's `postgresql` on the PATH"
         )
-    # It refuses to run as root.
-    account: dict[str, Any] = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
+    account: dict[str, Any] = {}
+    if os.geteuid() == 0:  # it refuses to run as root
+        group = pwd.getpwnam("nobody").pw_gid
+        account = {"user": "nobody", "group": group, "extra_groups": [], "cwd": "/"}
     password_file = data.with_name("password")
     if not (data / "PG_VERSION").exists():
         data.mkdir(mode=0o700, exist_ok=True)
@@ -135,7 +148,7 @@ def _running(command: list[str], log: Path, port: int | None, **options: Any) ->
         yield
     finally:
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGINT)
+            os.killpg(process.pid, signal.SIGTERM)
             process.wait(_SHUTDOWN_SECONDS)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
