@@ -101,7 +101,6 @@ def densities(
     names: Sequence[str],
     *,
     target: str = "outcome",
-    on_grid: bool = False,
 ) -> Figure:
     """One panel for each of N rows: its (K, N) `density` at (K, N) `values`, and its outcome."""
     values, density, y = np.asarray(values), np.asarray(density), np.asarray(y)
@@ -111,8 +110,7 @@ def densities(
     for row, name in enumerate(names):
         axes = figure.add_subplot(n_rows, n_columns, row + 1, yticks=[])
         _label(axes, name, target, "")
-        step = "mid" if on_grid else None
-        axes.fill_between(values[:, row], density[:, row], step=step, color=_MODEL, alpha=0.4)  # type: ignore[arg-type]
+        axes.fill_between(values[:, row], density[:, row], color=_MODEL, alpha=0.4)
         axes.axvline(y[row], color="black", linewidth=1.2)
         axes.set_ylim(bottom=0)
     return figure
@@ -150,5 +148,5 @@ def _label(axes: Axes, title: str, x_label: str, y_label: str) -> None:
 
 
 def _shorten(name: object, length: int = _LONGEST_NAME) -> str:
-    text = " ".join(str(name).split())
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
     return text if len(text) <= length else text[: length - 1] + "…"

@@ -108,24 +108,29 @@ def _names_all(cells: list[str], wanted: Sequence[str]) -> bool:
 
 
 def _above_numbers(cells: list[str], body: list[list[str]]) -> list[str]:
-    """Those of `cells`, gaps aside, that stand above a column of numbers."""
+    """Those of `cells` that stand above a column of numbers."""
     above = []
     for at, cell in enumerate(cells):
         below = [row[at] for row in body[:20] if at < len(row) and row[at]]
         if 2 * sum(map(is_number, below)) > len(below):
             above.append(cell)
-    return list(without_gaps(pd.Series(above, dtype=TEXT), words_count=False))
+    return above
 
 
 def _is_data(cells: list[str], body: list[list[str]]) -> bool:
-    above = _above_numbers(cells, body)
+    above = _present(_above_numbers(cells, body))
     counts_from_zero = len(above) > 1 and above == [str(at) for at in range(len(above))]
     return bool(above) and all(map(is_number, above)) and not counts_from_zero
 
 
 def _is_units(cells: list[str], body: list[list[str]]) -> bool:
     above = _above_numbers(cells, body)
-    return len(above) > 1 and not any(cell[0].isdigit() or is_number(cell) for cell in above)
+    units = _present(above) + [cell for cell in above if set(cell) == {"-"}]  # a dash: no unit
+    return len(units) > 1 and not any(cell[0].isdigit() or is_number(cell) for cell in units)
+
+
+def _present(cells: list[str]) -> list[str]:
+    return list(without_gaps(pd.Series(cells, dtype=TEXT), words_count=False))
 
 
 def _refuse_duplicates(names: list[str], where: str) -> None:

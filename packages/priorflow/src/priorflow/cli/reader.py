@@ -76,7 +76,7 @@ def read_table(
     found = {name: declared.get(name) or reader.infer_kind(name) for name in names}
     remedy = "; correct the cell, or pass --categorical or --drop with the column's name"
     features = pd.DataFrame({name: reader.read(name, found[name], remedy) for name in names})
-    memory = {"habits": reader.habits, "unnamed": None if sheet.has_header else list(sheet.cells)}
+    memory = {"habits": reader.habits, "columns": list(sheet.cells), "has_header": sheet.has_header}
     return Table(features, outcomes, task or "density", found, sheet, memory)
 
 
@@ -91,12 +91,12 @@ def read_for_model(
     **options: Any,
 ) -> Table:
     """Read the columns of a fitted model as their fitted `kinds`, and `target` if it is given."""
-    unnamed = memory.get("unnamed")
+    was_unnamed = not memory.get("has_header", True)
     sheet = read_sheet(
-        _source(path, options, wanted=list(kinds), fitted_without_header=bool(unnamed))
+        _source(path, options, wanted=list(kinds), fitted_without_header=was_unnamed)
     )
     if not sheet.has_header:
-        _name_by_position(sheet, list(kinds), unnamed, target or memory.get("target"))
+        _name_by_position(sheet, list(kinds), memory.get("columns"), memory.get("target") or target)
     columns = match_names(kinds, sheet.cells)
     if missing := [name for name in kinds if name not in columns]:
         raise InputError(

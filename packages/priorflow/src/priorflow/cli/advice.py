@@ -1,0 +1,81 @@
+"""Warnings about columns that will make a model look better than it is, or teach it nothing."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from priorflow.cli.errors import listed, quoted
+from priorflow.cli.reader import Table
+
+_FEWEST_ROWS = 10
+_ROWS_TO_COMPARE = 20_000
+_IDENTIFIER_NAME = r"(?i:(?<![a-z])(id|key|index|uuid|no|nr|number|serial)(?![a-z]))|[a-z]I[Dd]\b|#"
+
+
+def column_warnings(table: Table) -> Iterator[str]:
+    """One sentence for each suspect column."""
+    if len(table.features) < _FEWEST_ROWS:
+        return
+    every = -(-len(table.features) // _ROWS_TO_COMPARE)
+    target = None if table.target is None else table.target.iloc[::every]
+    for name, column in table.features.items():
+        remedy = f"leave it out with --drop {quoted(name)}"
+        if target is not None and _is_copy(column.iloc[::every], target):
+            yield (
+                f"{quoted(name)} looks like a copy of the target; unless it is known before "
+                f"the outcome, {remedy}"
+            )
+        elif _is_identifier(column, table.kinds[name]):
+            yield f"{quoted(name)} looks like an identifier; {remedy}"
+        elif column.isna().all():
+            yield f"{quoted(name)} is empty"
+        elif table.kinds[name] == "categorical" and _is_mostly_numbers(column):
+            yield f"{quoted(name)} mixes numbers with text, and is read as categories"
+    if target is not None and table.task == "regression":
+        terms = _terms_of_target(table.features.iloc[::every], target)
+        if len(terms) > 1:
+            yield (
+                f"the target is a weighted sum of {listed(terms)}; unless they are known "
+                "before the outcome, leave them out with --drop"
+            )
+
+
+def _is_identifier(column: pd.Series, kind: str) -> bool:
+    present = column.dropna()
+    if kind == "date" or len(present) < _FEWEST_ROWS or present.nunique() < 0.95 * len(present):
+        return False
+    if kind == "categorical":
+        return True
+    counts_rows = present.max() - present.min() < 1.5 * len(present)
+    is_named = re.search(_IDENTIFIER_NAME, str(column.name))
+    return bool((present % 1 == 0).all() and (counts_rows or is_named))
+
+
+def _is_copy(column: pd.Series, target: pd.Series) -> bool:
+    pairs = pd.DataFrame({"x": column, "y": target}).dropna()
+    if len(pairs) < _FEWEST_ROWS or pairs.nunique().min() < 2:
+        return False
+    if all(dtype.kind == "f" for dtype in pairs.dtypes):
+        linear, ranked = (abs(pairs.corr(method).iloc[0, 1]) for method in ("pearson", "spearman"))
+        return bool(linear > 0.97 or ranked > 0.999)
+    if 4 * pairs["x"].nunique() > len(pairs):
+        return False
+    misses = len(pairs) - pairs.value_counts().groupby(level="x").max().sum()
+    return bool(misses <= 0.01 * (len(pairs) - pairs["y"].value_counts().max()))
+
+
+def _is_mostly_numbers(column: pd.Series) -> bool:
+    return bool(0.5 < pd.to_numeric(column.dropna(), errors="coerce").notna().mean() < 1)
+
+
+def _terms_of_target(features: pd.DataFrame, target: pd.Series) -> list[str]:
+    """The numeric columns from which the target can be computed exactly, if there are any."""
+    numbers = features.select_dtypes(float).dropna(axis=1)
+    numbers = numbers.loc[:, numbers.std() > 0]
+    if not 1 < numbers.shape[1] <= min(200, len(target) // 4) or not target.std() > 0:
+        return []
+    x, y = (((each - each.mean()) / each.std()).to_numpy() for each in (numbers, target))
+    weights = np.linalg.lstsq(x, y, rcond=None)[0]
+    return list(numbers.columns[abs(weights) > 1e-3]) if np.std(y - x @ weights) < 1e-4 else []

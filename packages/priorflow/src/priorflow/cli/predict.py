@@ -1,0 +1,113 @@
+"""`priorflow predict` and `priorflow sample`: the user's rows, with the model's answers added."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorflow.cli.columns import ColumnReader
+from priorflow.cli.errors import InputError, check_limit
+from priorflow.cli.reader import Table
+from priorflow.cli.saved import SavedModel, blaming
+from priorflow.cli.shell import say
+from priorflow.cli.text import as_text, match_names
+from priorflow.cli.writer import check_table_output, keeps_types, write_table
+
+
+def run_predict(
+    model: Path,
+    data: Path,
+    output: Path,
+    level: float,
+    quantiles: list[float],
+    reading: dict[str, Any],
+) -> None:
+    check_table_output(output, model, data)
+    for flag, value in [("--level", level), *(("--quantile", each) for each in quantiles)]:
+        if not 0 < value < 1:
+            raise InputError(f"{flag} must be between 0 and 1, as 0.9 is for 90%; got {value:g}")
+    saved = SavedModel(model)
+    table, estimator = saved.read(data, **reading), saved.estimator
+    with blaming(data):
+        if saved.task == "regression":
+            dist = estimator.predict_dist(table.features)
+            low, high = dist.interval(level)
+            answers = {"mean": dist.mean, "std": dist.std, "lower": low, "upper": high}
+            names = (f"q{100 * each:g}" for each in quantiles)
+            answers |= zip(names, dist.quantile(quantiles).T, strict=True)
+        elif saved.task == "classification":
+            probabilities = estimator.predict_proba(table.features)
+            answers = {"prediction": estimator.classes_[probabilities.argmax(axis=1)]}
+            names = (f"probability_{label}" for label in estimator.classes_)
+            answers |= zip(names, probabilities.T, strict=True)
+        else:
+            answers = {"log_density": estimator.score_samples(table.features)}
+        answers["unfamiliar"] = unfamiliar = estimator.is_unfamiliar(table.features)
+    _write_back(table, answers, output)
+    if unfamiliar.any():
+        say(f"warning: {unfamiliar.sum():,} row(s) are unlike the training rows: see 'unfamiliar'")
+
+
+def run_sample(
+    model: Path, data: Path | None, output: Path, n_draws: int, seed: int, reading: dict[str, Any]
+) -> None:
+    check_table_output(output, model, data)
+    saved = SavedModel(model)
+    estimator = saved.estimator
+    if saved.task == "density":
+        check_limit("--draws", n_draws, "rows")
+        check_limit("--draws", n_draws * len(estimator.column_kinds_), "cells")
+        if data is not None:
+            say(f"note: a density model draws whole rows, so {data} is not read")
+        rows = estimator.sample(n_draws, random_state=seed)
+        write_table(pd.DataFrame(rows, columns=list(estimator.column_kinds_)), output)
+        say(f"Wrote {n_draws:,} synthetic rows to {output}", aside=False)
+        return
+    if data is None:
+        raise InputError(f"{model}: a {saved.task} model needs a file of rows to draw for")
+    table = saved.read(data, **reading)
+    check_limit("--draws", n_draws * len(table.features), "cells")
+    with blaming(data):
+        if saved.task == "regression":
+            draws = estimator.predict_dist(table.features).sample(n_draws, random_state=seed)
+        else:
+            bounds = estimator.predict_proba(table.features).cumsum(axis=1)[:, :-1]
+            uniform = np.random.default_rng(seed).random((n_draws, len(bounds), 1))
+            draws = [estimator.classes_[(each > bounds).sum(axis=1)] for each in uniform]
+    _write_back(table, {f"draw_{at}": draw for at, draw in enumerate(draws, 1)}, output)
+
+
+def _write_back(table: Table, answers: dict[str, Any], output: Path) -> None:
+    rows, added = _users_rows(table, keeps_types(output)), {}
+    for name, values in answers.items():
+        new_name = name
+        while new_name in rows:
+            new_name = f"predicted_{new_name}"
+        if new_name != name:
+            table.sheet.notes.append(f"the file has a column {name!r}; the new one is {new_name!r}")
+        added[new_name] = values
+    write_table(pd.concat([rows, pd.DataFrame(added, rows.index)], axis=1), output)
+    for note in table.sheet.notes:
+        say(f"note: {note}")
+    say(f"Wrote {len(rows):,} rows to {output}", aside=False)
+
+
+def _users_rows(table: Table, is_typed: bool) -> pd.DataFrame:
+    """The cells as they were. Numbers are converted only if the output's format calls for it."""
+    sheet = table.sheet
+    if sheet.separator is None:
+        return sheet.cells
+    fitted = {found: name for name, found in match_names(table.kinds, sheet.cells).items()}
+    reader, columns = ColumnReader(sheet), dict(sheet.cells.items())
+    for name, cells in sheet.cells.items():
+        if not is_typed and not cells.str.contains(r"\d,\d").any():
+            continue
+        kind = table.kinds[fitted[name]] if name in fitted else reader.infer_kind(name)
+        if name in fitted and kind != "categorical":
+            columns[name] = table.features[fitted[name]]
+        elif kind == "numeric" and not as_text(cells).str.match(r"0\d|\+").any():
+            with suppress(InputError):  # a column that the model does not use may hold anything
+                columns[name] = reader.read(name, kind)
+    return pd.DataFrame(columns)
