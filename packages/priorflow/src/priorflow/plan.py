@@ -29,10 +29,10 @@ class Setting:
 SETTINGS = (
     Setting(0.1, 0.5, frequency=0.03),
     Setting(0.03, 0.15, frequency=0.5),
-    Setting(0.05, 0.4, frequency=0.1, piecewise=0.5, dropout=0.25),
+    Setting(0.04, 0.8, dropout=0.7),
     Setting(0.05, 0.15, frequency=0.3, piecewise=0.5),
+    Setting(0.05, 0.4, frequency=0.1, piecewise=0.5, dropout=0.25),
     Setting(0.01, 0.05, frequency=0.1),
-    Setting(0.3, 1.0, dropout=0.2),
     Setting(0.08, 0.3, frequency=2.0),
 )
 
@@ -89,11 +89,13 @@ def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Hea
     n_hidden = chosen("n_hidden", 1 if model in FLOW_MODELS else 2)
     pi = chosen("prior_pi", 1.0 if is_ensemble else 0.8)
     stops_early = not is_ensemble or head_has_weights
+    # Each draw costs a pass at prediction, and weights are less in doubt when rows are many.
+    n_draws = 32 if n_rows < 20_000 else 16 if n_rows < 100_000 else 8
     return Plan(
         settings=[replace(setting, **overrides) for setting in settings],
         n_finalists=math.ceil(0.7 * n_members) if has_two_rounds else 0,
         pools=is_ensemble,
-        n_draws=max(4, 32 // len(settings)) if is_variational else None,
+        n_draws=max(1, n_draws // len(settings)) if is_variational else None,
         hidden_dims=[int(chosen("hidden_size", 128 if many_classes else 64))] * n_hidden,
         n_knots=16
         if model == "wide"

@@ -43,7 +43,7 @@ class Posterior(nn.Module):
 
     def add_network(self, blueprint: Blueprint) -> nn.Module:
         """Add fresh members, and weight all members equally."""
-        network = blueprint.build(self.knots.cpu()).to(self.knots.device)
+        network = blueprint.build(self.knots.cpu()).to(self.knots)
         self.blueprints.append(blueprint)
         self.networks.append(network)
         n_members = len(self.weights) + len(blueprint.members)

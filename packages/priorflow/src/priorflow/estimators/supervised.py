@@ -27,6 +27,7 @@ from priorflow.table.familiarity import Familiarity
 from priorflow.training import Progress
 
 _MOST_VALIDATION_ROWS = 4000
+_MOST_VALIDATION_OUTPUTS = 500_000  # rows times the head's parameters
 _WANTED_VALIDATION_ROWS = 50
 _MOST_FOLDS = 3
 _ROWS_FOR_KNOTS = 100_000
@@ -147,17 +148,18 @@ class SupervisedEstimator(TableEstimator, ABC):
         examples = self._examples(rows, y, weights)
         head = self._make_head()
         plan = make_plan(self.get_params(), len(frame), self._encoder.n_numbers, head)
+        most_rows = min(_MOST_VALIDATION_ROWS, _MOST_VALIDATION_OUTPUTS // head.n_params)
         if held_out is None:
-            folds = self._folds(len(frame), _MOST_FOLDS if plan.n_finalists else 1, rng)
+            folds = self._folds(len(frame), most_rows, _MOST_FOLDS if plan.n_finalists else 1, rng)
         else:
             extra = self._examples(self._encoder.encode(held_out[0]), *held_out[1:])
             examples = Examples(*map(torch.cat, zip(examples, extra, strict=True)))
-            folds = len(frame) + rng.permutation(len(held_out[0]))[None, :_MOST_VALIDATION_ROWS]
+            folds = len(frame) + rng.permutation(len(held_out[0]))[None, :most_rows]
 
         sample = torch.from_numpy(rows.numbers[:: len(frame) // _ROWS_FOR_KNOTS + 1])
         knots = quantile_knots(sample, plan.n_knots)
         posterior = Posterior(head, knots, plan.n_draws, int(rng.integers(2**31)))
-        self._posterior = posterior.to(self.device)
+        self._posterior = posterior.to(self.device, torch.float32)
         blueprint = Blueprint(
             kind="ensemble" if self.model in FLOW_MODELS else self.model,
             n_numbers=self._encoder.n_numbers,
@@ -176,10 +178,12 @@ class SupervisedEstimator(TableEstimator, ABC):
         self._posterior.eval()
         return fit.history, nll
 
-    def _folds(self, n_rows: int, most_folds: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    def _folds(
+        self, n_rows: int, most_rows: int, most_folds: int, rng: np.random.Generator
+    ) -> NDArray[np.intp]:
         """Disjoint held-out sets, (K, n): more than one only if one would be too small to judge."""
         size = min(max(1, round(n_rows * self.validation_fraction)), n_rows - 1)
-        size = min(size, _MOST_VALIDATION_ROWS)
+        size = min(size, most_rows)
         n_folds = min(math.ceil(_WANTED_VALIDATION_ROWS / size), most_folds, n_rows // size)
         return rng.permutation(n_rows)[: n_folds * size].reshape(n_folds, size)
 

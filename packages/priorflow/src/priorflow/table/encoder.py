@@ -76,7 +76,7 @@ class _Category:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Encodes tables that have the columns in `kinds`. Columns that never varied are left out."""
+    """Encodes tables that have the columns in `kinds`. Constants and identifiers are left out."""
 
     kinds: dict[str, str]
     numbers: list[_Number]
@@ -95,7 +95,8 @@ class Encoder:
         for name, kind in kinds.items():
             if kind == "categorical":
                 category, means = _fit_category(frame, name, signal, rng)
-                categories.append(category)
+                if category.n_embedded:  # else it is an identifier: no value comes twice
+                    categories.append(category)
                 held_out_means += means
                 continue
             parts = _numeric_parts(frame[name], kind)
