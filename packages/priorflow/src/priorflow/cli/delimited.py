@@ -8,16 +8,16 @@ from itertools import chain, islice
 
 import pandas as pd
 import pyarrow as pa
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
-from priorflow.cli.errors import InputError, check_limit, quoted
+from priorflow.cli.errors import InputError, check_limit, listed, quoted
 from priorflow.cli.layout import HEAD_ROWS, Layout, Row, Source, commonest_length, find_layout
 from priorflow.cli.text import TEXT
 
 # On a tie the first wins: commas and spaces also turn up inside numbers and words.
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "cp1252"]  # after what a byte order mark says
 _CELLS_AT_ONCE = 500_000
 
 
@@ -28,8 +28,8 @@ def read_delimited(source: Source) -> tuple[pd.DataFrame, Layout, str]:
     rows = _rows(lines, separator, source)
     head = list(islice(rows, HEAD_ROWS))
     layout = find_layout(head, source, "line")
-    if encoding != "utf_8":
-        layout.notes.append(f"read the text as {encoding} (--encoding overrules)")
+    if not encoding.startswith("utf") and not source.encoding:
+        layout.notes.append(f"read the text as {encoding}; if letters look wrong, pass --encoding")
     check_limit(source.path, len(lines) * len(layout.names), "cells")
     body = _even_rows(chain(head, rows), layout, source)
     width, numbers, blocks = len(layout.names), [], []
@@ -45,15 +45,18 @@ def read_delimited(source: Source) -> tuple[pd.DataFrame, Layout, str]:
 def _read_lines(source: Source) -> tuple[list[str], str]:
     content = source.path.read_bytes()
     check_limit(source.path, max(content.count(b"\n"), content.count(b"\r")) - 1, "rows")
-    encodings = [source.encoding] if source.encoding else _ENCODINGS
-    decoded = from_bytes(content, cp_isolation=encodings, preemptive_behaviour=False).best()
-    if decoded is None:
+    given = [source.encoding.lower()] if source.encoding else []
+    # It tries each encoding strictly and in order. Detectors that guess garble some valid UTF-8.
+    decoded = UnicodeDammit(content or b"\n", given, user_encodings=_ENCODINGS)
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    is_expected = encoding in given if given else encoding.startswith(("utf-", *_ENCODINGS))
+    if not is_expected or decoded.contains_replacement_characters or text[:1000].count("\0") > 200:
         raise InputError(
-            f"{source.path}: not a workbook, Parquet, or text in {' or '.join(encodings)}; "
+            f"{source.path}: not a workbook, Parquet, or text in {listed(given or _ENCODINGS)}; "
             "if it is text, name its encoding with --encoding, or save it as UTF-8"
         )
-    text = io.StringIO(str(decoded).rstrip("\x1a"), newline=None)
-    return ["\n" if line.startswith("```") else line for line in text], decoded.encoding
+    lines = io.StringIO(text.rstrip("\x1a"), newline=None)
+    return ["\n" if line.startswith("```") else line for line in lines], encoding
 
 
 def _given_separator(source: Source, lines: list[str]) -> str | None:

@@ -1,0 +1,183 @@
+import base64
+import csv
+import json
+import re
+import shlex
+from contextlib import chdir
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import priorflow
+from priorflow import metrics
+from priorflow.cli.main import app
+
+QUICK = "--preset fast --max-steps 60"
+SCRIPT, MATHEMATICS, FORMULA = "<script>alert(1)</script>", r"$\x$", "=1+1"
+
+
+def run(line, fails=False):
+    result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
+    assert (result.exit_code != 0) == fails, result.output
+    return result
+
+
+def rows(n, seed):
+    rng = np.random.default_rng(seed)
+    dose, code = rng.uniform(size=n), rng.choice(["007", "7", FORMULA], n)
+    y = 5 * dose + 4 * (code == "007") + rng.normal(scale=0.3, size=n)
+    return pd.DataFrame({MATHEMATICS: dose, SCRIPT: code, FORMULA: rng.normal(size=n), "y": y})
+
+
+TRAIN, TEST = rows(150, 0), rows(40, 1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def folder(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("commands")):
+        for name, frame in (("train", TRAIN), ("test", TEST)):
+            frame.to_csv(f"{name}.csv", index=False)
+            labels = np.where(frame["y"] > 3, "High", "Low")
+            frame.assign(y=labels if name == "train" else np.char.lower(labels)).to_csv(
+                f"{name}-classes.csv", index=False
+            )
+        run(f"fit train.csv --target y --output y.priorflow {QUICK}")
+        yield
+
+
+def test_predict_adds_the_models_answers_to_the_rows():
+    run("predict y.priorflow test.csv --output out.csv --quantile 0.025")
+    written, dist = pd.read_csv("out.csv"), priorflow.load("y.priorflow").predict_dist(TEST)
+    expected = [TEST["y"], dist.mean, dist.std, *dist.interval(0.9), dist.quantile(0.025)]
+    assert list(written)[3:] == ["y", "mean", "std", "lower", "upper", "q2.5", "unfamiliar"]
+    np.testing.assert_allclose(written.iloc[:, 3:9].T, expected, rtol=1e-6)
+
+
+def test_codes_stay_codes_and_the_users_columns_stay_theirs():
+    Path("codes.csv").write_text(
+        f"{MATHEMATICS};{SCRIPT};{FORMULA};mean\n0,5;007;0;01\n0,5;7;0;02\n90;7;0;03\n"
+    )
+    run("predict y.priorflow codes.csv -o out.csv")
+    written = pd.read_csv("out.csv", dtype={SCRIPT: str, "mean": str})
+    assert written["predicted_mean"][0] - written["predicted_mean"][1] > 2
+    assert written[MATHEMATICS].tolist() == [0.5, 0.5, 90]
+    assert written[SCRIPT].tolist() == ["007", "7", "7"]
+    assert written["mean"].tolist() == ["01", "02", "03"]
+    assert written["unfamiliar"].tolist() == [False, False, True]
+
+
+def test_formulas_stay_text_and_every_output_reads_back():
+    for name in ("out.csv", "out.xlsx", "out.parquet"):
+        run(f"predict y.priorflow test.csv -o {name}")
+        run(f"predict y.priorflow {name} -o again.parquet")
+        again = pd.read_parquet("again.parquet")
+        np.testing.assert_allclose(again["predicted_mean"], again["mean"], rtol=1e-5)
+    cells = [cell for row in csv.reader(Path("out.csv").read_text().splitlines()) for cell in row]
+    assert "'" + FORMULA in cells
+    assert FORMULA not in cells
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    assert {cell.data_type for row in sheet for cell in row if cell.value == FORMULA} == {"s"}
+    assert sheet["C2"].value == pytest.approx(TEST[FORMULA][0])
+
+
+def test_evaluate_prints_the_scores():
+    printed = json.loads(run("evaluate y.priorflow test.csv --json").stdout)
+    expected = metrics.regression_scores(priorflow.load("y.priorflow").predict_dist(TEST), TEST.y)
+    assert {name: printed[name] for name in expected} == pytest.approx(expected)
+    assert printed["nll"] < printed["baseline"]["nll"]
+    assert "these are the training rows" in run("evaluate y.priorflow train.csv").stderr
+
+
+def test_the_report_stands_alone_and_shows_names_as_text():
+    run("evaluate y.priorflow test.csv --report report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert "beats a baseline" in page
+    images = dict(re.findall(r'<img alt="(.*?)" src="data:image/svg\+xml;base64,(.*?)"', page))
+    assert len(images) == len(re.findall("src=|href=", page)) == 6
+    bars = ElementTree.fromstring(base64.b64decode(images["Feature importance"]))
+    labels = [text for text in bars.itertext() if text in (SCRIPT, MATHEMATICS, FORMULA)]
+    assert labels[0] == FORMULA  # the column of noise is the least important
+    assert set(labels[1:]) == {MATHEMATICS, SCRIPT}
+
+
+def test_sample_draws_outcomes_by_the_seed():
+    run("sample y.priorflow test.csv -o out.csv --draws 5 --seed 3")
+    expected = priorflow.load("y.priorflow").predict_dist(TEST).sample(5, random_state=3)
+    np.testing.assert_allclose(pd.read_csv("out.csv").filter(like="draw_").T, expected, rtol=1e-6)
+
+
+def test_classification():
+    assert "Task: classification" in run(f"fit train-classes.csv --target y -o c {QUICK}").stdout
+    run("predict c test.csv -o out.csv")
+    high = pd.read_csv("out.csv")["probability_High"]
+    scores = json.loads(run("evaluate c test-classes.csv --json --report c.html").stdout)
+    assert scores["accuracy"] == pytest.approx(np.mean((high > 0.5) == (TEST["y"] > 3)))
+    assert "Calibration" in Path("c.html").read_text(encoding="utf-8")
+    run("sample c test.csv -o out.csv -n 300")
+    shares = (pd.read_csv("out.csv").filter(like="draw_") == "High").mean(axis=1)
+    np.testing.assert_allclose(shares, high, atol=0.12)
+    assert "line 2: " in run("evaluate c test.csv", fails=True).stderr
+
+
+def test_density():
+    run(f"fit train.csv --task density --drop '{SCRIPT}' -o d --model maf --max-steps 20")
+    run("predict d test.csv -o out.csv")
+    scores = json.loads(run("evaluate d test.csv --json --report d.html").stdout)
+    assert scores["nll"] == pytest.approx(-pd.read_csv("out.csv")["log_density"].mean())
+    run("sample d -o out.parquet -n 200")
+    synthetic = pd.read_parquet("out.parquet")
+    assert synthetic.shape == (200, 3)
+    assert synthetic["y"].mean() == pytest.approx(TRAIN["y"].mean(), abs=1)
+
+
+def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
+    suspect = TRAIN.assign(row=range(150), copy=2 * TRAIN["y"], site=[1, 2, 3] * 50)
+    suspect.to_csv("suspect.csv", index=False)
+    result = run(
+        "fit suspect.csv --target y -o s --model wide --max-steps 5 --seed 4 --support -5: "
+        f"--conformal --categorical site --drop {FORMULA}"
+    )
+    assert re.findall(r"warning: '(\w+)' looks like (an identifier|a copy)", result.stderr) == [
+        ("row", "an identifier"),
+        ("copy", "a copy"),
+    ]
+    model = priorflow.load("s")
+    assert (model.model, model.support, model.conformal) == ("wide", (-5, None), True)
+    assert (model.random_state, model.column_kinds_["site"]) == (4, "categorical")
+    assert FORMULA not in model.column_kinds_
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit train.csv --target z -o old.csv", "train.csv: no column 'z'"),
+        ("fit train.csv -o old.csv", "pass --target"),
+        ("fit nowhere.csv --target y -o old.csv", "nowhere.csv: no such file"),
+        ("fit train.csv --target y -o no/folder", "its folder does not exist"),
+        ("fit old.csv --target y -o old.csv", "old.csv: this is an input"),
+        ("fit train.csv --target y -o old.csv --support 0", "--support takes LOW:HIGH"),
+        ("fit train.csv --target y -o old.csv --model tree", "'model'"),
+        ("fit train-classes.csv --target y -o old.csv --conformal", "--conformal does not apply"),
+        ("predict y.priorflow narrow.csv -o old.csv", "narrow.csv: missing column '=1+1'"),
+        ("predict y.priorflow test.csv -o old.csv --level 90", "--level must be between"),
+        ("predict y.priorflow test.csv -o out.pdf", "must end in one of"),
+        ("predict cut.priorflow test.csv -o old.csv", "cut.priorflow is cut off"),
+        ("predict test.csv y.priorflow -o old.csv", "not a priorflow model"),
+        ("sample y.priorflow -o old.csv", "needs a file of rows"),
+        ("evaluate y.priorflow test-classes.csv --report old.csv", "column 'y', line 2"),
+    ],
+)
+def test_a_fault_gives_one_line_and_keeps_the_output(line, message):
+    Path("old.csv").write_text("precious")
+    Path("cut.priorflow").write_bytes(Path("y.priorflow").read_bytes()[:-100])
+    TEST.drop(columns=FORMULA).to_csv("narrow.csv", index=False)
+    [printed] = run(line, fails=True).output.splitlines()
+    assert message in printed
+    assert Path("old.csv").read_text() == "precious"

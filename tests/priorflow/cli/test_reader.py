@@ -1,0 +1,228 @@
+import datetime
+import subprocess
+import sys
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from priorflow.cli import errors
+from priorflow.cli.errors import InputError
+from priorflow.cli.reader import read_for_model, read_table
+
+CLEAN = """\
+mass,plant,cast_date,strength
+1040.5,Zürich,2021-03-01,79.99
+932.0,Leeds,2021-03-14,40.25
+,Leeds,2021-04-02,-3.5
+978.25,,2021-12-25,44.0
+801.0,Zürich,2021-05-06,12.75
+"""
+EXPECTED = pd.DataFrame(
+    {
+        "mass": [1040.5, 932, np.nan, 978.25, 801],
+        "plant": pd.Series(["Zürich", "Leeds", "Leeds", None, "Zürich"], dtype=object),
+        "cast_date": np.array(
+            ["2021-03-01", "2021-03-14", "2021-04-02", "2021-12-25", "2021-05-06"], "M8[us]"
+        ),
+        "strength": [79.99, 40.25, -3.5, 44, 12.75],
+    }
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+def dated(style):
+    text = CLEAN
+    for day in EXPECTED["cast_date"]:
+        text = text.replace(day.strftime("%Y-%m-%d"), day.strftime(style))
+    return text
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+def assert_clean(table):
+    found = table.features.assign(strength=table.target).reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, EXPECTED, check_column_type=False)
+    assert list(table.kinds.values()) == ["numeric", "categorical", "date"]
+    assert table.task == "regression"
+
+
+SAME_AS_CLEAN = {
+    "clean": CLEAN,
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("1040", "1.040"),
+    "thousands spaces": EUROPEAN.replace("1040", "1\u00a0040"),
+    "thousands commas": CLEAN.replace("1040.5", '"1,040.5"'),
+    "money": CLEAN.replace("79.99", "$79.99").replace("-3.5", "($3.50)"),
+    "exponent, percent, minus": CLEAN.replace("932.0", "9.32E2")
+    .replace("44.0", "4400%")
+    .replace("-3.5", "−3.5"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace("\n,", "\nNA,").replace(",,", ",?,").replace(",", "   "),
+    "byte order mark, CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "title": "Cube tests, 2021\n\n" + CLEAN,
+    "export details": "Exported by,lab,,\nRows,5,,\n" + CLEAN,
+    "separator line": "sep=;\n" + EUROPEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "units": f"{HEADER}\nkg,,,MPa\n{BODY}",
+    "dashes for units": f"{HEADER}\n-,,,-\n{BODY}",
+    "totals": CLEAN + "Total,,,173.49\n",
+    "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,,,\n  \n"),
+    "padding": CLEAN.replace(",", " , "),
+    "quotes": '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+    "spellings": CLEAN.replace("\n,Leeds", "\n,LEEDS."),
+    "gap markers": CLEAN.replace("\n,", "\n#N/A,").replace(",,", ",n/a,"),
+    **{
+        style: dated(style)
+        for style in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", '"%B %d, %Y"')
+    },
+    "times": dated("%m/%d/%Y 12:00 AM"),
+    "time zone": dated("%Y-%m-%dT02:00:00+02:00"),
+}
+
+
+@pytest.mark.parametrize("how", SAME_AS_CLEAN)
+def test_a_table_is_the_same_however_it_is_saved(save, how):
+    assert_clean(read_table(save(SAME_AS_CLEAN[how]), target="Strength "))
+
+
+def test_a_workbook_with_notes_a_title_and_margins(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"Notes": ["See next"], "by": ["lab"]}).to_excel(book, sheet_name="Notes")
+        EXPECTED.to_excel(book, sheet_name="Cubes", index=False, startrow=2, startcol=1)
+        book.sheets["Cubes"].cell(1, 2, "Cube tests")
+        EXPECTED[:3].to_excel(book, sheet_name="Spring", index=False)
+    table = read_table(tmp_path / "book.xlsx", target="strength")
+    assert_clean(table)
+    assert list(table.features.index) == [4, 5, 6, 7, 8]
+    assert len(read_table(tmp_path / "book.xlsx", target="last", sheet="spring").target) == 3
+    with pytest.raises(InputError, match=r"no sheet 'Autumn'.*'Cubes'"):
+        read_table(tmp_path / "book.xlsx", target="last", sheet="Autumn")
+
+
+def test_parquet_and_serial_dates(tmp_path):
+    EXPECTED.set_index("mass").to_parquet(tmp_path / "a.parquet")
+    assert_clean(read_table(tmp_path / "a.parquet", target="strength"))
+    serials = (EXPECTED["cast_date"] - datetime.datetime(1899, 12, 30)).dt.days
+    EXPECTED.assign(cast_date=serials).to_csv(tmp_path / "a.csv", index=False)
+    assert_clean(read_table(tmp_path / "a.csv", target="strength"))
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=3, max_size=6))
+def test_numbers_are_read_to_the_last_bit(tmp_path, numbers):
+    (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{x!r},a\n" for x in numbers))
+    assert read_table(tmp_path / "a.csv").features["x"].tolist() == numbers
+
+
+REFUSALS = [
+    ("", "the file is empty"),
+    (HEADER, "a header but no rows"),
+    (CLEAN.replace("plant", "mass"), "line 1: .*columns 1 and 2 are both called 'mass'"),
+    (CLEAN.replace("40.25", "40,25"), "line 3: the row has 5 cells, but the header has 4"),
+    (CLEAN.replace(",40.25", ""), "line 3: the row has 3 cells"),
+    (CLEAN.replace("40.25", '"40.25'), "line 3: a quote is not closed"),
+    ("\n" + CLEAN.replace("40.25", "cracked"), "column 'strength', line 4: .*'cracked'"),
+    (CLEAN.replace("40.25", ""), "column 'strength', line 3: the target is missing"),
+    (CLEAN.replace("932.0", "about 900"), "column 'mass', line 3: .*'about 900'.*--categorical"),
+    (CLEAN.replace("932.0", "1e999"), "column 'mass', line 3: .*finite"),
+    (CLEAN.replace("932.0", '"932,5"'), "line 3: .*same decimal mark"),
+    (CLEAN.replace("79.99", "$79").replace("40.25", "€40"), "line 3: .*'€40'"),
+    (CLEAN.replace("03-14", "14-03"), "column 'cast_date', line 3: expected a date"),
+    (CLEAN.replace("strength", "strenght"), "no column 'strength'; did you mean 'strenght'"),
+    (BODY, "line 1 holds numbers.*--no-header"),
+    ("x;strength\n1.234;1\n2.500;2\n7;3\n", "column 'x', line 2: .*'1.234'.*--decimal"),
+    ("x,strength\n01/02/2024,1\n03/04/2024,2\n", "line 2: .*'01/02/2024'.*--date-order"),
+    (b"PK\x03\x04 cut off", "cannot be read as an Excel workbook"),
+    (bytes(range(256)) * 9, "--encoding"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), REFUSALS, ids=[m for _, m in REFUSALS])
+def test_a_fault_is_named_in_one_line(save, content, message):
+    with pytest.raises(InputError, match=rf"table\.csv.*{message}") as refusal:
+        read_table(save(content), target="strength")
+    assert "\n" not in str(refusal.value)
+
+
+def test_options_settle_what_is_ambiguous(save):
+    path = save("x;day;город\n1.234;01/02/2024;Москва\n".encode("cp1251"))
+    table = read_table(path, decimal=",", date_order="mdy", encoding="cp1251")
+    assert table.features.loc[2].tolist() == [1234, pd.Timestamp("2024-01-02"), "Москва"]
+    years = read_table(save("city,2019,2020\na,1,2\nb,3,4\n"), header_row=1)
+    assert list(years.kinds) == ["city", "2019", "2020"]
+
+
+@pytest.mark.parametrize("word", ["€40", "Łódź", "Москва", "東京", "20 °C", "✅ ㎡"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(save, word):
+    assert read_table(save(CLEAN.replace("Leeds", word))).features["plant"][3] == word
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "no-such-encoding"])
+def test_an_encoding_that_does_not_fit_is_refused(save, encoding):
+    with pytest.raises(InputError, match=f"text in '{encoding}'"):
+        read_table(save(CLEAN.encode("cp1252")), encoding=encoding)
+
+
+def test_one_column_settles_another(save):
+    table = read_table(save("a;b;c;d\n1,234;0,5;01/02/2024;13/02/2024\n"))
+    assert table.features.loc[2, ["a", "c"]].tolist() == [1.234, pd.Timestamp("2024-02-01")]
+
+
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [("a b none", "classification"), ("1 2 2.0", "classification"), ("1 2 3", "regression")],
+)
+def test_the_task_follows_the_target(save, values, task):
+    rows = "".join(f"1,{value}\n" for value in values.split())
+    assert read_table(save("x,y\n" + rows), target="y").task == task
+
+
+def test_rows_without_a_target_are_skipped_only_on_request(save):
+    table = read_table(save(CLEAN.replace("40.25", "?")), target="last", skip_missing_target=True)
+    assert list(table.features.index) == list(table.target.index) == [2, 4, 5, 6]
+
+
+def test_new_rows_are_read_with_the_fitted_kinds_and_habits(save):
+    fitted = read_table(save("zip code,day,y\n007,13/01/2024,1\nA12,14/01/2024,2\n"), target="y")
+    path = save("note,Day,Zip_Code\nx,01/02/2024,007\ny,01/02/2024,120\n")
+    table = read_for_model(path, fitted.kinds, fitted.task, fitted.memory)
+    assert table.features["zip code"].tolist() == ["007", "120"]
+    assert table.features["day"].tolist() == [pd.Timestamp("2024-02-01")] * 2
+
+
+def test_files_without_a_header_match_by_position(save):
+    fitted = read_table(save("| a comment\n1, a, 5\n2, b, 6\n"), target="first", no_header=True)
+    assert fitted.kinds == {"column_2": "categorical", "column_3": "numeric"}
+    memory = fitted.memory | {"target": "column_1"}
+    for content in ("9, c, 7\n", "c, 7\n", "column_3,column_2\n7,c\n"):
+        table = read_for_model(save(content), fitted.kinds, fitted.task, memory)
+        assert table.features.to_numpy().tolist() == [["c", 7]]
+
+
+@pytest.mark.parametrize("unit", errors.LIMITS)
+def test_a_file_past_a_limit_is_refused(save, monkeypatch, unit):
+    monkeypatch.setitem(errors.LIMITS, unit, 3)
+    with pytest.raises(InputError, match=f"{unit} are past the limit of 3"):
+        read_table(save(CLEAN), target="strength", task="classification")
+
+
+@pytest.mark.parametrize(("module", "heavy"), [("main", "numpy"), ("reader", "torch")])
+def test_start_up_imports_nothing_heavy(module, heavy):
+    code = f"import sys, priorflow.cli.{module}; sys.exit({heavy!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
