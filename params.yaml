@@ -24,10 +24,9 @@ models:
   wide:
     params: {model: wide}
   bayesian_mlp:
-    params: {model: bayesian_mlp, max_steps: 2000}
+    params: {model: bayesian_mlp, max_steps: 400}
     search:
       trials: 20
-      params: {max_steps: 300}  # short trials keep this run quick; the final fit is longer
       space:
         prior_sigma_1: {low: 0.1, high: 3.0, log: true}
         prior_sigma_2: {low: 0.002, high: 0.5, log: true, times: prior_sigma_1}
@@ -38,7 +37,7 @@ models:
     params: {model: maf}
     search:
       trials: 20
-      params: {max_steps: 100}
+      params: {max_steps: 100}  # short trials keep this run quick; the final fit is longer
       space:
         n_blocks: {low: 1, high: 5, integer: true}
         hidden_size: [32, 64]
@@ -159,7 +158,7 @@ benchmark:
           weight_decay: {low: 0.0001, high: 1.0, log: true}
     # Our spline flow and zuko's, at one size and step count.
     nsf_fixed:
-      params: &fixed_flow {model: nsf, n_blocks: 5, hidden_size: 64, n_hidden: 1, max_steps: 2000}
+      params: &fixed_flow {model: nsf, n_blocks: 3, hidden_size: 64, n_hidden: 1, max_steps: 1000}
     zuko_nsf:
       method: experiments.methods.zuko_nsf:ZukoNSF
       params: *fixed_flow

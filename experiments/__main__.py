@@ -62,7 +62,10 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("page", help="write the results page")
     command.add_argument("--docs", type=Path, default=Path("docs"))
-    command.add_argument("--scores", type=Path, default=Path("outputs/benchmark/report/scores.csv"))
+    last_run = [Path("outputs/benchmark/report/scores.csv")]
+    command.add_argument(
+        "--scores", type=Path, nargs="+", default=last_run, help="merged, if several"
+    )
     command.set_defaults(action=_write_page)
 
     command = commands.add_parser("paper-tables", help="the page's tables as LaTeX and CSV")

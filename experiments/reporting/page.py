@@ -10,25 +10,25 @@ from experiments.cache import write_bytes
 from experiments.errors import PipelineError
 from experiments.reporting import overview, tables
 from experiments.reporting.png import png
-from experiments.reporting.scores import METRICS, finished, read_scores
+from experiments.reporting.scores import METRICS, as_csv, finished, read_scores
 from experiments.reporting.table import Estimate, Table
 
 _SWEEPS = {"prior": "prior_", "depth": "n_blocks"}
 
 
-def write_page(scores_file: Path, docs: Path) -> Path:
+def write_page(scores_files: list[Path], docs: Path) -> Path:
     """Write results.md, with its figures and a copy of the scores under results/."""
-    scores = read_scores(scores_file)
+    scores = read_scores(*scores_files)
     cells = finished(scores)
     if cells.empty:
-        raise PipelineError(f"{scores_file} holds no finished cell")
+        raise PipelineError("these scores hold no finished cell")
     swept = {name: tables.sweeps(scores, prefix) for name, prefix in _SWEEPS.items()}
     ablations = tables.ablations(scores)
     files = {f"{name}.png": png(overview.sweeps(of)) for name, of in swept.items() if len(of)}
     if len(ablations):
         label = "test NLL less the default's"
         files["parts.png"] = png(overview.comparison(ablations, "difference", label))
-    files["scores.csv"] = scores_file.read_bytes()
+    files["scores.csv"] = as_csv(scores)
 
     template = jinja2.Template(
         Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"),

@@ -85,11 +85,23 @@ def score_table(study: Study, results: list[Result]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*_PLANNED, "trials", *_MEASURED])
 
 
-def read_scores(path: Path) -> pd.DataFrame:
-    if not path.is_file():
-        raise PipelineError(f"{path} is missing: `make benchmark` writes it")
-    names = dict.fromkeys(("dataset", "model", "variant_of", "swept"), object)
-    return pd.read_csv(path, dtype=names, keep_default_na=False, na_values="")
+def read_scores(*paths: Path) -> pd.DataFrame:
+    """Merge tables of scores, as from several machines. Of a cell finished twice, the first counts."""
+    for path in paths:
+        if not path.is_file():
+            raise PipelineError(f"{path} is missing: `make benchmark` writes it")
+    names = dict.fromkeys(
+        ("dataset", "model", "variant_of", "swept", "processor", "params"), object
+    )
+    parts = [pd.read_csv(path, dtype=names, keep_default_na=False, na_values="") for path in paths]
+    scores, cell = pd.concat(parts, ignore_index=True), ["dataset", "model", "split"]
+    scores.index = scores.groupby(cell, sort=False).ngroup()
+    finished_first = scores.sort_values("nll", key=pd.isna, kind="stable")
+    return finished_first.drop_duplicates(cell).sort_index().rename_axis(None)
+
+
+def as_csv(scores: pd.DataFrame) -> bytes:
+    return scores.to_csv(index=False, float_format="%.6g").encode()
 
 
 def finished(scores: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from experiments.errors import PipelineError
 from experiments.reporting import overview
 from experiments.reporting.page import write_tables
 from experiments.reporting.png import png
-from experiments.reporting.scores import Result, collect_results, finished, score_table
+from experiments.reporting.scores import Result, as_csv, collect_results, finished, score_table
 from experiments.reporting.tables import summary_tables
 from experiments.study import Study
 from experiments.workers import Call, Workers
@@ -26,7 +26,7 @@ def run(study: Study) -> None:
     tables = summary_tables(scores)
     summary = "\n".join(f"{table.title}\n\n{table.markdown()}\n" for table in tables)
     with study.replacing("report") as folder:
-        write_bytes(folder / "scores.csv", scores.to_csv(index=False, float_format="%.6g").encode())
+        write_bytes(folder / "scores.csv", as_csv(scores))
         write_bytes(folder / "summary.md", summary.encode())
         write_json(folder / "metrics.json", _metrics(results), indent=1)
         write_tables(tables, folder / "tables")

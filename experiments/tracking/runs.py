@@ -71,7 +71,7 @@ def _log_result(client: MlflowClient, run: Run, study: Study, result: Result) ->
     points = [(name, value, 0) for name, value in values.items()]
     splits = zip(result.cells, scores["nll"], strict=True)
     points += [("by_split/nll", nll, each.split) for each, nll in splits]
-    _log_batch(client, run, params, points + _curves(fit))
+    _log_batch(client, run, params, points + _curves(fit, "train_loss", "validation_loss"))
     client.log_artifacts(run.info.run_id, str(study.outputs / "report/figures" / str(result)))
     by_split = {
         f"split-{each.split}": {"params": fit["params"], "test": evaluation["scores"]}
@@ -107,11 +107,10 @@ def _log_trial(client: MlflowClient, run: Run, cell: Cell, trial: Record) -> Non
     fixed = cell.model.params | (cell.search.params if cell.search else {})
     params = fixed | trial["params"] | place | {"trial": trial["trial"]}
     points = [(key, trial[key], 0) for key in ("validation_nll", "cpu_seconds") if key in trial]
-    _log_batch(client, run, params, points + _curves(trial))
+    _log_batch(client, run, params, points + _curves(trial, "validation_loss"))
 
 
-def _curves(fit: Record) -> list[tuple[str, float, int]]:
-    names = ("train_loss", "validation_loss")
+def _curves(fit: Record, *names: str) -> list[tuple[str, float, int]]:
     points = ((name, check[name], check["step"]) for check in fit["history"] for name in names)
     return [point for point in points if math.isfinite(point[1])]
 

@@ -79,11 +79,14 @@ def server_command(port: int, *options: str) -> list[str]:
 
 def serve_ui(port: int) -> None:
     with connect() as client:
-        uri, page = client.tracking_uri, f"#/experiments/{experiment_id(client, 'priorflow')}/runs"
+        uri, experiment = client.tracking_uri, client.get_experiment_by_name("priorflow")
+    page = f"#/experiments/{experiment.experiment_id}/runs" if experiment else "#/experiments"
     columns = ["params.`dataset`", "params.`model`"] + [
         f"metrics.`test_{name}`" for name in ("nll", "rmse", "crps", "coverage_90", "accuracy")
     ]
-    page += f"?selectedColumns={','.join(columns)}".replace("`", "%60")
+    page += f"?workflowType=machine_learning&selectedColumns={','.join(columns)}".replace(
+        "`", "%60"
+    )
     if uri.startswith("http"):
         print(f"The runs are on your tracking server: {uri.rstrip('/')}/{page}")
         return

@@ -37,8 +37,12 @@ def folder(tmp_path_factory):
         cells("yacht", "pi-1.0", SPLIT_EFFECTS, swept_value=1.0, **sweep),
         cells("yacht", "depth-1", SPLIT_EFFECTS, swept_value=1, **depth),
     ]
-    pd.concat(scores).to_csv(folder / "scores.csv", index=False)
-    write_page(folder / "scores.csv", folder / "docs")
+    # As from two machines: each lists every cell, and has finished those of one data set.
+    scores = pd.concat(scores, ignore_index=True)
+    for name in ("concrete", "yacht"):
+        nll = scores["nll"].where(scores["dataset"] == name)
+        scores.assign(nll=nll).to_csv(folder / f"{name}.csv", index=False)
+    write_page([folder / "concrete.csv", folder / "yacht.csv"], folder / "docs")
     write_paper_tables(folder / "docs/results/scores.csv", folder / "paper")
     return folder
 
