@@ -49,8 +49,9 @@ def _read_lines(source: Source) -> tuple[list[str], str]:
     # It tries each encoding strictly and in order. Detectors that guess garble some valid UTF-8.
     decoded = UnicodeDammit(content or b"\n", given, user_encodings=_ENCODINGS)
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    is_binary = 5 * text.count("\0") > len(text)
     is_expected = encoding in given if given else encoding.startswith(("utf-", *_ENCODINGS))
-    if not is_expected or decoded.contains_replacement_characters or text[:1000].count("\0") > 200:
+    if not is_expected or decoded.contains_replacement_characters or is_binary:
         raise InputError(
             f"{source.path}: not a workbook, Parquet, or text in {listed(given or _ENCODINGS)}; "
             "if it is text, name its encoding with --encoding, or save it as UTF-8"

@@ -1,6 +1,7 @@
 """The commands and their options. The work is imported only when it runs, so help is instant."""
 
 import io
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -154,4 +155,5 @@ def evaluate(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name may not fit the locale
+    logging.getLogger("bs4").setLevel(logging.ERROR)  # it would repeat our own refusal
     app()

@@ -123,7 +123,7 @@ def _findings(evaluation: Evaluation, log_probs: np.ndarray) -> Iterator[str]:
         verdict = "beats" if gain > 0 else "is worse than"
         yield (
             f"It {verdict if abs(gain) > 2 * error else 'cannot be told from'} a baseline that "
-            f"ignores the features: it gains {gain:.2f} ± {error:.2f} in NLL, and {detail}."
+            f"ignores the features: it gains {gain:.3f} ± {error:.3f} in NLL, and {detail}."
         )
     unfamiliar = estimator.is_unfamiliar(table.features).sum()
     yield f"Rows unlike the training rows: {unfamiliar:,} of {n_rows:,}."
@@ -215,8 +215,13 @@ def _surprises(evaluation: Evaluation, log_probs: np.ndarray, names: list[str]) 
     if table.target is not None:
         predictions = evaluation.saved.estimator.predict(table.features.iloc[rows]).ravel()
         shown = map(figure, predictions) if table.task == "regression" else predictions
-        columns += [(table.target.name, table.target.iloc[rows]), ("predicted", shown)]
+        columns += [(table.target.name, _shown(table.target.iloc[rows])), ("predicted", shown)]
     columns.append(("NLL", map(figure, -log_probs[rows])))
-    columns += [(name, as_text(table.features[name].iloc[rows])) for name in names]
+    columns += [(name, _shown(table.features[name].iloc[rows])) for name in names]
     header, cells = zip(*columns, strict=True)
     return [list(header), *map(list, zip(*cells, strict=True))]
+
+
+def _shown(column: pd.Series) -> pd.Series:
+    is_numeric = column.dtype.kind == "f"
+    return as_text(column.map("{:.7g}".format, na_action="ignore") if is_numeric else column)
