@@ -2,8 +2,12 @@
 # runs again computes only the cells whose data, settings or code changed. Outputs persist so that
 # a failed stage leaves the earlier ones in place.
 vars:
-  # Relative, so that a queued experiment runs its own snapshot of the code.
-  - run: PYTHONPATH=packages/flows/src:packages/bayes/src:packages/priorflow/src python -m experiments
+  # The checkout's .venv is used if there is one, activated or not. PYTHONPATH is relative, so that
+  # a queued experiment runs its own snapshot of the code.
+  - run: >-
+      PATH="$DVC_ROOT/.venv/bin:$PATH"
+      PYTHONPATH=packages/flows/src:packages/bayes/src:packages/priorflow/src
+      python -m experiments
 
 stages:
   prepare:

@@ -86,7 +86,7 @@ def score_table(study: Study, results: list[Result]) -> pd.DataFrame:
 
 
 def read_scores(*paths: Path) -> pd.DataFrame:
-    """Merge tables of scores, as from several machines. Of a cell finished twice, the first counts."""
+    """Merge scores, as from several machines. Of a cell finished twice, the first counts."""
     for path in paths:
         if not path.is_file():
             raise PipelineError(f"{path} is missing: `make benchmark` writes it")

@@ -1,0 +1,87 @@
+"""How the pipeline scales: two workers against one, and the driver's own cost for each trial.
+
+Run from the repository's root, on an otherwise idle machine:
+
+    python benchmarks/pipeline_scaling.py speedup   # about five minutes
+    python benchmarks/pipeline_scaling.py driver    # about half a minute
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from experiments import tuning
+from experiments.config import load_config
+
+
+def speedup(folder: Path, n_splits: int) -> None:
+    """The default run's search on concrete, from an empty cache, through to the scores."""
+    model = load_config(Path("params.yaml")).models["bayesian_mlp"]
+    params = {
+        "datasets": {"concrete": {"splits": n_splits, "models": ["searched"]}},
+        "models": {"searched": model.model_dump(exclude_defaults=True)},
+    }
+    environment = os.environ | {"PRIORFLOW_DATA_MIRROR": str(Path("data").resolve())}
+    seconds, scores = [], []
+    for workers in ("1", "2"):
+        (folder / workers).mkdir()
+        (folder / workers / "params.yaml").write_text(json.dumps(params))
+        command = [
+            sys.executable,
+            "-m",
+            "experiments",
+            "run",
+            "--no-tracking",
+            "--workers",
+            workers,
+        ]
+        start = time.monotonic()
+        subprocess.run(
+            command, cwd=folder / workers, env=environment, check=True, capture_output=True
+        )
+        seconds.append(time.monotonic() - start)
+        table = pd.read_csv(folder / workers / "outputs/report/scores.csv")
+        scores.append(table[["nll", "crps", "params"]])
+    print(f"one worker {seconds[0]:.0f} s, two {seconds[1]:.0f} s: {seconds[0] / seconds[1]:.2f}x")
+    print(f"the same results for every split: {scores[0].equals(scores[1])}")
+
+
+def driver(n_trials: int = 30) -> None:
+    """CPU time that the one driver process spends on a trial, whatever the number of workers."""
+    search = load_config(Path("params.yaml"), benchmark=True).models["bayesian_mlp"].search
+    assert search is not None
+    store, trials = tuning.TrialStore(), []
+    drawing = storing = 0.0
+    for index in range(n_trials):
+        start = time.process_time()
+        trial = tuning.suggest(search, index, trials, seed=0)
+        drawn = time.process_time()
+        nll = trial["params"]["prior_pi"]
+        history = [{"step": s, "train_loss": nll, "validation_loss": nll} for s in range(25)]
+        trials.append(trial | {"state": "complete", "validation_nll": nll, "history": history})
+        store.add("benchmark", search, trials[-1])
+        drawing, storing = drawing + drawn - start, storing + time.process_time() - drawn
+    print(f"drawing a trial: {1000 * drawing / n_trials:.0f} ms")
+    print(f"storing a trial: {1000 * storing / n_trials:.0f} ms")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["speedup", "driver"])
+    parser.add_argument("--splits", type=int, default=4)
+    arguments = parser.parse_args()
+    for variable in ("PRIORFLOW_CACHE", "PRIORFLOW_SCHEDULER", "PRIORFLOW_OPTUNA_STORAGE"):
+        os.environ.pop(variable, None)
+    with tempfile.TemporaryDirectory() as temporary:
+        if arguments.measure == "speedup":
+            speedup(Path(temporary), arguments.splits)
+        else:
+            os.environ["PRIORFLOW_CACHE"] = temporary
+            driver()
