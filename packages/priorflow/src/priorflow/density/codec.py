@@ -24,10 +24,8 @@ class EncodedRows(NamedTuple):
     def take(self, rows: Tensor | slice) -> "EncodedRows":
         return EncodedRows(*(part[rows] for part in self))
 
-    def in_float32(self, device: str) -> "EncodedRows":
-        return EncodedRows(
-            *(t.to(device, torch.float32 if t.is_floating_point() else None) for t in self)
-        )
+    def to(self, device: str, dtype: torch.dtype) -> "EncodedRows":
+        return EncodedRows(*(t.to(device, dtype if t.is_floating_point() else None) for t in self))
 
 
 @dataclass(frozen=True)

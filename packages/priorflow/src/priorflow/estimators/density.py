@@ -1,10 +1,9 @@
 """The density of whole rows, by a normalizing flow."""
 
 import copy
-import math
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,16 +17,15 @@ from torch import Tensor, nn
 
 from flows import MAF, NSF, RealNVP
 from priorflow.density.codec import EncodedRows, TableCodec
+from priorflow.density.fitting import WeightedRows, fit_density
 from priorflow.density.network import RowDensity, StateModel
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import COUNT, SHARED_CONSTRAINTS
 from priorflow.table.familiarity import Familiarity
-from priorflow.training import Progress, shuffled_batches, train
+from priorflow.training import Progress
 
 _MODELS = ("maf", "realnvp", "nsf", "nsf_coupling")
-_N_CHECKS = 25
 _MOST_VALIDATION_ROWS = 4000
-_ROWS_FOR_STATISTICS = 10_000
 _SHARED = (
     *("hidden_size", "n_hidden", "learning_rate", "batch_size", "max_steps", "patience"),
     *("validation_fraction", "column_kinds", "device", "random_state"),
@@ -52,6 +50,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
     mixture_components : ends the flow in a mixture-of-Gaussians MADE; 0 for none. By default only
         an affine flow of one column has it, since that would otherwise be a single Gaussian.
     learning_rate, batch_size, max_steps : for Adam, whose rate warms up and then falls to zero.
+    weight_decay : half of this, times the flow's squared weights, is added to the mean NLL. By
+        default D² / 4N for D columns in the flow and N training rows, and at most 0.05.
     patience : stop after this many of the 25 validation checks without a gain. The best weights
         are kept.
     validation_fraction : the share of rows held out, unless `fit` gets `validation_data`.
@@ -68,6 +68,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         **{name: ["boolean"] for name in ("lu", "actnorm", "batch_norm")},
         "model": [StrOptions(set(_MODELS))],
         "n_blocks": COUNT,
+        "weight_decay": [Interval(Real, 0, None, closed="left"), None],
         "bins": [Interval(Integral, 2, None, closed="left")],
         "mixture_components": [Interval(Integral, 0, None, closed="left"), None],
     }
@@ -85,6 +86,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         batch_norm: bool = False,
         mixture_components: int | None = None,
         learning_rate: float | None = None,
+        weight_decay: float | None = None,
         batch_size: int | None = None,
         max_steps: int | None = None,
         patience: int | None = None,
@@ -103,6 +105,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         self.batch_norm = batch_norm
         self.mixture_components = mixture_components
         self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
         self.batch_size = batch_size
         self.max_steps = max_steps
         self.patience = patience
@@ -143,8 +146,12 @@ class DensityEstimator(DensityMixin, TableEstimator):
 
             self._architecture = self._choose_architecture()
             network = self._build_network().to(self.device)
-            history = self._train(
-                network, (rows, weights[training]), (held_rows, held_weights[chosen]), callback
+            history = fit_density(
+                network,
+                WeightedRows(rows, weights[training]),
+                WeightedRows(held_rows, held_weights[chosen]),
+                self.get_params(),
+                callback,
             )
         self._network = network
         self._finish(history, min(check.validation_loss for check in history))
@@ -155,9 +162,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
 
         A gap in a column that had none in training is integrated out, roughly.
         """
-        rows = self._encode(X)
+        rows = self._encode(X).to(self.device, torch.float64)
         with torch.no_grad():
-            rows = EncodedRows(*(part.to(self.device) for part in rows))
             return self._in_float64().log_prob(rows).cpu().numpy()
 
     def score(self, X: Any, y: None = None) -> float:
@@ -200,7 +206,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
             n_components = 5
         return {
             "n_blocks": self.n_blocks or (3 if self.model == "nsf" else 5),
-            "hidden_size": self.hidden_size or max(64, 2 * n_columns),
+            "hidden_size": self.hidden_size or max(64, min(2 * n_columns, 512), n_columns),
             "n_hidden": 1 if self.n_hidden is None else self.n_hidden,
             "cond_label_size": sum(self._codec.state_counts) or None,
             "lu": self.lu,
@@ -220,50 +226,6 @@ class DensityEstimator(DensityMixin, TableEstimator):
         state_model = StateModel(counts, self._architecture["hidden_size"]) if counts else None
         return RowDensity(
             state_model, self._build_flow(n_columns) if n_columns else None, n_columns
-        )
-
-    def _train(
-        self,
-        network: RowDensity,
-        training: tuple[EncodedRows, NDArray[np.float64]],
-        validation: tuple[EncodedRows, NDArray[np.float64]],
-        callback: Callable[[Progress], None] | None,
-    ) -> list[Progress]:
-        (rows, weights), (held_rows, held_weights) = (
-            (
-                part.in_float32(self.device),
-                torch.tensor(w / w.mean()).to(self.device, torch.float32),
-            )
-            for part, w in (training, validation)
-        )
-        everyone = torch.arange(len(weights), device=self.device)
-        batches = shuffled_batches(everyone, self.batch_size or 256)
-        typical = rows.take(next(shuffled_batches(everyone, _ROWS_FOR_STATISTICS)))
-        if network.state_model is not None:
-            network.state_model.start_independent(rows.states)
-
-        def batch_loss() -> tuple[Tensor, Tensor]:
-            batch = next(batches)
-            nll = -(network.noisy_log_prob(rows.take(batch)) * weights[batch]).mean()
-            return nll, nll
-
-        def validation_loss() -> float:
-            if self.batch_norm and network.flow is not None:
-                network.refresh_statistics(typical)
-            return -float((network.log_prob(held_rows) * held_weights).mean())
-
-        if network.flow is None and network.state_model is None:  # every column is constant
-            return [Progress(0, 0, float(batch_loss()[1]), validation_loss())]
-        return train(
-            network,
-            batch_loss,
-            validation_loss,
-            steps=self.max_steps or min(max(round(15 * math.sqrt(len(weights))), 300), 10_000),
-            learning_rate=self.learning_rate or 5e-3,
-            n_checks=_N_CHECKS,
-            patience=self.patience or 8,
-            max_gradient_norm=5.0,
-            callback=callback,
         )
 
     def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
