@@ -1,4 +1,5 @@
 import io
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -16,6 +17,7 @@ BROKEN_MATHEMATICS = r"$\nope{x$"
         lambda name: plots.intervals([1, 2], [1, 1], [0, 0], [3, 3], target=name),
         lambda name: plots.densities([[0], [1]], [[1], [1]], [0.5], [name], target=name),
         lambda name: plots.importance([name, "b"], [1, 2]),
+        lambda name: plots.marginals({name: ([name], [name])}),
     ],
 )
 def test_names_are_drawn_as_text(draw):
@@ -30,6 +32,21 @@ def test_intervals_mark_the_outcomes_they_miss():
     lines = {line.get_label(): line.get_xydata().tolist() for line in figure.axes[0].lines}
     assert lines["outside"] == [[2, 9]]
     assert lines["inside"] == [[0, 3], [1, 2]]
+
+
+def test_marginals_show_shares_in_common_bins():
+    figure = plots.marginals({"x": ([0, 0, 0, 1], [1, 2]), "kind": (["a", "b", "a"], ["b", "c"])})
+    numbers, kinds = ([step.get_data().values for step in axes.patches] for axes in figure.axes)
+    assert np.array(numbers)[:, [0, 10, 19]].tolist() == [[0.75, 0.25, 0], [0, 0.5, 0.5]]
+    np.testing.assert_allclose(kinds, [[2 / 3, 1 / 3], [0, 0.5]])
+
+
+def test_long_numbers_under_the_densities_do_not_touch():
+    values = np.linspace([100_000] * 3, 275_000, 9)
+    figure = plots.densities(values, np.ones_like(values), values[4], ["a", "b", "c"])
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert all(right.x0 - left.x1 > 5 for left, right in pairwise(boxes))
 
 
 def test_pit_histogram_counts_every_row():

@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 import priorflow
 from priorflow import metrics
 from priorflow.cli.main import app
+from priorflow.cli.report import confidence_finding
 
 QUICK = "--preset fast --max-steps 60"
 SCRIPT, MATHEMATICS, FORMULA = "<script>alert(1)</script>", r"$\x$", "=1+1"
@@ -62,13 +63,25 @@ def test_codes_stay_codes_and_the_users_columns_stay_theirs():
     Path("codes.csv").write_text(
         f"{MATHEMATICS};{SCRIPT};{FORMULA};mean\n0,5;007;0;01\n0,5;7;0;02\n90;7;0;03\n"
     )
-    run("predict y.priorflow codes.csv -o out.csv")
+    warning = run("predict y.priorflow codes.csv -o out.csv").stderr.splitlines()[-1]
+    assert "1 of 3 rows are unlike" in warning
+    assert f"{MATHEMATICS!r} is outside the training range in 1;" in warning
     written = pd.read_csv("out.csv", dtype={SCRIPT: str, "mean": str})
     assert written["predicted_mean"][0] - written["predicted_mean"][1] > 2
     assert written[MATHEMATICS].tolist() == [0.5, 0.5, 90]
     assert written[SCRIPT].tolist() == ["007", "7", "7"]
     assert written["mean"].tolist() == ["01", "02", "03"]
     assert written["unfamiliar"].tolist() == [False, False, True]
+
+
+def test_prices_and_times_are_written_back_as_they_were():
+    rows = TEST[:2].assign(price=["$1,200.50", "$7"], start=["08:30", "17:00"], y=["1,040.5", "2"])
+    rows.to_csv("prices.csv", index=False)
+    names = ["price", "start", "y"]
+    run("predict y.priorflow prices.csv -o out.csv")
+    assert pd.read_csv("out.csv")[names].to_numpy().tolist() == rows[names].to_numpy().tolist()
+    run("predict y.priorflow prices.csv -o out.xlsx")
+    assert pd.read_excel("out.xlsx")[names].iloc[0].tolist() == [1200.5, "08:30", 1040.5]
 
 
 def test_formulas_stay_text_and_every_output_reads_back():
@@ -119,26 +132,39 @@ def test_classification():
     high = pd.read_csv("out.csv")["probability_High"]
     scores = json.loads(run("evaluate c test-classes.csv --json --report c.html").stdout)
     assert scores["accuracy"] == pytest.approx(np.mean((high > 0.5) == (TEST["y"] > 3)))
-    assert "Calibration" in Path("c.html").read_text(encoding="utf-8")
+    page = Path("c.html").read_text(encoding="utf-8")
+    assert f"right in {scores['accuracy']:.1%} of the rows" in page
     run("sample c test.csv -o out.csv -n 300")
     shares = (pd.read_csv("out.csv").filter(like="draw_") == "High").mean(axis=1)
     np.testing.assert_allclose(shares, high, atol=0.12)
     assert "line 2: " in run("evaluate c test.csv", fails=True).stderr
 
 
+@pytest.mark.parametrize(
+    ("n_right", "verdict"), [(65, "overconfident"), (77, "as expected"), (95, "too cautious")]
+)
+def test_the_report_judges_a_classifiers_confidence(n_right, verdict):
+    assert verdict in confidence_finding(np.full(100, 0.8), n_right / 100)
+
+
 def test_density():
-    run(f"fit train.csv --task density --drop '{SCRIPT}' -o d --model maf --max-steps 20")
-    run("predict d test.csv -o out.csv")
-    scores = json.loads(run("evaluate d test.csv --json --report d.html").stdout)
+    days = pd.date_range("2024-01-01", periods=150)
+    TRAIN.assign(day=days, rooms=[1, 2, 3] * 50).to_csv("days.csv", index=False)
+    run(f"fit days.csv --task density --drop {FORMULA} -o d --model maf --max-steps 20")
+    run("predict d days.csv -o out.csv")
+    scores = json.loads(run("evaluate d days.csv --json --report d.html").stdout)
+    assert "Real and synthetic rows" in Path("d.html").read_text(encoding="utf-8")
     assert scores["nll"] == pytest.approx(-pd.read_csv("out.csv")["log_density"].mean())
     run("sample d -o out.parquet -n 200")
     synthetic = pd.read_parquet("out.parquet")
-    assert synthetic.shape == (200, 3)
+    assert synthetic.shape == (200, 5)
+    assert synthetic["rooms"].dtype.kind == "i"
     assert synthetic["y"].mean() == pytest.approx(TRAIN["y"].mean(), abs=1)
 
 
 def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
     suspect = TRAIN.assign(row=range(150), copy=2 * TRAIN["y"], site=[1, 2, 3] * 50)
+    suspect["day"] = [f"{day % 28 + 1}. März {2000 + day}" for day in range(150)]
     suspect.to_csv("suspect.csv", index=False)
     result = run(
         "fit suspect.csv --target y -o s --model wide --max-steps 5 --seed 4 --support -5: "
@@ -148,6 +174,7 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("row", "an identifier"),
         ("copy", "a copy"),
     ]
+    assert "'day' is read as categories, though cells such as '1. März 2000'" in result.stderr
     model = priorflow.load("s")
     assert (model.model, model.support, model.conformal) == ("wide", (-5, None), True)
     assert (model.random_state, model.column_kinds_["site"]) == (4, "categorical")
@@ -163,7 +190,9 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("fit train.csv --target y -o no/folder", "its folder does not exist"),
         ("fit old.csv --target y -o old.csv", "old.csv: this is an input"),
         ("fit train.csv --target y -o old.csv --support 0", "--support takes LOW:HIGH"),
-        ("fit train.csv --target y -o old.csv --model tree", "'model'"),
+        ("fit train.csv --target y -o old.csv --model tree", "--model must be"),
+        ("fit train.csv --target y -o old.csv --device gpu", "--device takes cpu or cuda"),
+        (f"fit train.csv --target y -o old.csv --drop y,{FORMULA}", "repeat the option"),
         ("fit train-classes.csv --target y -o old.csv --conformal", "--conformal does not apply"),
         ("predict y.priorflow narrow.csv -o old.csv", "narrow.csv: missing column '=1+1'"),
         ("predict y.priorflow test.csv -o old.csv --level 90", "--level must be between"),

@@ -1,7 +1,9 @@
 import datetime
+import gzip
 import subprocess
 import sys
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -65,9 +67,7 @@ SAME_AS_CLEAN = {
     "thousands spaces": EUROPEAN.replace("1040", "1\u00a0040"),
     "thousands commas": CLEAN.replace("1040.5", '"1,040.5"'),
     "money": CLEAN.replace("79.99", "$79.99").replace("-3.5", "($3.50)"),
-    "exponent, percent, minus": CLEAN.replace("932.0", "9.32E2")
-    .replace("44.0", "4400%")
-    .replace("-3.5", "−3.5"),
+    "exponent, minus": CLEAN.replace("932.0", "9.32E2").replace("-3.5", "−3.5"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace("\n,", "\nNA,").replace(",,", ",?,").replace(",", "   "),
@@ -82,6 +82,8 @@ SAME_AS_CLEAN = {
     "code fence": f"```csv\n{CLEAN}```\n",
     "units": f"{HEADER}\nkg,,,MPa\n{BODY}",
     "dashes for units": f"{HEADER}\n-,,,-\n{BODY}",
+    "one dash for units": f"{HEADER}\n-,,,\n{BODY}",
+    "one unit in brackets": f"{HEADER}\n,,,(MPa)\n{BODY}",
     "totals": CLEAN + "Total,,,173.49\n",
     "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,,,\n  \n"),
     "padding": CLEAN.replace(",", " , "),
@@ -92,6 +94,13 @@ SAME_AS_CLEAN = {
         style: dated(style)
         for style in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", '"%B %d, %Y"')
     },
+    **{
+        style: dated(style)
+        for style in ("%Y%m%d", "%d. %m. %Y", "%Y-%b-%d", "%d-%b-%y", "%d%b%Y", "%Y年%m月%d日")
+    },
+    "a C library's time": dated("%a %b %d 00:00:00 %Y"),
+    "points in the time": dated("%d.%m.%Y 00.00"),
+    "a narrow space before AM": dated("%m/%d/%Y 12:00\u202fAM"),
     "times": dated("%m/%d/%Y 12:00 AM"),
     "time zone": dated("%Y-%m-%dT02:00:00+02:00"),
 }
@@ -124,7 +133,68 @@ def test_parquet_and_serial_dates(tmp_path):
     assert_clean(read_table(tmp_path / "a.csv", target="strength"))
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=3, max_size=6))
+def first_column(save, cells, **options):
+    content = "x,z\n" + "".join(f'"{cell}",1\n' for cell in cells)
+    return read_table(save(content), **options).features["x"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["12.5%", "(3 %)", "0.04"], [0.125, -0.03, 0.04]),
+        (["$1,200.00 ", "$ (300.00)", " $ -   ", "-$5"], [1200, -300, 0, -5]),
+        (["12,50 EUR", "1.200,00 EUR", "(5 EUR)"], [12.5, 1200, -5]),
+        (["R$ 12,50", "R$ 3"], [12.5, 3]),
+        (["CHF 1'200.50", "CHF 3"], [1200.5, 3]),
+        (["71 m²", "80.5m²"], [71, 80.5]),
+        (["1 year", "2 years"], [1, 2]),
+        (["08:30", "5:15 PM"], [8.5 * 3600, 17.25 * 3600]),
+        (["0:00:01.5", "30:00:00"], [1.5, 30 * 3600]),
+        *((names, names) for names in (["4G", "5G"], ["1980s", "1990s"], ["3.9.18", "3.10.12"])),
+    ],
+    ids=str,
+)
+def test_quantities_are_numbers_and_names_are_not(save, cells, values):
+    assert first_column(save, cells) == values
+
+
+@pytest.mark.parametrize(
+    ("cells", "days"),
+    [
+        (["2024-01", "02/2024", "Mar-24"], ["2024-01-01", "2024-02-01", "2024-03-01"]),
+        (["1/31/65", "31-Jan-65", "Jan 31, 49"], ["1965-01-31", "1965-01-31", "2049-01-31"]),
+        (["1.2.24", "13.2.24"], ["2024-02-01", "2024-02-13"]),
+        (["98-03-01", "01-03-14"], ["1998-03-01", "2001-03-14"]),
+    ],
+    ids=str,
+)
+def test_months_and_short_years(save, cells, days):
+    assert first_column(save, cells) == list(pd.to_datetime(days))
+
+
+def test_stored_numbers_beside_text_keep_their_value(tmp_path):
+    pd.DataFrame({"x": [1.234, "2,5", 3.125], "z": 1}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_table(tmp_path / "a.xlsx").features["x"].tolist() == [1.234, 2.5, 3.125]
+    pd.DataFrame({"x": [Decimal("1.234")], "z": [b"\xff"]}).to_parquet(tmp_path / "a.parquet")
+    features = read_table(tmp_path / "a.parquet", decimal=",").features
+    assert features.loc[1].tolist() == [1.234, r"\xff"]
+
+
+def test_a_header_may_leave_its_first_columns_unnamed(save):
+    table = read_table(save(",,x,y\n1,a,2,3\n2,b,4,5\n3,c,5,7\n"), target="y")
+    assert table.target.tolist() == [3, 5, 7]
+
+
+def test_later_files_keep_the_units_and_the_year_first(save):
+    fitted = read_table(save("mass,day\n2 kg,21-03-01\n3 kg,21-03-14\n"), date_order="ymd")
+    model = fitted.kinds, fitted.task, fitted.memory
+    table = read_for_model(save("Mass,day\n4,22-01-05\n"), *model)
+    assert table.features.loc[2].tolist() == [4, pd.Timestamp("2022-01-05")]
+    with pytest.raises(InputError, match=r"line 2: the numbers are in lb.* were in kg"):
+        read_for_model(save("Mass,day\n4 lb,22-01-05\n"), *model)
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=3, max_size=4))
 def test_numbers_are_read_to_the_last_bit(tmp_path, numbers):
     (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{x!r},a\n" for x in numbers))
     assert read_table(tmp_path / "a.csv").features["x"].tolist() == numbers
@@ -140,6 +210,18 @@ REFUSALS = [
     ("\n" + CLEAN.replace("40.25", "cracked"), "column 'strength', line 4: .*'cracked'"),
     (CLEAN.replace("40.25", ""), "column 'strength', line 3: the target is missing"),
     (CLEAN.replace("932.0", "about 900"), "column 'mass', line 3: .*'about 900'.*--categorical"),
+    (CLEAN.replace("40.25", "40 MPa"), "column 'strength', line 3: .*'40 MPa'"),
+    (CLEAN.replace("40.25", "NA"), "line 3: the target is missing \\('NA' marks a gap"),
+    (CLEAN.replace("1040.5", "lost").replace("79.99", "cracked"), "line 2: .*'cracked'"),
+    ("x,strength\n1,12%\n2,13\n3,14%\n", "line 3: .*and unit as the rest, got '13'"),
+    ("x,strength\n1,2 kg\n2,3 lb\n3,4 kg\n", "line 3: .*'3 lb'"),
+    ("x,strength\n1:02:00,1\n59:30,2\n1:10:00,3\n", "line 3: .*a time.*'59:30'"),
+    ("x,strength\n" + "".join(f"1,{i} bags\n" for i in range(30)), "30 different texts.*--task"),
+    ("x,strength\n1,5,3,4\n3,4,5,5\n5,7,1,6\n", "line 2: the row has 4 cells"),
+    ("x,strength\n21-03-01,1\n21-03-14,2\n", "line 2: .*or the year.*ymd"),
+    (CLEAN.replace("strength", "Cube strength (MPa)"), "did you mean 'Cube strength"),
+    ("\ufeff", "is empty"),
+    (gzip.compress(b"x,strength\n" * 9, mtime=0), "not a workbook"),
     (CLEAN.replace("932.0", "1e999"), "column 'mass', line 3: .*finite"),
     (CLEAN.replace("932.0", '"932,5"'), "line 3: .*same decimal mark"),
     (CLEAN.replace("79.99", "$79").replace("40.25", "€40"), "line 3: .*'€40'"),

@@ -7,10 +7,12 @@ Names and titles are drawn as they are, never as mathematics.
 'price in $, tax in $'
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.stats import binom
@@ -20,6 +22,7 @@ __all__ = [
     "importance",
     "intervals",
     "learning_curves",
+    "marginals",
     "pit_histogram",
     "reliability",
 ]
@@ -104,15 +107,41 @@ def densities(
 ) -> Figure:
     """One panel for each of N rows: its (K, N) `density` at (K, N) `values`, and its outcome."""
     values, density, y = np.asarray(values), np.asarray(density), np.asarray(y)
-    n_columns = min(len(names), 3)
-    n_rows = -(-len(names) // n_columns)
-    figure = Figure(figsize=(2 * _SIZE[0], 2.2 * n_rows), layout="constrained")
-    for row, name in enumerate(names):
-        axes = figure.add_subplot(n_rows, n_columns, row + 1, yticks=[])
-        _label(axes, name, target, "")
+    figure, panels = _panels(names, target)
+    for row, axes in enumerate(panels):
         axes.fill_between(values[:, row], density[:, row], color=_MODEL, alpha=0.4)
         axes.axvline(y[row], color="black", linewidth=1.2)
         axes.set_ylim(bottom=0)
+    return figure
+
+
+def marginals(columns: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> Figure:
+    """One panel for each name: the shares of its real and its synthetic values, without gaps.
+
+    Numbers and dates get histograms, and anything else bars for its commonest values.
+    """
+    figure, panels = _panels(list(columns), "")
+    for axes, pair in zip(panels, columns.values(), strict=True):
+        samples = [np.asarray(values) for values in pair]
+        if samples[0].dtype.kind == "M":
+            samples = [date2num(values) for values in samples]
+            locator = AutoDateLocator(minticks=2, maxticks=5)
+            axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+        if samples[0].dtype.kind in "fiu":
+            samples = [values.astype(float) for values in samples]
+            edges = np.histogram_bin_edges(np.concatenate(samples), 20)
+            counts = [np.histogram(values, edges)[0] for values in samples]
+        else:
+            tallies = [Counter(values.tolist()) for values in samples]
+            levels = [level for level, _ in (tallies[0] or tallies[1]).most_common(5)]
+            counts = [np.array([tally[level] for level in levels]) for tally in tallies]
+            edges = np.arange(len(levels) + 1) - 0.5
+            labels = [_shorten(level, 9) for level in levels]
+            axes.set_xticks(edges[:-1] + 0.5, labels, parse_math=False, fontsize="small")
+        real, drawn = (n / max(len(values), 1) for n, values in zip(counts, samples, strict=True))
+        axes.stairs(real, edges, fill=True, color=_REFERENCE, alpha=0.35, label="real")
+        axes.stairs(drawn, edges, color=_MODEL, linewidth=1.5, label="synthetic")
+    panels[0].legend(frameon=False)
     return figure
 
 
@@ -138,6 +167,17 @@ def _figure(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
     axes = figure.add_subplot()
     _label(axes, title, x_label, y_label)
     return figure, axes
+
+
+def _panels(names: Sequence[str], x_label: str) -> tuple[Figure, list[Axes]]:
+    n_columns = min(len(names), 3)
+    n_rows = -(-len(names) // n_columns)
+    figure = Figure(figsize=(2 * _SIZE[0], 2.2 * n_rows), layout="constrained")
+    for position, name in enumerate(names, 1):
+        axes = figure.add_subplot(n_rows, n_columns, position, yticks=[])
+        axes.locator_params("x", nbins=4)  # long numbers would run into each other
+        _label(axes, _shorten(name), x_label, "")
+    return figure, figure.axes
 
 
 def _label(axes: Axes, title: str, x_label: str, y_label: str) -> None:

@@ -12,6 +12,7 @@ from priorflow.cli.reader import Table
 _FEWEST_ROWS = 10
 _ROWS_TO_COMPARE = 20_000
 _IDENTIFIER_NAME = r"(?i:(?<![a-z])(id|key|index|uuid|no|nr|number|serial)(?![a-z]))|[a-z]I[Dd]\b|#"
+_QUANTITY_OR_DATE = r"[<>~$€£]? ?\d[\d.,]* ?\D{1,12}|\d\d?\W+\w.*\b(19|20)\d\d\b.*|\d{4}-.*:\d\d.*"
 
 
 def column_warnings(table: Table) -> Iterator[str]:
@@ -26,6 +27,11 @@ def column_warnings(table: Table) -> Iterator[str]:
             yield (
                 f"{quoted(name)} looks like a copy of the target; unless it is known before "
                 f"the outcome, {remedy}"
+            )
+        elif table.kinds[name] == "categorical" and (cell := _unread_value(column)):
+            yield (
+                f"{quoted(name)} is read as categories, though cells such as {quoted(cell)} look "
+                "like numbers or dates; if they are, write them as 1234.5 or 2024-01-31"
             )
         elif _is_identifier(column, table.kinds[name]):
             yield f"{quoted(name)} looks like an identifier; {remedy}"
@@ -64,6 +70,13 @@ def _is_copy(column: pd.Series, target: pd.Series) -> bool:
         return False
     misses = len(pairs) - pairs.value_counts().groupby(level="x").max().sum()
     return bool(misses <= 0.01 * (len(pairs) - pairs["y"].value_counts().max()))
+
+
+def _unread_value(column: pd.Series) -> str | None:
+    """An example, if many levels look like quantities or dates that the reader does not know."""
+    levels = pd.Series(column.dropna().unique()[:1000], dtype=object)
+    similar = levels[levels.str.fullmatch(_QUANTITY_OR_DATE).astype(bool)]
+    return similar.iloc[0] if len(similar) > max(_FEWEST_ROWS, len(levels) / 2) else None
 
 
 def _is_mostly_numbers(column: pd.Series) -> bool:

@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from numbers import Number
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from priorflow.cli import dates
+from priorflow.cli.dates import Dates, are_compact_dates, are_serials, in_utc, read_clock
 from priorflow.cli.errors import quoted
 from priorflow.cli.files import Sheet
 from priorflow.cli.numbers import Numerals, has_codes
-from priorflow.cli.text import TEXT, as_text, read_categories, without_gaps
+from priorflow.cli.text import TEXT, as_text, name_key, read_categories, without_gaps
+
+_CLOCK = "hours:minutes"
 
 
 class ColumnReader:
@@ -20,7 +23,7 @@ class ColumnReader:
 
     A decimal mark or date order is the user's if given, else the one that the column shows, else
     that of the other columns, else that of `habits` (the training file's). What is then still
-    ambiguous is refused. `self.habits` collects the ones that were used.
+    ambiguous is refused. `self.habits` collects the ones that were used, and the columns' units.
     """
 
     def __init__(self, sheet: Sheet, habits: dict[str, str] | None = None) -> None:
@@ -36,7 +39,7 @@ class ColumnReader:
         if isinstance(column.dtype, pd.CategoricalDtype):
             return "categorical"
         if _holds_numbers(column):
-            return "date" if _are_serial_dates(name, column.dropna()) else "numeric"
+            return "date" if _are_dates(name, column.dropna()) else "numeric"
         text, first_rows = _distinct(column)
         if text.empty:
             return "numeric" if read_categories(column).isna().all() else "categorical"
@@ -51,9 +54,10 @@ class ColumnReader:
 
         numerals = Numerals(text)
         if nearly_all(numerals.readable):
-            is_dated = _is_named_date(name) and _are_serial_dates(name, numerals.values("."))
-            return "date" if is_dated else "numeric"
-        return "date" if nearly_all(dates.look_like_dates(text)) else "categorical"
+            return "date" if _are_dates(name, numerals.values(".")) else "numeric"
+        if nearly_all(Dates(text).readable):
+            return "date"
+        return "numeric" if nearly_all(read_clock(text).notna()) else "categorical"
 
     def read(self, name: str, kind: str, remedy: str = "") -> pd.Series:
         """The column as `kind`. `remedy` ends the message about a cell that is not of that kind."""
@@ -61,24 +65,60 @@ class ColumnReader:
         if kind == "categorical":
             return read_categories(column)
         if kind == "date" and types.is_datetime64_any_dtype(column):
-            return dates.in_utc(column)
-        if kind == "numeric" and _holds_numbers(column):
-            is_span = types.is_timedelta64_dtype(column)
-            present = (column.dt.total_seconds() if is_span else column).dropna().astype(float)
-            values, expected = present.where(np.isfinite(present)), "a finite number"
-            first_rows = column.index
-        elif kind == "numeric":
-            (present, first_rows), expected = _distinct(column), "a finite number"
-            numerals = Numerals(present)
-            values = numerals.values(self._decimal(name, numerals))
-            if numerals.readable[values.isna()][:1].any():
-                expected += " with the same decimal mark as the rest"
-        else:
-            (present, first_rows), expected = _distinct(column), "a date such as 2024-01-31"
-            values = dates.read_dates(present, self._date_order(name, present))
-        for number, cell in present[values.isna()].items():
+            return in_utc(column)
+        if kind == "date":
+            text, first_rows = _distinct(column)
+            dates = Dates(text)
+            values = dates.values(self._date_order(name, text, dates))
+            self._refuse_first(name, text[values.isna()], "a date such as 2024-01-31", remedy)
+            return values.reindex(first_rows).set_axis(column.index).rename(name)
+        stored, written = _split_numbers(column)
+        self._refuse_first(name, stored[np.isinf(stored)], "a finite number", remedy)
+        if len(written):
+            text, first_rows = _distinct(written)
+            values = self._read_numerals(name, text, remedy).reindex(first_rows)
+            stored = stored.reindex(column.index).fillna(values.set_axis(written.index))
+        return stored.rename(name)
+
+    def has_decimal_commas(self, name: str) -> bool:
+        return self._decimal(name, Numerals(_distinct(self.sheet.cells[name])[0])) == ","
+
+    def _read_numerals(self, name: str, text: pd.Series, remedy: str) -> pd.Series:
+        values = read_clock(text)
+        if values.notna().mean() > 0.5:
+            self._refuse_first(name, text[values.isna()], "a time written like the rest", remedy)
+            self._keep_unit(name, _CLOCK, text)
+            return values
+        numerals = Numerals(text)
+        values = numerals.values(self._decimal(name, numerals))
+        is_unread = values.isna()
+        like = " with the same decimal mark and unit as the rest"
+        is_unlike = numerals.unit or numerals.readable[is_unread][:1].any()
+        self._refuse_first(
+            name, text[is_unread], f"a finite number{like * bool(is_unlike)}", remedy
+        )
+        if numerals.unit:
+            self._keep_unit(name, numerals.unit, text)
+        return values
+
+    def _refuse_first(self, name: str, cells: pd.Series, expected: str, remedy: str) -> None:
+        for number, cell in cells.items():
             raise self.sheet.error(name, number, f"expected {expected}, got {quoted(cell)}{remedy}")
-        return values.reindex(first_rows).set_axis(column.index).rename(name)
+
+    def _keep_unit(self, name: str, unit: str, text: pd.Series) -> None:
+        """Say how a unit was read, and refuse one that is not the training file's."""
+        habit = f"unit of {name_key(name)}"
+        earlier, self.habits[habit] = self._earlier_habits.get(habit), unit
+        if earlier is None:
+            how = {"%": "as fractions: 7% is 0.07", _CLOCK: "as hours:minutes, counted in seconds"}
+            self._note(f"read {quoted(name)} {how.get(unit, f'as numbers of {unit}')}")
+        elif earlier != unit:
+            problem = f"the numbers are in {unit}, and the training file's were in {earlier}"
+            raise self.sheet.error(name, text.index[0], problem)
+
+    def _note(self, note: str) -> None:
+        if note not in self.sheet.notes:
+            self.sheet.notes.append(note)
 
     def _decimal(self, name: str, numerals: Numerals) -> str:
         mark = self.sheet.source.decimal or numerals.evident_decimal
@@ -104,28 +144,30 @@ class ColumnReader:
         is_customary = is_plain or self.sheet.separator == ","
         return "." if is_customary and self._earlier_habits.get("decimal") != "," else None
 
-    def _date_order(self, name: str, text: pd.Series) -> str:
-        order = self.sheet.source.date_order or dates.evident_order(text)
+    def _date_order(self, name: str, text: pd.Series, dates: Dates) -> str:
+        order, may_start_with_year = self.sheet.source.date_order, dates.may_start_with_year
+        if not order and may_start_with_year and self._earlier_habits.get("date_order") == "ymd":
+            order = "ymd"  # a few rows cannot show it, as 21 is as good a day as a year
+        order = order or dates.evident_order
         if order is None:
-            ambiguous = dates.ambiguous_dates(text)
-            if ambiguous.empty:
+            if dates.ambiguous.empty:
                 return "dmy"
             order = self._sheet_date_order or self._earlier_habit("date_order", "--date-order")
             if order is None:
+                row = dates.ambiguous[0]
+                rival = ", the month or the year" if may_start_with_year else " or the month"
                 raise self.sheet.error(
                     name,
-                    ambiguous.index[0],
-                    f"the date {quoted(ambiguous.iloc[0])} may start with the day or the month; "
-                    "pass --date-order dmy or --date-order mdy",
+                    row,
+                    f"the date {quoted(text[row])} may start with the day{rival}; pass "
+                    f"--date-order dmy or --date-order mdy{' or ymd' * may_start_with_year}",
                 )
         self.habits["date_order"] = order
         return order
 
     def _earlier_habit(self, habit: str, flag: str) -> str | None:
-        value = self._earlier_habits.get(habit)
-        note = f"assumed {flag} {value!r}, as in the training file"
-        if value and note not in self.sheet.notes:
-            self.sheet.notes.append(note)
+        if value := self._earlier_habits.get(habit):
+            self._note(f"assumed {flag} {value!r}, as in the training file")
         return value
 
     @cached_property
@@ -135,12 +177,11 @@ class ColumnReader:
 
     @cached_property
     def _sheet_date_order(self) -> str | None:
-        return _unanimous(map(dates.evident_order, self._text_columns()))
+        return _unanimous(Dates(text).evident_order for text in self._text_columns())
 
     def _text_columns(self) -> Iterable[pd.Series]:
-        return (
-            _distinct(each)[0] for _, each in self.sheet.cells.items() if not _holds_numbers(each)
-        )
+        columns = (each for _, each in self.sheet.cells.items() if not _holds_numbers(each))
+        return (_distinct(_split_numbers(each)[1])[0] for each in columns)
 
 
 def _distinct(column: pd.Series) -> tuple[pd.Series, pd.Index]:
@@ -151,18 +192,29 @@ def _distinct(column: pd.Series) -> tuple[pd.Series, pd.Index]:
     return without_gaps(text, words_count=False), first_rows[codes]
 
 
+def _split_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The cells that a workbook or Parquet stores as numbers, which no mark affects; the rest."""
+    if types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
+    is_stored = np.full(len(column), _holds_numbers(column))
+    if column.dtype == object:
+        is_stored[:] = [isinstance(cell, Number) and not isinstance(cell, bool) for cell in column]
+    numbers = column[is_stored]
+    return pd.Series(numbers.to_numpy(float, na_value=np.nan), numbers.index), column[~is_stored]
+
+
 def _holds_numbers(column: pd.Series) -> bool:
     is_numeric = types.is_numeric_dtype(column) and not types.is_bool_dtype(column)
     return is_numeric or types.is_timedelta64_dtype(column)
 
 
-def _is_named_date(name: str) -> bool:
-    return bool(re.search(r"(?i:(?<![a-z])date(?![a-z]))|[a-z]Date\b", name))
-
-
-def _are_serial_dates(name: str, numbers: pd.Series) -> bool:
-    is_candidate = _is_named_date(name) and types.is_numeric_dtype(numbers) and len(numbers) > 0
-    return is_candidate and bool(dates.are_serials(numbers).all())
+def _are_dates(name: str, numbers: pd.Series) -> bool:
+    """Serial numbers need "date" in the column's name, and so do a few like 20240131."""
+    if not types.is_numeric_dtype(numbers) or numbers.empty:
+        return False
+    if re.search(r"(?i:(?<![a-z])date(?![a-z]))|[a-z]Date\b", name):
+        return bool(are_serials(numbers).all()) or are_compact_dates(numbers)
+    return are_compact_dates(numbers) and numbers.nunique() >= 5
 
 
 def _unanimous(votes: Iterable[str | None]) -> str | None:

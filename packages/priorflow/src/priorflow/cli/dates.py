@@ -2,73 +2,144 @@
 
 import pandas as pd
 
-from priorflow.cli.text import TEXT
+from priorflow.cli.text import TEXT, plain_forms
+
+ORDERS = ("dmy", "mdy", "ymd")
 
 _TIME = r"(,?[T ] *\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?)?"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
-_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
+_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.](\d\d)?\d\d"
+_SHORT = r"\d\d[-/.]\d\d[-/.]\d\d"  # its year may be at either end
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(st|nd|rd|th|\.)?"
-_NAMED = (
-    rf"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    rf"(({_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?(\d\d)?\d\d|{_MONTH}[ -]\d{{4}})"
-)
+_WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_NAMED = rf"({_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?\d{{4}}|{_MONTH}[ -]\d{{4}}"
 _PARTS = r"^(\d+)[-/.](\d+)[-/.](\d+),?[Tt]?(.*)$"
+_COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?$"
+
+# Rarer spellings, each with what turns it into one of those above.
+_RESPELLINGS = {
+    rf"^{_WEEKDAY}": "",
+    r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]": r"\1-\2-\3",
+    r"^(\d+)\. (\d\d?)\. (\d+)\.?": r"\1.\2.\3",  # 31. 1. 2024
+    r"^([\d./-]{6,10} \d\d?)\.(\d\d)\.(\d\d)$": r"\1:\2:\3",  # points in the time
+    r"^([\d./-]{6,10} \d\d?)\.(\d\d)$": r"\1:\2",
+    r"^((?:19|20)\d\d)[-/](0[1-9]|1[0-2])$": r"\1-\2-01",  # a month stands for its first day
+    r"^(0?[1-9]|1[0-2])[-/]((?:19|20)\d\d)$": r"\2-\1-01",
+    r"^([a-z]{3})-(\d\d)$": r"1-\1-\2",  # Jan-24, as Excel shows a month
+    r"^(\d{4})[ /-]([a-z]{3,9})[ /-](\d\d?)\b": r"\3 \2 \1",
+    r"^([a-z]{3}) +(\d\d?) ([\d:]{8}) (\d{4})$": r"\2 \1 \4 \3",  # Jan 31 08:30:00 2024
+    r"^(\d\d?[ /-]?[a-z]{3,9}\.?[ /-]?|[a-z]{3,9}\.? \d\d?,? )([0-4]\d)( |$)": r"\1 20\2\3",
+    r"^(\d\d?[ /-]?[a-z]{3,9}\.?[ /-]?|[a-z]{3,9}\.? \d\d?,? )([5-9]\d)( |$)": r"\1 19\2\3",
+    r"[ /-] +": " ",
+}
 
 # A spreadsheet counts days from this origin; the range is from 1954 to 2119.
 _SERIAL_ORIGIN, _SERIALS = "1899-12-30", (20_000, 80_000)
 
 
-def look_like_dates(text: pd.Series) -> pd.Series:
-    return _matches(text, f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
+class Dates:
+    """A column of text without gaps, read as dates in any order of day, month and year.
+
+    >>> dates = Dates(pd.Series(["02/01/24", "2 Jan 2024", "45293", "31/02/2024"], dtype=TEXT))
+    >>> dates.evident_order, dates.values("dmy").dt.strftime("%F").tolist()
+    ('dmy', ['2024-01-02', '2024-01-02', '2024-01-02', nan])
+    """
+
+    def __init__(self, text: pd.Series) -> None:
+        self._rows = text.index
+        text = plain_forms(text[text.str.len() < 60])
+        text = text[text.str.contains(r"\d\d")]
+        for spelling, usual in _RESPELLINGS.items() if len(text) else ():
+            text = text.str.replace(f"(?i){spelling}", usual, regex=True)
+        self._text, self._year_last = text, text[_matches(text, _YEAR_LAST)]
+
+    @property
+    def readable(self) -> pd.Series:
+        """The cells that look like dates. Numbers do not, nor versions such as 3.9.18."""
+        found = _matches(self._text, f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
+        are_versions = len(found) and self._text.str.fullmatch(r"\d\.\d+\.\d\d?").all()
+        return (found & (not are_versions)).reindex(self._rows, fill_value=False)
+
+    @property
+    def evident_order(self) -> str | None:
+        """The order, if a day past the 12th or points between the parts settle it."""
+        first, second, third = (_part(self._year_last, position) for position in (1, 2, 3))
+        if self.may_start_with_year:
+            if (first > 31).any():
+                return "ymd"
+            if third.nunique() > first.nunique():  # days vary more than years, as a rule
+                return None
+        day_first, month_first = (first > 12).sum(), (second > 12).sum()
+        if day_first or month_first:
+            return "dmy" if day_first >= month_first else "mdy"
+        return "dmy" if self._year_last.str.match(r"\d+\.").any() else None
+
+    @property
+    def may_start_with_year(self) -> bool:
+        """Whether the dates are like 21-03-14, and all make sense with the year first."""
+        cells = self._year_last
+        if cells.empty or not _matches(cells, _SHORT).all():
+            return False
+        return bool((_part(cells, 2).between(1, 12) & _part(cells, 3).between(1, 31)).all())
+
+    @property
+    def ambiguous(self) -> pd.Index:
+        """The rows, such as that of 01/02/2024, whose reading depends on the order."""
+        cells = self._year_last
+        return cells.index[_part(cells, 1) != _part(cells, 2)]
+
+    def values(self, order: str) -> pd.Series:
+        """Times in UTC, with NaT for what is no date. Serial numbers and 20240131 are dates too."""
+        text = self._text.str.replace(_COMPACT, r"\1-\2-\3", regex=True)
+        places = {"dmy": r"\3-\2-\1 \4", "mdy": r"\3-\1-\2 \4", "ymd": r"\1-\2-\3 \4"}[order]
+        reordered = self._year_last.str.replace(_PARTS, places, regex=True)
+        reordered = reordered.str.replace(r"^([0-4]\d-)", r"20\1", regex=True)
+        reordered = reordered.str.replace(r"^(\d\d-)", r"19\1", regex=True)
+        in_digits = pd.concat([text[_matches(text, _YEAR_FIRST)], reordered])
+        # The lenient parser below would read month 13 as a day, so the day is checked first.
+        days = in_digits.str.replace(_PARTS, r"\1-\2-\3", regex=True)
+        in_digits = in_digits[pd.to_datetime(days, format="%Y-%m-%d", errors="coerce").notna()]
+        in_digits = in_digits.str.replace(_PARTS, r"\1-\2-\3 \4", regex=True)
+        in_digits = in_digits.str.replace("  ", " ").str.strip()
+        written = pd.concat([in_digits, text[_matches(text, _NAMED)]]).astype(TEXT)
+        dates = in_utc(pd.to_datetime(written, format="mixed", utc=True, errors="coerce"))
+
+        numbers = text[text.str.fullmatch(r"\d{5}([.,]\d+)?")].str.replace(",", ".").astype(float)
+        serials = pd.to_datetime(numbers[are_serials(numbers)], unit="D", origin=_SERIAL_ORIGIN)
+        return dates.reindex(self._rows).fillna(in_utc(serials.dt.round("s")))
 
 
 def are_serials(numbers: pd.Series) -> pd.Series:
     return numbers.between(*_SERIALS)
 
 
-def evident_order(text: pd.Series) -> str | None:
-    """ "dmy" or "mdy" if a day past the 12th, or points between the parts, settle it."""
-    year_last = text[_matches(text, _YEAR_LAST)]
-    first, second = (_part(year_last, position).astype(int) for position in (1, 2))
-    day_first, month_first = (first > 12).sum(), (second > 12).sum()
-    if day_first or month_first:
-        return "dmy" if day_first >= month_first else "mdy"
-    return "dmy" if year_last.str.match(r"\d+\.").any() else None
+def are_compact_dates(numbers: pd.Series) -> bool:
+    """Whether all the numbers are dates such as 20240131."""
+    if not (numbers.between(19000101, 20991231) & (numbers % 1 == 0)).all():
+        return False
+    digits = numbers.drop_duplicates().astype(int).astype(str)
+    return bool(pd.to_datetime(digits, format="%Y%m%d", errors="coerce").notna().all())
 
 
-def ambiguous_dates(text: pd.Series) -> pd.Series:
-    """The cells, such as 01/02/2024, whose reading depends on the order of day and month."""
-    year_last = text[_matches(text, _YEAR_LAST)]
-    return year_last[_part(year_last, 1).astype(int) != _part(year_last, 2).astype(int)]
+def read_clock(text: pd.Series) -> pd.Series:
+    """Times of day and durations in seconds, with NaN for other cells.
 
+    Only the commoner of h:mm and h:mm:ss counts: beside 1:02:00, 59:30 may be minutes.
 
-def read_dates(text: pd.Series, order: str) -> pd.Series:
-    """Times in UTC, with NaT for what is no date. Serial numbers and 20240131 are dates too.
-
-    >>> cells = pd.Series(["02/01/24", "2 Jan 2024", "45293", "31/02/2024"], dtype=TEXT)
-    >>> read_dates(cells, "dmy").dt.strftime("%F").tolist()
-    ['2024-01-02', '2024-01-02', '2024-01-02', nan]
+    >>> read_clock(pd.Series(["0:30", "12:30 AM", "1:00 pm", "1:02:00"], dtype=TEXT)).tolist()
+    [1800.0, 1800.0, 46800.0, nan]
     """
-    text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
-    text = text.str.replace(r"^(\d{4})[-/](\d\d)$", r"\1-\2-01", regex=True)
-    year_last = text[_matches(text, _YEAR_LAST)]
-    reordered = r"\3-\2-\1 \4" if order == "dmy" else r"\3-\1-\2 \4"
-    year_last = year_last.str.replace(_PARTS, reordered, regex=True)
-    year_last = year_last.str.replace(r"^([0-6]\d-)", r"20\1", regex=True)
-    year_last = year_last.str.replace(r"^(\d\d-)", r"19\1", regex=True)
-    in_digits = pd.concat([text[_matches(text, _YEAR_FIRST)], year_last])
-    # The lenient parser below would read month 13 as a day, so the day is checked strictly first.
-    days = in_digits.str.replace(_PARTS, r"\1-\2-\3", regex=True)
-    in_digits = in_digits[pd.to_datetime(days, format="%Y-%m-%d", errors="coerce").notna()]
-    in_digits = in_digits.str.replace(_PARTS, r"\1-\2-\3 \4", regex=True)
-    in_digits = in_digits.str.replace("  ", " ").str.strip()
-    written = pd.concat([in_digits, text[_matches(text, _NAMED)]]).astype(TEXT)
-    dates = in_utc(pd.to_datetime(written, format="mixed", utc=True, errors="coerce"))
-
-    numbers = text[text.str.fullmatch(r"\d{5}([.,]\d+)?")].str.replace(",", ".").astype(float)
-    serials = pd.to_datetime(numbers[are_serials(numbers)], unit="D", origin=_SERIAL_ORIGIN)
-    return dates.reindex(text.index).fillna(in_utc(serials.dt.round("s")))
+    cells = plain_forms(text[text.str.contains(":", regex=False)]).str.upper()
+    forms = (rf"\d{{1,3}}:[0-5]\d{end} ?([AP]M)?" for end in ("", r":[0-5]\d(\.\d+)?"))
+    cells = max((cells[cells.str.fullmatch(form)] for form in forms), key=len)
+    if cells.empty:
+        return pd.Series(float("nan"), text.index)
+    hours, minutes, seconds = cells.str.extract(r"(\d+):(\d+):?([\d.]+)?").astype(float).T.values
+    is_halved, is_late = (cells.str.endswith(end).to_numpy(bool) for end in ("M", "PM"))
+    hours = hours - 12 * (is_halved & (hours == 12)) + 12 * (is_late & (hours <= 12))
+    total = pd.Series(seconds, cells.index).fillna(0) + 3600 * hours + 60 * minutes
+    return total.reindex(text.index)
 
 
 def in_utc(dates: pd.Series) -> pd.Series:
@@ -81,4 +152,4 @@ def _matches(text: pd.Series, day: str) -> pd.Series:
 
 
 def _part(text: pd.Series, position: int) -> pd.Series:
-    return text.str.replace(_PARTS, rf"\{position}", regex=True)
+    return text.str.replace(_PARTS, rf"\{position}", regex=True).astype(int)

@@ -1,5 +1,6 @@
 """Text files whose cells are separated by commas, semicolons, tabs, bars or spaces."""
 
+import codecs
 import csv
 import io
 import re
@@ -18,6 +19,7 @@ from priorflow.cli.text import TEXT
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 
 _ENCODINGS = ["utf-8", "cp1252"]  # after what a byte order mark says
+_GZIP = "\x1f"
 _CELLS_AT_ONCE = 500_000
 
 
@@ -45,11 +47,12 @@ def read_delimited(source: Source) -> tuple[pd.DataFrame, Layout, str]:
 def _read_lines(source: Source) -> tuple[list[str], str]:
     content = source.path.read_bytes()
     check_limit(source.path, max(content.count(b"\n"), content.count(b"\r")) - 1, "rows")
+    is_empty = content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE)
     given = [source.encoding.lower()] if source.encoding else []
     # It tries each encoding strictly and in order. Detectors that guess garble some valid UTF-8.
-    decoded = UnicodeDammit(content or b"\n", given, user_encodings=_ENCODINGS)
+    decoded = UnicodeDammit(b"\n" if is_empty else content, given, user_encodings=_ENCODINGS)
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
-    is_binary = 5 * text.count("\0") > len(text)
+    is_binary = 5 * text.count("\0") > len(text) or text.startswith(_GZIP)
     is_expected = encoding in given if given else encoding.startswith(("utf-", *_ENCODINGS))
     if not is_expected or decoded.contains_replacement_characters or is_binary:
         raise InputError(

@@ -111,6 +111,9 @@ def _read_parquet(source: Source) -> tuple[pd.DataFrame, Layout]:
         check_limit(source.path, size.num_rows * size.num_columns, "cells")
         cells = pd.read_parquet(source.path)
         cells = cells.reset_index(drop=not any(cells.index.names))
+        for name, column in cells.items():
+            if pd.api.types.infer_dtype(column) == "bytes":
+                cells[name] = column.str.decode("utf-8", "backslashreplace")
     names = [tidy(str(name)) for name in cells.columns]
     return cells.set_axis(cells.index + 1), Layout(names, 1, True)
 

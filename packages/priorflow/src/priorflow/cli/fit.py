@@ -1,5 +1,6 @@
 """`priorflow fit`: from a table to a model file."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,6 +56,8 @@ def run_fit(
 
 def _parameters(choices: dict[str, Any]) -> dict[str, Any]:
     parameters = {name: value for name, value in choices.items() if value is not None}
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", parameters["device"]):
+        raise InputError(f"--device takes cpu or cuda; got {quoted(parameters['device'])}")
     if support := parameters.get("support"):
         try:
             low, high = (float(end) if end.strip() else None for end in support.split(":"))
@@ -73,7 +76,10 @@ def _estimator(table: Table, parameters: dict[str, Any]) -> Any:
     estimator = getattr(priorflow, ESTIMATORS[table.task])(column_kinds=table.kinds)
     for name in parameters.keys() - estimator.get_params().keys():
         raise InputError(f"--{name} does not apply to {table.task}")
-    estimator.set_params(**parameters)._validate_params()
+    try:
+        estimator.set_params(**parameters)._validate_params()
+    except ValueError as error:
+        raise InputError(re.sub(r"The '(\w+)' parameter of \w+", r"--\1", str(error))) from error
     return estimator
 
 

@@ -57,6 +57,8 @@ def find_layout(head: list[Row], source: Source, unit: str) -> Layout:
         start = _first_full_row(head)
         if len(source.wanted) > 1 and named:
             start = named[0]
+        elif start and _is_short_header(head[start - 1][1], head[start:], source.wanted):
+            start -= 1
 
     number, names = head[start]
     body = [cells for _, cells in head[start + 1 :]]
@@ -101,6 +103,12 @@ def _first_full_row(head: list[Row]) -> int:
     return 0
 
 
+def _is_short_header(cells: list[str], rows: list[Row], wanted: Sequence[str]) -> bool:
+    """Whether the row above the first full one is no title, but a header that lacks some names."""
+    first, *body = (row for _, row in rows)
+    return sum(map(bool, cells)) > 1 and _names_all(cells, wanted) and _is_data(first, body)
+
+
 def _names_all(cells: list[str], wanted: Sequence[str]) -> bool:
     if not wanted or len(cells) < len(wanted) or all(map(is_number, cells[:3])):
         return False
@@ -126,7 +134,14 @@ def _is_data(cells: list[str], body: list[list[str]]) -> bool:
 def _is_units(cells: list[str], body: list[list[str]]) -> bool:
     above = _above_numbers(cells, body)
     units = _present(above) + [cell for cell in above if set(cell) == {"-"}]  # a dash: no unit
-    return len(units) > 1 and not any(cell[0].isdigit() or is_number(cell) for cell in units)
+    if any(cell[0].isdigit() or is_number(cell) for cell in units):
+        return False
+    words = [(at, cell) for at, cell in enumerate(cells) if cell.strip("-")]
+    if _present([cell for at, cell in words if any(row[at : at + 1] == [cell] for row in body)]):
+        return False  # a category that comes again: this is a row of data, with faults
+    # A lone word may be a mistake in a cell, unless brackets or an empty row set it apart.
+    is_set_apart = all(cell[0] + cell[-1] in ("()", "[]") for _, cell in words)
+    return len(units) > 1 or (bool(units) and is_set_apart)
 
 
 def _present(cells: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,040.5, 1.040,5, 1 040,5, $12, 7%, (300)."""
+"""Numbers as people write them: 1,040.5, 1.040,5, 1 040,5, $12, 7%, (300), 3 kg."""
 
 import re
 from functools import cached_property
@@ -8,9 +8,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from priorflow.cli.text import TEXT
+from priorflow.cli.text import TEXT, plain_forms
 
-_CURRENCY = "[$€£¥₹]"
+_SYMBOL = "[$¢-¥฿₠-₿]"
+_CURRENCY = (
+    rf"[A-Z]{{0,2}}{_SYMBOL}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN"
+    r"|ZAR|kr\.?|zł|Kč|Rs\.?|円|元"
+)
+# A closed list: "4G" or "12 Main" is a name, and not a quantity.
+_MEASURE = (
+    "[km]?g|lb|oz|ms|[kcmμ]?m[23]?|mi|mile|ft|sq ?ft|m?[lL]|km/h|m/s|mph|° ?[CF]?|[kM]?Wh?|[kM]?Pa"
+    "|bar|psi|[kMGT]B|sec|min|h|hr|second|minute|hour|day|week|month|year|yr"
+)
+_UNIT_BEFORE = rf"^(?P<sign>[(+-]?)(?P<before>{_CURRENCY}) ?(?P<start>[-+(.\d])"
+_UNIT_AFTER = rf"(?P<digit>\d) ?(?P<after>{_CURRENCY}|{_MEASURE})s?(?P<end>\)?)$"
 _CODE = r"0\d+|\d{16,}"  # as a number, it would lose its leading zeros or its last digits
 
 
@@ -23,7 +34,7 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def is_number(cell: str) -> bool:
-    bare = re.sub(_CURRENCY, "", cell).strip()
+    bare = re.sub(_SYMBOL, "", cell).strip()
     return any(re.fullmatch(pattern, bare) for pattern in _PATTERNS.values())
 
 
@@ -36,12 +47,13 @@ class Numerals:
     """A column of text without gaps, read with either decimal mark.
 
     >>> numerals = Numerals(pd.Series(["1.040,5 €", "−7", "x"], dtype=TEXT))
-    >>> numerals.evident_decimal, numerals.values(",").tolist()
-    (',', [1040.5, -7.0, nan])
+    >>> numerals.evident_decimal, numerals.unit, numerals.values(",").tolist()
+    (',', '€', [1040.5, -7.0, nan])
     """
 
     def __init__(self, text: pd.Series) -> None:
-        self._text = text if text.str.fullmatch(r"[0-9.,eE+-]+").all() else _undress(text)
+        is_bare = text.str.fullmatch(r"[0-9.,eE+-]+").all()
+        self._text, self.unit = (text, "") if is_bare else _undress(text)
         self._fits = {
             mark: self._text.str.fullmatch(pattern).to_numpy(bool)
             for mark, pattern in _PATTERNS.items()
@@ -66,16 +78,27 @@ class Numerals:
         text = self._text.where(self._fits[decimal], "nan")
         bare = text.str.replace(rf"[^0-9eEna+\-{decimal}]", "", regex=True).str.replace(",", ".")
         numbers = np.asarray(pc.cast(pa.array(bare), pa.float64()))
-        numbers = np.where(text.str.endswith("%"), numbers / 100, numbers)
-        return pd.Series(np.where(np.isinf(numbers), np.nan, numbers), text.index)
+        is_percent = text.str.endswith("%").to_numpy(bool)
+        # Beside 12%, 0.13 is a fraction, but 13 may have lost its sign: the rarer form is refused.
+        is_odd = min(~is_percent & (abs(numbers) > 1), is_percent, key=np.sum)
+        numbers = np.where(is_percent, numbers / 100, numbers)
+        return pd.Series(np.where(np.isinf(numbers) | is_odd, np.nan, numbers), text.index)
 
 
-def _undress(text: pd.Series) -> pd.Series:
-    """Take off what surrounds a number. A second currency stays, and so is refused."""
-    plain = pd.Series(pd.array(pc.utf8_normalize(pa.array(text), "NFKC"), TEXT), text.index)
-    priced = plain[plain.str.contains(_CURRENCY)]
-    if len(priced):
-        symbol = re.findall(_CURRENCY, priced.iloc[0])[0]
-        plain = plain.str.replace(rf"^([(+−-]?)[{symbol}] ?| ?[{symbol}]$", r"\1", regex=True)
-    plain = plain.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
-    return plain.str.replace("^[−–]", "-", regex=True).str.replace(" %", "%")
+def _undress(text: pd.Series) -> tuple[pd.Series, str]:
+    """The cells without their commonest unit, and that unit. Any other stays, and so is refused."""
+    plain = plain_forms(text).str.replace("[−–]", "-", regex=True).str.replace(" %", "%")
+    cells = pa.array(plain)
+    found = pc.extract_regex(cells, f"{_UNIT_BEFORE}|{_UNIT_AFTER}")
+    units = pc.max_element_wise(*(pc.struct_field(found, side) for side in ("before", "after")))
+    units = pd.Series(pd.array(units, TEXT), text.index)
+    unit = next(iter(units.mode()), "")
+    has_unit = units.fillna("").eq(unit).to_numpy(bool)
+    # A word after a few of the numbers is a remark, and not the column's unit.
+    if unit and (re.search(_SYMBOL, unit) or has_unit.mean() > 0.5):
+        bare = pc.replace_substring_regex(cells, _UNIT_BEFORE, r"\1\3")
+        bare = pd.Series(pd.array(pc.replace_substring_regex(bare, _UNIT_AFTER, r"\1\3"), TEXT))
+        plain = plain.mask(has_unit, bare.replace("-", "0").array)  # accountants write 0 as $ -
+    else:
+        unit = "%" if plain.str.endswith("%").any() else ""
+    return plain.str.replace(r"^\((.*)\)$", r"-\1", regex=True), unit

@@ -1,6 +1,7 @@
 """`priorflow predict` and `priorflow sample`: the user's rows, with the model's answers added."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from priorflow.cli.columns import ColumnReader
 from priorflow.cli.errors import InputError, check_limit
+from priorflow.cli.novelty import describe_unfamiliar
 from priorflow.cli.reader import Table
 from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say
@@ -47,7 +49,7 @@ def run_predict(
         answers["unfamiliar"] = unfamiliar = estimator.is_unfamiliar(table.features)
     _write_back(table, answers, output)
     if unfamiliar.any():
-        say(f"warning: {unfamiliar.sum():,} row(s) are unlike the training rows: see 'unfamiliar'")
+        say(f"warning: {describe_unfamiliar(table, unfamiliar)}; see the column 'unfamiliar'")
 
 
 def run_sample(
@@ -61,8 +63,10 @@ def run_sample(
         check_limit("--draws", n_draws * len(estimator.column_kinds_), "cells")
         if data is not None:
             say(f"note: a density model draws whole rows, so {data} is not read")
-        rows = estimator.sample(n_draws, random_state=seed)
-        write_table(pd.DataFrame(rows, columns=list(estimator.column_kinds_)), output)
+        rows = saved.synthetic_rows(n_draws, seed)
+        numbers = rows.select_dtypes(float).fillna(0)
+        whole = numbers.columns[((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()]
+        write_table(rows.astype(dict.fromkeys(whole, "Int64")), output)
         say(f"Wrote {n_draws:,} synthetic rows to {output}", aside=False)
         return
     if data is None:
@@ -95,19 +99,25 @@ def _write_back(table: Table, answers: dict[str, Any], output: Path) -> None:
 
 
 def _users_rows(table: Table, is_typed: bool) -> pd.DataFrame:
-    """The cells as they were. Numbers are converted only if the output's format calls for it."""
+    """The cells as they were, but for numbers and dates in a typed format, and decimal commas."""
     sheet = table.sheet
     if sheet.separator is None:
         return sheet.cells
     fitted = {found: name for name, found in match_names(table.kinds, sheet.cells).items()}
-    reader, columns = ColumnReader(sheet), dict(sheet.cells.items())
+    reader = ColumnReader(replace(sheet, notes=[]), table.memory.get("habits"))
+    columns = dict(sheet.cells.items())
     for name, cells in sheet.cells.items():
         if not is_typed and not cells.str.contains(r"\d,\d").any():
             continue
         kind = table.kinds[fitted[name]] if name in fitted else reader.infer_kind(name)
-        if name in fitted and kind != "categorical":
-            columns[name] = table.features[fitted[name]]
-        elif kind == "numeric" and not as_text(cells).str.match(r"0\d|\+").any():
-            with suppress(InputError):  # a column that the model does not use may hold anything
-                columns[name] = reader.read(name, kind)
+        # Times, and numbers that may be codes, would not look the same as numbers.
+        as_written = r"\d+:" if name in fitted else r"(\d+:|0\d|\+)"
+        if kind == "categorical" or (
+            kind == "numeric" and as_text(cells).str.match(as_written).any()
+        ):
+            continue
+        with suppress(InputError):  # a column that the model does not use may hold anything
+            if is_typed or (kind == "numeric" and reader.has_decimal_commas(name)):
+                is_read = name in fitted
+                columns[name] = table.features[fitted[name]] if is_read else reader.read(name, kind)
     return pd.DataFrame(columns)

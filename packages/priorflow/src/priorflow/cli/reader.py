@@ -10,13 +10,16 @@ from typing import Any
 import pandas as pd
 
 from priorflow.cli.columns import ColumnReader
+from priorflow.cli.dates import ORDERS
 from priorflow.cli.errors import InputError, check_limit, listed, quoted
 from priorflow.cli.files import Sheet, read_sheet
 from priorflow.cli.layout import Source
-from priorflow.cli.text import match_names
+from priorflow.cli.text import as_text, match_names, name_key
 from priorflow.table.schema import KINDS
 
 TASKS = ("regression", "classification", "density")
+
+_FEW_CLASSES = 20
 
 
 @dataclass
@@ -113,7 +116,7 @@ def read_for_model(
 
 def _source(path: str | os.PathLike[str], options: dict[str, Any], **hints: Any) -> Source:
     _check_choice("--decimal", options.get("decimal"), (".", ","))
-    _check_choice("--date-order", options.get("date_order"), ("dmy", "mdy"))
+    _check_choice("--date-order", options.get("date_order"), ORDERS)
     return Source(Path(path), **options, **hints)
 
 
@@ -128,8 +131,12 @@ def _find(sheet: Sheet, name: str) -> str:
     ends = {"first": names[0], "last": names[-1]}
     if found := match_names([name], names).get(name) or ends.get(name):
         return found
-    close = get_close_matches(name, names, 1) if sheet.has_header else []
+    close = [each for each in names if name_key(name) in name_key(each)]
+    if len(close) != 1:
+        close = get_close_matches(name, names, 1) if sheet.has_header else []
     hint = f"did you mean {quoted(close[0])}? " if close else ""
+    if "," in name and all(match_names([part], names) for part in name.split(",")):
+        hint = "repeat the option for each column; "
     raise InputError(
         f"{sheet.source.path}: no column {quoted(name)}; {hint}the columns are {listed(names)}"
     )
@@ -153,6 +160,8 @@ def _name_by_position(
 
 
 def _infer_task(reader: ColumnReader, target: str, kind: str | None) -> str:
+    if kind == "categorical":
+        return "classification"
     kind = kind or reader.infer_kind(target, stray_share=0.5)
     if kind == "date":
         raise InputError(
@@ -160,6 +169,15 @@ def _infer_task(reader: ColumnReader, target: str, kind: str | None) -> str:
             "turn them into numbers, such as the days since a start"
         )
     if kind == "categorical":
+        labels = reader.read(target, kind).dropna()
+        if labels.nunique() > max(_FEW_CLASSES, len(labels) / 2):
+            raise reader.sheet.error(
+                target,
+                labels.index[0],
+                f"the target has {labels.nunique():,} different texts, such as "
+                f"{quoted(labels.iloc[0])}, in {len(labels):,} rows; if they are numbers, write "
+                "them as such and pass --task regression, or else pass --task classification",
+            )
         return "classification"
     numbers = reader.read(target, "numeric", "; if it is a class, pass --task classification")
     return "classification" if numbers.nunique() == 2 else "regression"
@@ -174,10 +192,12 @@ def _read_target(reader: ColumnReader, name: str, task: str, skip_missing: bool)
         raise sheet.error(name, gaps[0], "the target is missing, here and in every other row")
     if len(gaps) and not skip_missing:
         others = f", as in {len(gaps) - 1:,} more" if len(gaps) > 1 else ""
+        cell = as_text(sheet.cells[name])[gaps[0]]
+        cause = f" ({quoted(cell)} marks a gap)" if cell else ""
         raise sheet.error(
             name,
             gaps[0],
-            f"the target is missing{others}; fill it in, or pass --skip-missing-target",
+            f"the target is missing{cause}{others}; fill it in, or pass --skip-missing-target",
         )
     if len(gaps):
         sheet.notes.append(f"skipped {len(gaps):,} row(s) without a target")

@@ -19,11 +19,14 @@ from sklearn.inspection import permutation_importance
 
 from priorflow import metrics, plots
 from priorflow.atomic import atomic_path
+from priorflow.cli.dates import in_utc
 from priorflow.cli.evaluate import Evaluation, figure
-from priorflow.cli.text import as_text
+from priorflow.cli.novelty import describe_unfamiliar
+from priorflow.cli.text import as_text, read_categories
 
 _SAMPLE_ROWS = 6
 _SHOWN_COLUMNS = 10
+_SYNTHETIC_ROWS = 2_000
 _IMPORTANCE_BUDGET = 20_000  # rows to predict, over all columns and shuffles
 
 
@@ -54,18 +57,23 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
     panels = [
         *(_regression_panels(evaluation) if table.task == "regression" else ()),
         *(_classification_panels(evaluation) if table.task == "classification" else ()),
+        *(_density_panels(evaluation, importances.index) if table.task == "density" else ()),
         _Panel(
             "Feature importance",
             "How much worse the NLL gets when one column is shuffled. Columns that carry the "
             "same information hide each other.",
             plots.importance(list(importances.index), importances, measure="rise in NLL"),
         ),
-        _Panel("Training", "The loss during the fit.", plots.learning_curves(estimator.history_)),
+        _Panel(
+            "Training",
+            "The loss during the fit. It jumps where a new round of training starts.",
+            plots.learning_curves(estimator.history_),
+        ),
     ]
     template = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
     html = page.render(
-        subject="whole rows" if table.target is None else table.target.name,
+        subject="Whole rows" if table.target is None else table.target.name,
         task=table.task,
         model_file=evaluation.saved.path.name,
         data_file=table.sheet.source.path.name,
@@ -108,11 +116,7 @@ def _findings(evaluation: Evaluation, log_probs: np.ndarray) -> Iterator[str]:
         baseline = estimator.baseline_dist(n_rows)
         detail = f"RMSE is {figure(scores['rmse'])} against {figure(evaluation.baseline['rmse'])}"
     elif table.task == "classification":
-        confidence = evaluation.prediction.max(axis=1).mean()
-        yield (
-            f"The model is {confidence:.1%} sure of its likeliest class on average, and right in "
-            f"{scores['accuracy']:.1%} of the rows."
-        )
+        yield confidence_finding(evaluation.prediction.max(axis=1), scores["accuracy"])
         baseline = np.broadcast_to(estimator.class_prior_, evaluation.prediction.shape)
         detail = (
             f"accuracy is {scores['accuracy']:.1%} against {evaluation.baseline['accuracy']:.1%}"
@@ -125,8 +129,18 @@ def _findings(evaluation: Evaluation, log_probs: np.ndarray) -> Iterator[str]:
             f"It {verdict if abs(gain) > 2 * error else 'cannot be told from'} a baseline that "
             f"ignores the features: it gains {gain:.3f} ± {error:.3f} in NLL, and {detail}."
         )
-    unfamiliar = estimator.is_unfamiliar(table.features).sum()
-    yield f"Rows unlike the training rows: {unfamiliar:,} of {n_rows:,}."
+    yield describe_unfamiliar(table, estimator.is_unfamiliar(table.features)) + "."
+
+
+def confidence_finding(confidence: np.ndarray, accuracy: float) -> str:
+    excess = confidence.mean() - accuracy
+    verdict = "so it is overconfident" if excess > 0 else "so it is too cautious"
+    if abs(excess) <= 2 * np.sqrt(np.mean(confidence * (1 - confidence)) / len(confidence)):
+        verdict = "as expected for this many rows"
+    return (
+        f"The model is {confidence.mean():.1%} sure of its likeliest class on average, and right "
+        f"in {accuracy:.1%} of the rows, {verdict}."
+    )
 
 
 def _regression_panels(evaluation: Evaluation) -> Iterator[_Panel]:
@@ -183,6 +197,25 @@ def _classification_panels(evaluation: Evaluation) -> Iterator[_Panel]:
         "Classes",
         "The mean probability that each class gets in its own rows, for the 15 hardest at most.",
         plots.importance(list(by_class.index), by_class, measure="probability of the true class"),
+    )
+
+
+def _density_panels(evaluation: Evaluation, ranked: pd.Index) -> Iterator[_Panel]:
+    names = list(ranked[:_SAMPLE_ROWS])
+    real, drawn = evaluation.table.features, evaluation.saved.synthetic_rows(_SYNTHETIC_ROWS, 0)
+    pairs = {name: (real[name].dropna(), drawn[name].dropna()) for name in names}
+    for name, pair in pairs.items():
+        if evaluation.table.kinds[name] == "categorical":  # in one spelling, as one column
+            levels = read_categories(pd.concat(map(as_text, pair), ignore_index=True))
+            pairs[name] = levels[: len(pair[0])].dropna(), levels[len(pair[0]) :].dropna()
+        elif evaluation.table.kinds[name] == "date":
+            pairs[name] = in_utc(pair[0]), in_utc(pair[1])
+    yield _Panel(
+        "Real and synthetic rows",
+        "The most important columns, in this file and in rows that the model drew. The shapes "
+        "should agree.",
+        plots.marginals(pairs),
+        is_wide=True,
     )
 
 

@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import priorflow
 from priorflow.cli.errors import InputError
+from priorflow.cli.novelty import extents
 from priorflow.cli.reader import Table, read_for_model
 
 ESTIMATORS = {
@@ -20,7 +23,7 @@ _KEY = "training_file"
 
 
 def remember(estimator: Any, table: Table) -> None:
-    estimator.metadata_[_KEY] = table.memory | {"sha256": _digest(table)}
+    estimator.metadata_[_KEY] = table.memory | {"sha256": _digest(table), "extents": extents(table)}
 
 
 class SavedModel:
@@ -41,6 +44,10 @@ class SavedModel:
                 f"{self.path}: a model of several targets can be used from Python only"
             )
         return table
+
+    def synthetic_rows(self, n_rows: int, seed: int) -> pd.DataFrame:
+        rows = self.estimator.sample(n_rows, random_state=seed)
+        return pd.DataFrame(rows, columns=list(self.estimator.column_kinds_)).infer_objects()
 
     def was_fitted_on(self, table: Table) -> bool:
         return self._memory.get("sha256") == _digest(table)

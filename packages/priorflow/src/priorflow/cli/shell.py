@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -19,7 +20,7 @@ _READING_OPTIONS: dict[str, Any] = {
     "separator": Annotated[str | None, Option(help="A character, 'tab' or 'space'.")],
     "decimal": Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")],
     "date_order": Annotated[
-        Literal["dmy", "mdy"] | None, Option(help="Whether 01/02/2024 starts with its day.")
+        Literal["dmy", "mdy", "ymd"] | None, Option(help="The order of the parts in 01/02/24.")
     ],
     "encoding": Annotated[str | None, Option(help="Such as cp1251 or shift_jis.")],
 }
@@ -33,9 +34,11 @@ def table_command(app: typer.Typer) -> Callable[[Command], Command]:
         def run(**arguments: Any) -> None:
             reading = {name: arguments.pop(name) for name in _READING_OPTIONS}
             try:
-                command(**arguments, reading=reading)
+                with warnings.catch_warnings():
+                    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+                    command(**arguments, reading=reading)
             except (ValueError, OSError, FloatingPointError, MemoryError) as error:
-                say(f"error: {str(error) or 'out of memory'}")
+                say(f"error: {_in_words(error)}")
                 raise typer.Exit(1) from error
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
@@ -53,6 +56,12 @@ def table_command(app: typer.Typer) -> Callable[[Command], Command]:
         return app.command()(run)
 
     return register
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename2 or error.filename}: {error.strerror}"
+    return str(error) or "out of memory"
 
 
 def say(message: str, *, aside: bool = True) -> None:

@@ -6,17 +6,24 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 TEXT = pd.StringDtype("pyarrow")
 
 _PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 _GAP = r"|\?|na|n/a|n\.a\.?|nan|nat|<na>|null|\\n|#n/a|#(div/0|value|ref|num|null)!|#name\?"
-_GAP_AMONG_VALUES = rf"{_GAP}|-+|–|—|\.|none|missing|unknown"
+_GAP_AMONG_VALUES = rf"{_GAP}|-+|–|—|\.|none|missing|unknown|0000-00-00( 00:00:00)?"
 
 
 def as_text(column: pd.Series) -> pd.Series:
     """A column of any type as text without padding. An empty cell is `""`."""
     return column.astype(TEXT).fillna("").str.strip(_PADDING)
+
+
+def plain_forms(text: pd.Series) -> pd.Series:
+    """Text in which wide digits, narrow spaces and the like are the ordinary ones."""
+    return pd.Series(pd.array(pc.utf8_normalize(pa.array(text), "NFKC"), TEXT), text.index)
 
 
 def without_gaps(text: pd.Series, *, words_count: bool) -> pd.Series:

@@ -1,5 +1,6 @@
 """Writing tables, so that no cell becomes a formula and no failure costs an earlier file."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ def check_output(path: Path, *inputs: Path | None) -> None:
         raise InputError(f"{path}: this is a folder; name a file to write")
     if not path.parent.is_dir():
         raise InputError(f"{path}: its folder does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: you have no permission to write in its folder")
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a regular file; name a file to write")
     if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
