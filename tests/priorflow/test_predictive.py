@@ -110,9 +110,9 @@ def test_a_grid_target_is_scored_by_mass(options):
 
 def test_one_gaussian_is_scipys():
     target = Target(0.0, 1.0, (0.0, 0.0), 0.0, 1.0, 1e-9, None, 0.0, WHOLE_LINE)
-    params = torch.tensor([[[0.0, 2.0, np.log(3.0)]]], dtype=torch.float64)
+    params = torch.tensor([[[2.0, np.log(2.5)]]], dtype=torch.float64)
     mixture = Mixture(MixtureHead(target, 1), params, torch.ones(1).double(), (0.0, np.inf))
-    expected = stats.truncnorm(-2 / 3, np.inf, 2, 3)
+    expected = stats.truncnorm(-2 / 2.5, np.inf, 2, 2.5)
     z = torch.tensor([0.7], dtype=torch.float64)
     np.testing.assert_allclose(mixture.log_prob(z[:, None]), expected.logpdf(0.7))
     np.testing.assert_allclose(mixture.cdf(z), expected.cdf(0.7))
@@ -122,7 +122,7 @@ def test_one_gaussian_is_scipys():
 @given(st.integers(0, 10_000), st.floats(1e-6, 1 - 1e-6))
 def test_quantiles_of_far_apart_spikes(seed, level):
     target = Target(0.0, 1.0, (0.0, 0.0), 0.0, 1.0, 1.0, None, 0.0, WHOLE_LINE)
-    params = 6 * torch.randn(4, 8, 9, generator=torch.Generator().manual_seed(seed)).double()
+    params = 6 * torch.randn(4, 8, 11, generator=torch.Generator().manual_seed(seed)).double()
     mixture = Mixture(MixtureHead(target, 3), params, torch.full((4,), 0.25).double(), WHOLE_LINE)
     levels = torch.full((8,), level, dtype=torch.float64)
     torch.testing.assert_close(mixture.cdf(mixture.quantile(levels)), levels, atol=1e-9, rtol=0)

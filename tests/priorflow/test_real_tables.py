@@ -137,6 +137,15 @@ def test_heavy_tails_do_not_spoil_the_bulk():
     assert dist.log_prob(y[1000:]).mean() > truth.mean() - 0.15
 
 
+def test_a_noiseless_table_trains_longer_and_its_sd_agrees_with_its_intervals():
+    X = np.random.default_rng(0).uniform(-1, 1, (250, 1))
+    model = Regressor(n_members=2, hidden_size=16, random_state=0).fit(X[:50], X[:50, 0] ** 2)
+    assert model.history_[-1]["step"] == model.history_[-1]["total_steps"] == 300 + 2 * 600
+    dist = model.predict_dist(X[50:])
+    low, high = dist.interval(0.9)
+    assert np.median(dist.std / (high - low)) < 1.5 / 3.29  # idle wide components once ruled it
+
+
 def test_a_constant_target():
     X, _ = line(50)
     dist = Regressor(**TINY).fit(X, np.full(50, 5000)).predict_dist(X)

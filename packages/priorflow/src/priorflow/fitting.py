@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bayes import BayesianLinear, BayesianModule, kl_divergence
 from priorflow.networks import Blueprint
-from priorflow.plan import Plan, Setting
+from priorflow.plan import Plan, Setting, apportion
 from priorflow.posterior import Posterior, block_size
 from priorflow.stacking import fit_pooling, member_log_probs, stacking_weights
 from priorflow.training import Progress, shuffled_batches, train
@@ -20,8 +20,8 @@ _FIRST_ROUND_SHARE = 0.5
 # The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
 _SECOND_ROUND_SPREAD = 0.72
 _SECOND_ROUND_WIDTH = 0.96
-# Held-out NLL that still fell by this much late in the first round is limited by steps, not noise.
-_STILL_LEARNING = 0.35
+# Under this held-out NLL of the standardised target, steps limit a fit more than noise does.
+_NEARLY_NOISELESS = -1.2
 
 
 class Examples(NamedTuple):
@@ -67,13 +67,15 @@ class Fit:
         with torch.no_grad():
             pooling, log_probs = fit_pooling(posterior.head, self._outputs(), cells, weights)
         nll = self._nll(log_probs, held_out)
+        if plan.may_run_longer and self._standard_nll(log_probs, held_out) < _NEARLY_NOISELESS:
+            self.plan = plan.longer(pooling.weights.tolist())
+            posterior.clear()
+            return self.run()
+
         owners = list(range(len(plan.settings))) * len(self.folds)
         shares = [_FIRST_ROUND_SHARE] * len(owners)
         if plan.n_finalists:
-            late = self.history[len(self.history) // 2].validation_loss
-            if late - self.history[-1].validation_loss > _STILL_LEARNING:
-                plan = self.plan = plan.with_fewer_and_longer_finalists()
-            finalists = _apportion(pooling.weights.tolist(), plan.n_finalists)
+            finalists = apportion(pooling.weights.tolist(), plan.n_finalists)
             settings = [plan.settings[owner] for owner in finalists]
             self._train(settings, everything.expand(len(settings), -1), lambda: nll, None)
             pooling = pooling._replace(
@@ -122,7 +124,7 @@ class Fit:
             return sum(((share * kl_divergence(part)).sum() for part, share in priors), nll), nll
 
         steps_done = self.history[-1].step if self.history else 0
-        steps_to_come = plan.steps if plan.n_finalists and not steps_done else 0
+        steps_to_come = plan.steps if plan.n_finalists and len(self.posterior.networks) == 1 else 0
 
         def record(progress: Progress) -> None:
             progress = replace(
@@ -167,11 +169,9 @@ class Fit:
         weights = self.examples.weights[index]
         return -float((log_probs + self.examples.offsets[index]) @ weights / weights.sum())
 
-
-def _apportion(weights: Sequence[float], n_seats: int) -> list[int]:
-    """Share out seats in proportion to `weights` (Sainte-Laguë), as each seat's owner."""
-    owners: list[int] = []
-    for _ in range(n_seats):
-        claims = [weight / (2 * owners.count(i) + 1) for i, weight in enumerate(weights)]
-        owners.append(claims.index(max(claims)))
-    return sorted(owners)
+    def _standard_nll(self, log_probs: Tensor, index: Tensor) -> float:
+        """As `_nll`, but on the standardised scale, where a bin's mass counts over its width."""
+        cells = self.examples.cells[index]
+        if cells.shape[-1] == 2:
+            log_probs = log_probs - cells.diff()[:, 0].log()
+        return -float(log_probs.mean())

@@ -29,8 +29,9 @@ def marginal_posterior(target: Target, summary: list[list[float]]) -> Posterior:
     head = MixtureHead(target, len(summary))
     shares, centres, sds = torch.tensor(summary).T
     starts = head.components(torch.zeros(head.n_params)).loc
+    outputs = torch.cat([torch.zeros(2), shares.log(), centres - starts, sds.log()])
     posterior = Posterior(head, torch.zeros(0), None, 0)
-    posterior.networks.append(_Constant(torch.cat([shares.log(), centres - starts, sds.log()])))
+    posterior.networks.append(_Constant(outputs))
     posterior.weights = torch.ones(1)
     return posterior.eval()
 

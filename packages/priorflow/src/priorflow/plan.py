@@ -1,6 +1,7 @@
 """The defaults: from an estimator's parameters and a table's size to a plan for training."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from priorflow.heads.base import Head
 from priorflow.heads.categorical import CategoricalHead
 
 FLOW_MODELS = ("maf", "realnvp", "nsf")
+_SMALL_TABLE_STEPS = 750
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,17 @@ class Plan:
     max_gradient_norm: float | None
     may_run_longer: bool
 
-    def with_fewer_and_longer_finalists(self) -> "Plan":
-        """About the same cost, spent on steps rather than members, unless `max_steps` was given."""
-        if not self.may_run_longer:
-            return self
-        return replace(self, n_finalists=math.ceil(self.n_finalists / 2), steps=2 * self.steps)
+    def longer(self, weights: Sequence[float]) -> "Plan":
+        """A new start with twice the steps, for the few settings that have the most `weights`."""
+        n_members = min(len(self.settings), 3 if self.steps <= _SMALL_TABLE_STEPS else 2)
+        settings = [self.settings[owner] for owner in apportion(weights, n_members)]
+        return replace(
+            self,
+            settings=settings,
+            n_finalists=n_members,
+            steps=2 * self.steps,
+            may_run_longer=False,
+        )
 
 
 def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Head) -> Plan:
@@ -82,7 +90,10 @@ def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Hea
         overrides |= {"frequency": 0.0, "piecewise": 0.0}
 
     batch_size = 128 if n_rows < 4000 else 256
-    steps = min(100 + 4 * n_rows, max(750, 9.5 * math.sqrt(n_rows)), 5000)
+    steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
+    if not isinstance(head, CategoricalHead):  # the shape of the noise keeps gaining from more
+        steps = max(steps, n_rows / 12)
+    steps = min(100 + 4 * n_rows, steps, 5000)
     # Members that share a head's weights cannot be trained apart, so they get a single round.
     has_two_rounds = is_ensemble and not is_fast and not head_has_weights
     is_variational = parameters["weight_uncertainty"] and model not in FLOW_MODELS
@@ -107,5 +118,14 @@ def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Hea
         n_checks=25 if stops_early else 5,
         patience=chosen("patience", 12 if stops_early else None),
         max_gradient_norm=5.0 if head_has_weights else None,
-        may_run_longer=parameters["max_steps"] is None,
+        may_run_longer=has_two_rounds and parameters["max_steps"] is None,
     )
+
+
+def apportion(weights: Sequence[float], n_seats: int) -> list[int]:
+    """Share out seats in proportion to `weights` (Sainte-Laguë), as each seat's owner."""
+    owners: list[int] = []
+    for _ in range(n_seats):
+        claims = [weight / (2 * owners.count(i) + 1) for i, weight in enumerate(weights)]
+        owners.append(claims.index(max(claims)))
+    return sorted(owners)

@@ -50,6 +50,9 @@ class Posterior(nn.Module):
         self.weights = self.weights.new_full((n_members,), 1 / n_members)
         return network
 
+    def clear(self) -> None:
+        self.blueprints, self.networks, self.weights = [], nn.ModuleList(), self.weights[:0]
+
     @property
     def draw_weights(self) -> Tensor:
         """(D,): the weight of each draw of each member, in the order of `blocks`."""

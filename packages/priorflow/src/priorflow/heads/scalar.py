@@ -10,8 +10,10 @@ from flows import Chain, Spline
 from priorflow.heads.base import Head, weighted_mean
 from priorflow.table.target import SMALLEST_SCALE, Target
 
-LARGEST_LOG_SCALE = 3.0
-# A component far narrower than a bin gains no mass, and has no gradient once it is in the wrong one.
+LARGEST_LOG_SCALE = 1.0
+_LARGEST_OFFSET = 6.0
+_LARGEST_LOG_RATIO = 1.5
+# A component far narrower than a bin gains no mass, and has no gradient once in the wrong one.
 _SMALLEST_SHARE_OF_A_STEP = 0.05
 _LARGEST_NOISE = 1e15  # its square is finite in float32
 
@@ -31,21 +33,33 @@ class MixtureHead(Head):
     def __init__(self, target: Target, n_components: int, n_shape: int = 0) -> None:
         super().__init__()
         self.target, self.n_components, self.n_shape = target, n_components, n_shape
-        self.n_params = n_components * (3 + n_shape)
+        self.n_params = 2 + (3 * n_components if n_components > 1 else 0) + n_shape
         smallest = max(
             SMALLEST_SCALE * target.sd, _SMALLEST_SHARE_OF_A_STEP * (target.grid_step or 0)
         )
         self._smallest_scale = smallest / (target.width * target.scale)
 
     def components(self, params: Tensor) -> Components:
-        k = self.n_components
-        logits, loc, log_scale = params[..., : 3 * k].movedim(-1, 0).contiguous().chunk(3)
-        if k > 1:  # set apart, so that they do not start as copies of each other
+        """The parameters are a shift and a log-scale for the whole row, then the rest.
+
+        Components lie in units of that scale. Free ones that the data leave idle would stay as
+        wide as the whole target, and at a weight of 0.1% still rule the variance.
+        """
+        k, n_plain = self.n_components, self.n_params - self.n_shape
+        plain = params[..., :n_plain].movedim(-1, 0).contiguous()
+        loc, log_scale, own = plain.split([1, 1, n_plain - 2])
+        log_scale, log_weight = log_scale.clamp(max=LARGEST_LOG_SCALE), torch.zeros_like(loc)
+        if k > 1:
+            logits, offsets, log_ratios = own.chunk(3)
+            # Set apart, so that they do not start as copies of each other.
             starts = torch.linspace(-0.5, 0.5, k, dtype=loc.dtype, device=loc.device)
-            loc = loc + starts.view(-1, *[1] * (loc.dim() - 1))
-        scale = log_scale.clamp(max=LARGEST_LOG_SCALE).exp() + self._floor(loc.detach())
-        shape = params[..., 3 * k :].unflatten(-1, (k, self.n_shape)).movedim(-2, 0)
-        return Components(logits.log_softmax(0), loc, scale, shape)
+            offsets = offsets + starts.view(-1, *[1] * (loc.dim() - 1))
+            loc = loc + log_scale.exp() * offsets.clamp(-_LARGEST_OFFSET, _LARGEST_OFFSET)
+            log_scale = log_scale + log_ratios.clamp(max=_LARGEST_LOG_RATIO)
+            log_scale, log_weight = log_scale.clamp(max=LARGEST_LOG_SCALE), logits.log_softmax(0)
+        scale = log_scale.exp() + self._floor(loc.detach())
+        shape = params[..., n_plain:].expand(k, *params.shape[:-1], -1)
+        return Components(log_weight, loc, scale, shape)
 
     def _floor(self, z: Tensor) -> Tensor | float:
         """The smallest scale, which is fixed in the target's units, at `z`."""
@@ -95,12 +109,15 @@ class MixtureHead(Head):
         return (parts.log_weight.exp() * normal_cdf(self.to_noise(parts, z)[0])).sum(0)
 
     def pool(self, params: Tensor, weights: Tensor, spread: Tensor, width: Tensor) -> Tensor:
-        k = self.n_components
         parts = self.components(params)
         centres = (parts.log_weight.exp() * parts.loc).sum(0)
         move = (spread - 1) * (centres - weighted_mean(centres, weights))
-        logits, loc, log_scale, shape = params.split([k, k, k, k * self.n_shape], -1)
-        return torch.cat([logits, loc + move.unsqueeze(-1), log_scale + width.log(), shape], -1)
+        loc, log_scale, rest = params.split([1, 1, self.n_params - 2], -1)
+        if self.n_components == 1:
+            return torch.cat([loc + move.unsqueeze(-1), log_scale + width.log(), rest], -1)
+        logits, offsets, log_ratios = rest.chunk(3, -1)
+        log_ratios = log_ratios + width.log()
+        return torch.cat([loc + move.unsqueeze(-1), log_scale, logits, offsets, log_ratios], -1)
 
 
 class SplineHead(MixtureHead):
