@@ -14,7 +14,7 @@ VENV := .venv/bin/python
 # One command for all four, or pip would ask the index for the siblings.
 INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
 
-.PHONY: experiment test ui benchmark paper-tables cluster dist
+.PHONY: experiment test lint ui benchmark paper-tables cluster dist
 
 experiment: .venv/.installed
 	$(VENV) -m dvc repro
@@ -23,7 +23,13 @@ experiment: .venv/.installed
 	@echo "The figures are in outputs/report. To compare the runs in MLflow: make ui"
 
 test: .venv/.installed-dev
-	$(VENV) -m pytest
+	$(VENV) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/.installed-dev
+	$(VENV) -m ruff check .
+	$(VENV) -m ruff format --check .
+	$(VENV) -m mypy
+	.venv/bin/lint-imports
 
 ui: .venv/.installed
 	$(VENV) -m experiments ui --port $(PORT)
