@@ -65,7 +65,8 @@ class PiecewiseEmbedding(BayesianModule):
         low, high = knots.gather(-1, below), knots.gather(-1, above)
         along = torch.where(high > low, (x - low) / (high - low).clamp(min=1e-30), 0).unsqueeze(-2)
         index = torch.cat([below, above], -1).unsqueeze(2).expand(*heights.shape[:-1], -1)
-        return torch.lerp(*heights.gather(-1, index).chunk(2, -1), along) * gain.view(-1, 1, 1, 1)
+        left, right = heights.gather(-1, index).chunk(2, -1)
+        return left.lerp(right, along) * gain.view(-1, 1, 1, 1)
 
 
 def quantile_knots(x: Tensor, n_knots: int) -> Tensor:

@@ -48,7 +48,8 @@ class TableEstimator(BaseEstimator):
         """Start a fit: check the parameters, and note the columns of `X` and their kinds."""
         self._validate_params()
         for name in ("history_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            if hasattr(self, name):
+                delattr(self, name)
         frame = _as_frame(X)
         if not 0 < frame.shape[1] <= MAX_COLUMNS:
             raise ValueError(f"X must have from 1 to {MAX_COLUMNS} columns, got {frame.shape[1]}")

@@ -130,7 +130,8 @@ class SupervisedEstimator(TableEstimator, ABC):
         rng: np.random.Generator,
     ) -> tuple[list[Progress], float]:
         """Fit to the rows that have a weight. Returns the history and the held-out NLL."""
-        training, held_out = np.flatnonzero(weights), None
+        training = np.flatnonzero(weights)
+        held_out: tuple[pd.DataFrame, NDArray[Any], Floats | None] | None = None
         if validation_data is not None:
             held_frame = self._read_table(validation_data[0])
             if not len(held_frame):
