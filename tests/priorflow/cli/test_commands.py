@@ -162,6 +162,19 @@ def test_density():
     assert synthetic["y"].mean() == pytest.approx(TRAIN["y"].mean(), abs=1)
 
 
+def test_models_that_python_fitted_on_arrays():
+    numbers = TRAIN[[MATHEMATICS, "y"]].to_numpy()
+    pd.DataFrame(numbers).assign(y=(numbers[:, 1] > 3) * 1).to_csv("array.csv", index=False)
+    classifier = priorflow.Classifier(preset="fast", max_steps=5, random_state=0)
+    classifier.fit(numbers, (numbers[:, 1] > 3) * 1).save("array")
+    scores = json.loads(run("evaluate array array.csv --target y --json").stdout)
+    assert scores["accuracy"] == pytest.approx(classifier.score(numbers, numbers[:, 1] > 3))
+    priorflow.DensityEstimator("maf", max_steps=5, random_state=0).fit(numbers).save("array")
+    run("sample array -o out.csv -n 3")
+    expected = priorflow.load("array").sample(3, random_state=0)
+    np.testing.assert_allclose(pd.read_csv("out.csv"), expected)
+
+
 def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
     suspect = TRAIN.assign(row=range(150), copy=2 * TRAIN["y"], site=[1, 2, 3] * 50)
     suspect["day"] = [f"{day % 28 + 1}. März {2000 + day}" for day in range(150)]
@@ -199,6 +212,7 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("predict y.priorflow test.csv -o out.pdf", "must end in one of"),
         ("predict cut.priorflow test.csv -o old.csv", "cut.priorflow is cut off"),
         ("predict test.csv y.priorflow -o old.csv", "not a priorflow model"),
+        ("sample y.priorflow test.csv -o out.xlsx -n 20000", "too large for a worksheet"),
         ("sample y.priorflow -o old.csv", "needs a file of rows"),
         ("evaluate y.priorflow test-classes.csv --report old.csv", "column 'y', line 2"),
     ],

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from priorflow.cli import errors
+from priorflow.cli import columns, errors
 from priorflow.cli.errors import InputError
 from priorflow.cli.reader import read_for_model, read_table
 
@@ -221,6 +221,7 @@ REFUSALS = [
     ("x,strength\n21-03-01,1\n21-03-14,2\n", "line 2: .*or the year.*ymd"),
     (CLEAN.replace("strength", "Cube strength (MPa)"), "did you mean 'Cube strength"),
     ("\ufeff", "is empty"),
+    ("x,strength\n1,5\n2,5\n", "column 'strength': the target is '5.0' in every row"),
     (gzip.compress(b"x,strength\n" * 9, mtime=0), "not a workbook"),
     (CLEAN.replace("932.0", "1e999"), "column 'mass', line 3: .*finite"),
     (CLEAN.replace("932.0", '"932,5"'), "line 3: .*same decimal mark"),
@@ -259,6 +260,17 @@ def test_valid_utf_8_is_never_taken_for_another_encoding(save, word):
 def test_an_encoding_that_does_not_fit_is_refused(save, encoding):
     with pytest.raises(InputError, match=f"text in '{encoding}'"):
         read_table(save(CLEAN.encode("cp1252")), encoding=encoding)
+
+
+@pytest.mark.parametrize("cells", [["1.234", "7"], ["1.25", ""], ["1.234e3", "-0"], ["12", "07"]])
+@pytest.mark.parametrize("other", ["0,5", "0.5"])
+def test_the_quick_way_to_plain_numbers_changes_nothing(save, monkeypatch, cells, other):
+    path = save("x;z\n" + "".join(f"{cell};{other}\n" for cell in cells))
+    quick = read_table(path)
+    monkeypatch.setattr(columns, "read_plain", lambda column: None)
+    slow = read_table(path)
+    pd.testing.assert_frame_equal(quick.features, slow.features)
+    assert quick.memory == slow.memory
 
 
 def test_one_column_settles_another(save):

@@ -12,7 +12,7 @@ from pandas.api import types
 from priorflow.cli.dates import Dates, are_compact_dates, are_serials, in_utc, read_clock
 from priorflow.cli.errors import quoted
 from priorflow.cli.files import Sheet
-from priorflow.cli.numbers import Numerals, has_codes
+from priorflow.cli.numbers import Numerals, has_codes, read_plain
 from priorflow.cli.text import TEXT, as_text, name_key, read_categories, without_gaps
 
 _CLOCK = "hours:minutes"
@@ -40,6 +40,8 @@ class ColumnReader:
             return "categorical"
         if _holds_numbers(column):
             return "date" if _are_dates(name, column.dropna()) else "numeric"
+        if plain := self._plain(column):
+            return "date" if _are_dates(name, pd.Series(plain[0]).dropna()) else "numeric"
         text, first_rows = _distinct(column)
         if text.empty:
             return "numeric" if read_categories(column).isna().all() else "categorical"
@@ -72,6 +74,10 @@ class ColumnReader:
             values = dates.values(self._date_order(name, text, dates))
             self._refuse_first(name, text[values.isna()], "a date such as 2024-01-31", remedy)
             return values.reindex(first_rows).set_axis(column.index).rename(name)
+        if plain := self._plain(column):
+            numbers, has_points = plain
+            self.habits |= {"decimal": "."} if has_points else {}
+            return pd.Series(numbers, column.index, name=name)
         stored, written = _split_numbers(column)
         self._refuse_first(name, stored[np.isinf(stored)], "a finite number", remedy)
         if len(written):
@@ -82,6 +88,10 @@ class ColumnReader:
 
     def has_decimal_commas(self, name: str) -> bool:
         return self._decimal(name, Numerals(_distinct(self.sheet.cells[name])[0])) == ","
+
+    def _plain(self, column: pd.Series) -> tuple[np.ndarray, bool] | None:
+        is_possible = column.dtype == TEXT and self.sheet.source.decimal != ","
+        return read_plain(column) if is_possible else None
 
     def _read_numerals(self, name: str, text: pd.Series, remedy: str) -> pd.Series:
         values = read_clock(text)

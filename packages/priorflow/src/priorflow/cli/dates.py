@@ -116,7 +116,7 @@ def are_serials(numbers: pd.Series) -> pd.Series:
 
 def are_compact_dates(numbers: pd.Series) -> bool:
     """Whether all the numbers are dates such as 20240131."""
-    if not (numbers.between(19000101, 20991231) & (numbers % 1 == 0)).all():
+    if not all(19000101 <= number <= 20991231 and number % 1 == 0 for number in numbers):
         return False
     digits = numbers.drop_duplicates().astype(int).astype(str)
     return bool(pd.to_datetime(digits, format="%Y%m%d", errors="coerce").notna().all())

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -14,6 +15,9 @@ from bs4.dammit import UnicodeDammit
 from priorflow.cli.errors import InputError, check_limit, listed, quoted
 from priorflow.cli.layout import HEAD_ROWS, Layout, Row, Source, commonest_length, find_layout
 from priorflow.cli.text import TEXT
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 # On a tie the first wins: commas and spaces also turn up inside numbers and words.
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
@@ -96,7 +100,7 @@ def _likeliest_separator(lines: list[str]) -> str:
     return best if evenness(best) else ","
 
 
-def _reader(lines: list[str], separator: str, *, strict: bool = False) -> "csv._reader":
+def _reader(lines: list[str], separator: str, *, strict: bool = False) -> "Reader":
     spaced = (line.replace("\t", " ").strip() for line in lines) if separator == " " else lines
     return csv.reader(spaced, delimiter=separator, skipinitialspace=True, strict=strict)
 

@@ -97,8 +97,8 @@ def _head(book: pd.ExcelFile, name: str) -> list[Row]:
 
 
 def _parse(book: pd.ExcelFile, name: str, n_rows: int | None = None) -> pd.DataFrame:
-    cells = book.parse(
-        name, header=None, nrows=n_rows, dtype=object, keep_default_na=False, na_values=[""]
+    cells = pd.read_excel(
+        book, name, header=None, nrows=n_rows, dtype=object, keep_default_na=False, na_values=[""]
     )
     return cells.set_axis(cells.index + 1)
 

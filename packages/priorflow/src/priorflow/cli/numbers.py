@@ -43,6 +43,22 @@ def has_codes(text: pd.Series) -> bool:
     return bool(text.str.fullmatch(_CODE).any() and text.str.fullmatch(r"\d+").all())
 
 
+def read_plain(column: pd.Series) -> tuple[np.ndarray, bool] | None:
+    """The quick way, for text that is all empty cells and numbers such as -12.5, or else None.
+
+    Gives the floats, and whether some have a decimal point. It leaves doubts to `Numerals`.
+    """
+    cells = pa.array(column)
+    is_plain = pc.match_substring_regex(cells, r"^(-?(0|[1-9]\d{0,14})(\.\d+)?([eE]-?\d\d?)?)?$")
+    if not pc.all(is_plain, skip_nulls=False).as_py():
+        return None
+    pointed = cells.filter(pc.match_substring(cells, "."))
+    if pc.all(pc.match_substring_regex(pointed, r"^-?[1-9]\d{0,2}\.\d{3}(e|E|$)")).as_py():
+        return None
+    filled = pc.if_else(pc.equal(cells, ""), "nan", cells)
+    return np.array(pc.cast(filled, pa.float64())), len(pointed) > 0
+
+
 class Numerals:
     """A column of text without gaps, read with either decimal mark.
 

@@ -15,7 +15,7 @@ from priorflow.cli.reader import Table
 from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say
 from priorflow.cli.text import as_text, match_names
-from priorflow.cli.writer import check_table_output, keeps_types, write_table
+from priorflow.cli.writer import check_shape, check_table_output, keeps_types, write_table
 
 
 def run_predict(
@@ -32,6 +32,7 @@ def run_predict(
             raise InputError(f"{flag} must be between 0 and 1, as 0.9 is for 90%; got {value:g}")
     saved = SavedModel(model)
     table, estimator = saved.read(data, **reading), saved.estimator
+    check_shape(output, *table.sheet.cells.shape)
     with blaming(data):
         if saved.task == "regression":
             dist = estimator.predict_dist(table.features)
@@ -61,6 +62,7 @@ def run_sample(
     if saved.task == "density":
         check_limit("--draws", n_draws, "rows")
         check_limit("--draws", n_draws * len(estimator.column_kinds_), "cells")
+        check_shape(output, n_draws, 1)
         if data is not None:
             say(f"note: a density model draws whole rows, so {data} is not read")
         rows = saved.synthetic_rows(n_draws, seed)
@@ -73,6 +75,7 @@ def run_sample(
         raise InputError(f"{model}: a {saved.task} model needs a file of rows to draw for")
     table = saved.read(data, **reading)
     check_limit("--draws", n_draws * len(table.features), "cells")
+    check_shape(output, len(table.features), n_draws)
     with blaming(data):
         if saved.task == "regression":
             draws = estimator.predict_dist(table.features).sample(n_draws, random_state=seed)

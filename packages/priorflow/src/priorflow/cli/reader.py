@@ -71,8 +71,7 @@ def read_table(
         target = _find(sheet, target)
         task = task or _infer_task(reader, target, declared.get(target))
         outcomes = _read_target(reader, target, task, skip_missing_target)
-        if task == "classification":
-            _check_classes(outcomes, f"{path}, column {quoted(target)}")
+        _check_outcomes(outcomes, task, f"{path}, column {quoted(target)}")
     names = [name for name in sheet.cells if name != target and name not in left_out]
     if not names:
         raise InputError(f"{path}: no column is left to learn from; is --separator needed?")
@@ -205,7 +204,8 @@ def _read_target(reader: ColumnReader, name: str, task: str, skip_missing: bool)
     return outcomes.drop(gaps)
 
 
-def _check_classes(labels: pd.Series, where: str) -> None:
-    check_limit(where, labels.nunique(), "classes")
-    if labels.nunique() < 2:
-        raise InputError(f"{where}: every row has the class {quoted(labels.iloc[0])}")
+def _check_outcomes(outcomes: pd.Series, task: str, where: str) -> None:
+    if task == "classification":
+        check_limit(where, outcomes.nunique(), "classes")
+    if outcomes.nunique() < 2:
+        raise InputError(f"{where}: the target is {quoted(outcomes.iloc[0])} in every row")

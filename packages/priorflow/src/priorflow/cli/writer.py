@@ -36,6 +36,12 @@ def check_table_output(path: Path, *inputs: Path | None) -> None:
         raise InputError(f"{path}: the name must end in one of {listed(_SUFFIXES)}")
 
 
+def check_shape(path: Path, n_rows: int, n_columns: int) -> None:
+    is_too_large = n_rows > _WORKSHEET_ROWS or n_columns > _WORKSHEET_COLUMNS
+    if is_too_large and path.suffix.lower() == ".xlsx":
+        raise InputError(f"{path}: the table is too large for a worksheet; write a .csv")
+
+
 def keeps_types(path: Path) -> bool:
     return path.suffix.lower() not in _SEPARATORS
 
@@ -43,8 +49,7 @@ def keeps_types(path: Path) -> bool:
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Write in the format that the suffix names. Text files are UTF-8 with decimal points."""
     suffix = path.suffix.lower()
-    if suffix == ".xlsx" and (len(frame) > _WORKSHEET_ROWS or frame.shape[1] > _WORKSHEET_COLUMNS):
-        raise InputError(f"{path}: the table is too large for a worksheet; write a .csv")
+    check_shape(path, *frame.shape)
     with atomic_path(path) as temporary:
         if suffix == ".xlsx":
             _write_workbook(frame, temporary)
