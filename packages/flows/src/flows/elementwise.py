@@ -65,11 +65,17 @@ class Affine(ElementwiseMap):
         if not max_log_scale > 0:
             raise ValueError(f"max_log_scale must be positive, got {max_log_scale}")
         self.max_log_scale = max_log_scale
+        self._factors = (1 / max_log_scale, max_log_scale, -max_log_scale)
+        # torch converts a Python number at every use, which takes longer than the product itself.
+        self._cpu_factors = [
+            torch.tensor(f, dtype=torch.float32, device="cpu") for f in self._factors
+        ]
 
     def apply(self, values: Tensor, params: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         shift, raw_scale = params.unbind(0)
-        limit = self.max_log_scale
-        log_slope = torch.tanh(raw_scale * (1 / limit)) * (limit if inverse else -limit)
+        is_cpu_float = params.is_cpu and params.dtype == torch.float32
+        shrink, limit, minus_limit = self._cpu_factors if is_cpu_float else self._factors
+        log_slope = (raw_scale * shrink).tanh_() * (limit if inverse else minus_limit)
         slope = log_slope.exp()
         mapped = torch.addcmul(shift, values, slope) if inverse else (values - shift) * slope
         return mapped, log_slope if log_slope.shape == mapped.shape else log_slope.expand_as(mapped)

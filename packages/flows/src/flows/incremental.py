@@ -3,11 +3,12 @@
 Step `s` finishes group `s` of every layer in turn, ending with the parameters of variable `s`. That
 variable is then known, and is the first layer's input group `s + 1`.
 
-A narrow layer reads all its earlier groups at each step. In a wide one that would be bound by
-memory traffic, so when group `s` arrives, the last `k` input groups are added to the next `k`
-output groups at once, where `k` is the largest power of two in `s + 1`. As in a Fenwick tree, every
-output gets each of its inputs exactly once, and most of the arithmetic falls in a few large
-products. Either way no block holds a masked weight, so the masks are never applied.
+A layer with few inputs reads them all at each step, and one with few outputs adds each new group to
+them all. In a wide layer either would be bound by memory traffic, so when group `s` arrives, the
+last `k` input groups are added to the next `k` output groups at once, where `k` is the largest
+power of two in `s + 1`. As in a Fenwick tree, every output gets each of its inputs exactly once,
+and most of the arithmetic falls in a few large products. No block holds a masked weight, so the
+masks are never applied.
 
 Activations are feature-major, (units, rows). Biases need no care: each layer's first input group
 starts with `constants`, a row of ones and any condition, which its weight has columns for.
@@ -23,7 +24,7 @@ from torch import Tensor
 from flows.elementwise import ElementwiseMap
 from flows.triangular import Edges, empty_columns
 
-_MAX_NARROW_UNITS = 160
+_FEW_INPUTS, _FEW_OUTPUTS = 80, 32
 
 
 class _Update(NamedTuple):
@@ -46,8 +47,10 @@ class LayerSweep:
         self.updates: list[_Update] = []
         for step in range(len(self.widths)):
             first, stop = _reach(step, len(self.widths))
-            if inputs[-1] <= _MAX_NARROW_UNITS:
+            if inputs[-1] <= _FEW_INPUTS:
                 first, stop = 0, step + 1
+            elif outputs[-1] <= _FEW_OUTPUTS:
+                first, stop = step, len(self.widths)
             top, bottom, left, right = outputs[step], outputs[stop], inputs[first], inputs[step + 1]
             block = (bottom - top, right - left), (inputs[-1], 1), top * inputs[-1] + left
             self.updates.append(_Update(slice(top, bottom), slice(left, right), block))
@@ -76,7 +79,8 @@ def invert_in_place(
 ) -> tuple[Tensor, Tensor]:
     """Data and log-derivatives for `noise`, all (D, rows) in the variables' order. No gradients."""
     n_variables = noise.shape[0]
-    inputs, made = [], []
+    inputs: list[Tensor] = []
+    made = []
     for weight, constant in zip(network.weights, network.constants, strict=True):
         n_constants = constant.shape[0]
         n_made = weight.shape[1] - n_constants if inputs else n_variables

@@ -37,6 +37,7 @@ class MADE(FlowBase):
     """
 
     input_degrees: Tensor
+    order: Tensor
 
     def __init__(
         self,
@@ -58,7 +59,8 @@ class MADE(FlowBase):
             input_size, hidden_size, n_hidden, input_order, input_degrees, conditional=conditional
         )
         self.register_buffer("input_degrees", degrees)
-        masks[-1] = masks[-1][degrees.argsort()].repeat_interleave(n_params, 0)
+        self.register_buffer("order", degrees.argsort())
+        masks[-1] = masks[-1][self.order].repeat_interleave(n_params, 0)
 
         self.net_input = MaskedLinear(input_size, hidden_size, masks[0], cond_label_size)
         self.net = nn.Sequential()
@@ -92,8 +94,11 @@ class MADE(FlowBase):
         columns = _as_columns(x).contiguous()
         by_place = self._parameters_by_place(columns, None if y is None else _as_columns(y))
         by_place = by_place.view(self.input_size, self.elementwise.n_params, columns.shape[1])
-        params = by_place.index_select(0, self.input_degrees).transpose(0, 1)
-        u, log_det = self.elementwise.apply(columns, params, inverse=False)
+        # The values go to their places and back: a spline has far more parameters to move.
+        degrees = self.input_degrees
+        values = columns.index_select(0, self.order)
+        u, log_det = self.elementwise.apply(values, by_place.transpose(0, 1), inverse=False)
+        u, log_det = u.index_select(0, degrees), log_det.index_select(0, degrees)
         return _laid_out_like(x, u), _laid_out_like(x, log_det)
 
     def inverse(
@@ -101,8 +106,7 @@ class MADE(FlowBase):
     ) -> tuple[Tensor, Tensor]:
         """Noise to data: `(x, log_det)`. The third argument is ignored; LINFA's callers pass it."""
         u, y = align_inputs(u, y, self.input_size, self.cond_label_size)
-        degrees = self.input_degrees
-        order = degrees.argsort()
+        degrees, order = self.input_degrees, self.order
         noise = _as_columns(u).index_select(0, order)
         network = self._network_by_place(order, noise.new_ones(1, noise.shape[1]), y)
         if torch.is_grad_enabled() or not may_overwrite_buffers(u):

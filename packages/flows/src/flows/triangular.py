@@ -4,8 +4,7 @@ With units sorted by degree, a layer's inputs and outputs each fall into D conse
 output group `s` reads input groups 0 to `s`. So the weight is block lower-triangular, and a product
 with it can be cut into a few panels that each stop where their zeros begin.
 
-On a CPU, forward products are fastest feature-major, (units, rows), but the weights' gradients are
-slow that way. So a pass that will be differentiated keeps its hidden units row-major.
+Activations are feature-major, (units, rows), so that a panel reads and writes contiguous memory.
 """
 
 from bisect import bisect_right
@@ -24,15 +23,13 @@ Edges = Sequence[int]
 
 _VECTOR = 16  # Numbers in the widest SIMD register.
 _MAX_PANELS = 4
-# Narrower panels than these cost more than they skip.
-_FEATURE_MAJOR_PANEL, _ROW_MAJOR_PANEL = 40, 80
+_NARROWEST_PANEL = 40  # Any narrower costs more than it skips.
 
 
 class Panels(NamedTuple):
     """Blocks, each (outputs, inputs), that cover a weight's non-zeros. Empty: use it whole."""
 
-    inference: Sequence[tuple[slice, slice]] = ()
-    training: Sequence[tuple[slice, slice]] = ()
+    forward: Sequence[tuple[slice, slice]] = ()
     backward: Sequence[tuple[slice, slice]] = ()
 
 
@@ -40,27 +37,27 @@ class Plan(NamedTuple):
     """What a pass needs besides its parameters, with `masks` and `panels` for each layer."""
 
     activation: str
-    masks: Sequence[Tensor]
+    masks: list[Tensor]
     panels: Sequence[Panels]
 
 
 def cut_panels(inputs: Edges, outputs: Edges) -> Panels:
     """The panels of a layer between those groups."""
+    n_outputs = outputs[-1]
+    count = min(min(inputs[-1], n_outputs) // _NARROWEST_PANEL, _MAX_PANELS)
+    if count < 2:
+        return Panels()
 
-    def bands(size: int, narrowest: int) -> list[slice]:
-        count = min(min(inputs[-1], outputs[-1]) // narrowest, _MAX_PANELS)
-        cuts = [round(size * band / count / _VECTOR) * _VECTOR for band in range(count)]
-        return [slice(*ends) for ends in pairwise([*cuts, size])] if count > 1 else []
+    def bands(edges: Edges) -> list[slice]:
+        """About equal, and ending with a group: a part of one reads as much as all of it."""
+        size = edges[-1]
+        cuts = {min(edges, key=lambda e: abs(e - size * band / count)) for band in range(count)}
+        return [slice(*ends) for ends in pairwise(sorted({*cuts, size}))]
 
-    inference, training = (
-        [(b, slice(inputs[bisect_right(outputs, b.stop - 1)])) for b in bands(outputs[-1], width)]
-        for width in (_FEATURE_MAJOR_PANEL, _ROW_MAJOR_PANEL)
+    return Panels(
+        [(b, slice(0, inputs[bisect_right(outputs, b.stop - 1)])) for b in bands(outputs)],
+        [(slice(outputs[bisect_right(inputs, b.start) - 1], n_outputs), b) for b in bands(inputs)],
     )
-    backward = [
-        (slice(outputs[bisect_right(inputs, band.start) - 1], None), band)
-        for band in bands(inputs[-1], _ROW_MAJOR_PANEL)
-    ]
-    return Panels(inference, training, backward)
 
 
 def empty_columns(like: Tensor, n_units: int, n_rows: int) -> Tensor:
@@ -75,20 +72,29 @@ def network_output(
     """The output, (units, rows), for `columns`, (features, rows)."""
     if torch.is_grad_enabled():
         return _PanelNetwork.apply(plan, columns, *weights, *biases)
-    activate_, units = ACTIVATIONS[plan.activation].apply_, columns
-    for weight, bias, mask, panels in zip(weights, biases, plan.masks, plan.panels, strict=True):
-        sums = empty_columns(units, weight.shape[0], units.shape[1])
-        units = units if units is columns else activate_(units)
-        units = _product(weight * mask, units, panels.inference, sums).add_(bias.unsqueeze(1))
+    units = columns
+    for layer, (weight, mask, bias) in enumerate(zip(weights, plan.masks, biases, strict=True)):
+        units = _layer_output(plan, layer, weight * mask, bias, units)
     return units
 
 
-def _product(
-    weight: Tensor, units: Tensor, panels: Sequence[tuple[slice, slice]], out: Tensor
-) -> Tensor:
-    for outputs, inputs in panels:
-        torch.mm(weight[outputs, inputs], units[inputs], out=out[outputs])
-    return out if panels else torch.mm(weight, units, out=out)
+def _layer_output(plan: Plan, layer: int, weight: Tensor, bias: Tensor, units: Tensor) -> Tensor:
+    sums, bias = empty_columns(units, weight.shape[0], units.shape[1]), bias.unsqueeze(1)
+    if panels := plan.panels[layer].forward:
+        sums.copy_(bias)
+        for outputs, inputs in panels:
+            sums[outputs].addmm_(_block(weight, outputs, inputs), units[inputs])
+    else:
+        torch.addmm(bias, weight, units, out=sums)
+    return sums if layer == len(plan.panels) - 1 else ACTIVATIONS[plan.activation].apply_(sums)
+
+
+def _block(matrix: Tensor, rows: slice, columns: slice) -> Tensor:
+    """`matrix[rows, columns]`, in one call rather than two."""
+    down, across = strides = matrix.stride()
+    size = rows.stop - rows.start, columns.stop - columns.start
+    offset = int(matrix.storage_offset()) + rows.start * down + columns.start * across
+    return matrix.as_strided(size, strides, offset)
 
 
 class _PanelNetwork(torch.autograd.Function):
@@ -96,17 +102,10 @@ class _PanelNetwork(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: Plan, columns: Tensor, *parameters: Tensor) -> Tensor:
-        depth, n_rows = len(plan.panels), columns.shape[1]
-        activate_ = ACTIVATIONS[plan.activation].apply_
+        depth, units = len(plan.panels), [columns]
         masked = torch._foreach_mul(parameters[:depth], plan.masks)
-        units = [columns]
-        for weight, bias, panels in zip(masked, parameters[depth:], plan.panels, strict=True):
-            is_last, width = len(units) == depth, weight.shape[0]
-            sums = columns.new_empty_strided(
-                (width, n_rows), (n_rows, 1) if is_last else (1, width)
-            )
-            _product(weight, units[-1], panels.training, sums).add_(bias.unsqueeze(1))
-            units.append(sums if is_last else activate_(sums))
+        for layer, (weight, bias) in enumerate(zip(masked, parameters[depth:], strict=True)):
+            units.append(_layer_output(plan, layer, weight, bias, units[-1]))
         ctx.plan = plan
         ctx.save_for_backward(*units[:-1], *masked, *parameters)
         return units[-1]
@@ -120,24 +119,26 @@ class _PanelNetwork(torch.autograd.Function):
         backward_ = ACTIVATIONS[plan.activation].backward_
         at_weights, at_biases = [], []
         for layer in range(depth - 1, 0, -1):
-            units, weight, panels = saved[layer], saved[depth + layer], plan.panels[layer].backward
+            units, weight, panels = saved[layer], saved[depth + layer], plan.panels[layer]
             at_biases.append(gradient.sum(1))
-            at_units = torch.empty_like(units)
-            if panels:
+            at_units, transposed = empty_columns(units, *units.shape), weight.t()
+            if panels.forward:
                 at_weights.append(torch.zeros_like(weight))
-                for outputs, inputs in panels:
-                    part = gradient[outputs]
-                    torch.mm(part, units[inputs].t(), out=at_weights[-1][outputs, inputs])
-                    torch.mm(weight[outputs, inputs].t(), part, out=at_units[inputs])
+                for outputs, inputs in panels.forward:
+                    block = _block(at_weights[-1], outputs, inputs)
+                    block.addmm_(gradient[outputs], units[inputs].t())
+                for outputs, inputs in panels.backward:
+                    block = _block(transposed, inputs, outputs)
+                    torch.mm(block, gradient[outputs], out=at_units[inputs])
             else:
                 at_weights.append(gradient.mm(units.t()))
-                torch.mm(weight.t(), gradient, out=at_units)
+                torch.mm(transposed, gradient, out=at_units)
             gradient = backward_(at_units, units)
         at_biases.append(gradient.sum(1))
-        gradient = gradient.t()
-        at_weights.append(saved[0].mm(gradient).t().contiguous())
+        # Products that are thin in their first axis run several times faster than their transposes.
+        at_weights.append(saved[0].mm(gradient.t()).t().contiguous())
         torch._foreach_mul_(at_weights, plan.masks[::-1])
-        at_columns = gradient.mm(saved[depth]).t() if ctx.needs_input_grad[1] else None
+        at_columns = saved[depth].t().mm(gradient) if ctx.needs_input_grad[1] else None
         return None, at_columns, *at_weights[::-1], *at_biases[::-1]
 
 
