@@ -52,7 +52,7 @@ def shop():
     "options",
     [
         {"model": "maf", "lu": False, "batch_norm": True},
-        {"model": "realnvp", "n_blocks": 2, "actnorm": True},
+        {"model": "realnvp", "n_blocks": 4, "actnorm": True},
         {"model": "maf", "mixture_components": 3},
         {"model": "nsf", "bins": 4},
         {"model": "nsf_coupling", "n_blocks": 2, "lu": False},
@@ -127,6 +127,61 @@ def test_scores_follow_the_units(unit):
     X = curved(200)
     scaled = fit(X * unit, 10).score_samples(X * unit)
     np.testing.assert_allclose(scaled + 2 * np.log(unit), fit(X, 10).score_samples(X), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("truth", "support"),
+    [
+        (stats.expon(0, 1e-6), (0, None)),
+        (stats.beta(0.5, 2, 10, 5), (10, 15)),
+        (stats.weibull_max(1, 3), [None, 3]),
+    ],
+    ids=["positive", "bounded", "capped"],
+)
+def test_a_declared_support_holds_all_the_mass(truth, support, tmp_path):
+    X, new = truth.rvs((2, 1500, 1), random_state=0)
+    fit(X, 80, column_support={0: support}).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert -0.01 < truth.logpdf(new).mean() - model.score(new) < 0.03
+    # Each point stands for an equal share of the true mass; the ratio of densities reweights it.
+    grid = truth.ppf((np.arange(20_000) + 0.5) / 20_000)
+    cdf = np.exp(model.score_samples(grid[:, None]) - truth.logpdf(grid)).cumsum() / len(grid)
+    assert cdf[-1] == pytest.approx(1, abs=0.005)
+    draws, (low, high) = model.sample(5000, random_state=0)[:, 0], truth.support()
+    assert low < draws.min() and draws.max() < high
+    assert stats.kstest(draws, lambda x: np.interp(x, grid, cdf)).pvalue > 1e-3
+
+    edge, outward = (low, -1) if np.isfinite(low) else (high, 1)
+    rows = [[edge], [edge + outward * 1e-9]]
+    on_edge, outside = model.score_samples(rows)
+    assert np.isfinite(on_edge) and outside == -np.inf and model.is_unfamiliar(rows)[1]
+
+
+def test_supports_go_with_gaps_atoms_and_grids():
+    rng = np.random.default_rng(0)
+    debt = rng.choice([0, np.nan, 1], 300) * rng.exponential(5, 300)
+    table = pd.DataFrame({"debt": debt, "rooms": rng.integers(0, 4, 300), "zero": 0.0})
+    model = fit(table, 20, column_support=dict.fromkeys(table, (0, None)))
+    assert np.isfinite(model.score_samples(table)).all()
+    assert model.sample(500, random_state=0).min().tolist() == [0, 0, 0]
+    for name in table:
+        assert model.score_samples(table[:1].assign(**{name: -1})) == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("support", "message"),
+    [
+        ({"kind": (0, 1)}, "'kind', which is not a numeric column"),
+        ({"x": (1, 0)}, "low < high"),
+        ({"x": 0}, "low < high"),
+        ({"x": (0, 2)}, r"X, column 'x', row 2: 2.5 is outside the support \(0, 2\)"),
+        ({"x": (0, 3)}, "validation_data, column 'x', row 2: 3.5 is outside"),
+    ],
+)
+def test_a_wrong_support_is_refused(support, message):
+    table = pd.DataFrame({"kind": list("aba"), "x": [0.1, 1.2, 2.5]})
+    with pytest.raises(ValueError, match=message):
+        fit(table, 1, {"validation_data": table.assign(x=table.x + 1)}, column_support=support)
 
 
 def test_samples_look_like_the_table(shop):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from priorflow.density.columns import Category, Quantity
+from priorflow.density.support import EVERYWHERE, Limits, SupportMap
 from priorflow.table.target import Target
 
 
@@ -33,12 +34,14 @@ class TableCodec:
     columns: dict[str, Category | Quantity]
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, kinds: dict[str, str]) -> "TableCodec":
+    def fit(
+        cls, frame: pd.DataFrame, kinds: dict[str, str], supports: dict[str, Limits]
+    ) -> "TableCodec":
         return cls(
             {
                 name: Category.fit(frame[name])
                 if kind == "categorical"
-                else Quantity.fit(frame[name], kind)
+                else Quantity.fit(frame[name], kind, supports.get(name, EVERYWHERE))
                 for name, kind in kinds.items()
             }
         )
@@ -87,9 +90,13 @@ class TableCodec:
     def from_json(cls, state: dict[str, Any]) -> "TableCodec":
         return cls(
             {
-                name: Category(**fields)
-                if "levels" in fields
-                else Quantity(**fields | {"scale": Target(**fields["scale"])})
+                name: Category(**fields) if "levels" in fields else _read_quantity(fields)
                 for name, fields in state.items()
             }
         )
+
+
+def _read_quantity(fields: dict[str, Any]) -> Quantity:
+    support_map = fields["support_map"] and SupportMap(**fields["support_map"])
+    fields = fields | {"scale": Target(**fields["scale"]), "support_map": support_map}
+    return Quantity(**fields)

@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
+from priorflow.density.support import EVERYWHERE, Limits, SupportMap
 from priorflow.table.schema import read_days, read_levels, read_numbers
 from priorflow.table.target import Floats, Target, detect_grid_step
 
@@ -23,7 +24,6 @@ MAX_LEVELS, _LEVEL_ROWS, _LEVEL_SHARE = 200, 20, 0.02
 _ATOM_SHARE, _ATOM_ROWS = 0.02, 5
 _VALUES_FOR_A_SCALE = 10
 _LARGEST_COORDINATE = 1e6
-_EVERYWHERE = (-math.inf, math.inf)
 
 
 class Cells(NamedTuple):
@@ -99,7 +99,8 @@ def _label(value: Any) -> Any:
 class Quantity:
     """Numbers, or dates as days. Its states are its `atoms`, then a gap, then any other value.
 
-    The last two exist only if training showed them. Other values have a coordinate, by `scale`.
+    The last two exist only if training showed them. Other values have a coordinate, by
+    `support_map` if there is one, and then by `scale`.
     """
 
     form: str  # "float", "integer", "duration" or "date"
@@ -111,9 +112,11 @@ class Quantity:
     decimals: int | None
     extremes: tuple[float, float]
     n_rows: int
+    support: Limits
+    support_map: SupportMap | None
 
     @classmethod
-    def fit(cls, column: pd.Series, kind: str) -> "Quantity":
+    def fit(cls, column: pd.Series, kind: str, support: Limits) -> "Quantity":
         form = "integer" if types.is_integer_dtype(column) else "float"
         if kind == "date" or types.is_timedelta64_dtype(column):
             form = "date" if kind == "date" else "duration"
@@ -126,17 +129,22 @@ class Quantity:
         others = present[~np.isin(present, atoms)]
         basis = others if len(distinct) - len(atoms) >= _VALUES_FOR_A_SCALE else present
         basis = basis if len(basis) else np.zeros(1)
+        # The outer bins of a grid would stretch to infinity, so there the draws are only clipped.
+        support_map = SupportMap.fit(basis, support) if step is None else None
+        images = basis if support_map is None else support_map.to_line(basis)[0]
         zone = getattr(column.dtype, "tz", None)
         return cls(
             form=form,
             time_zone=None if zone is None else str(zone),
-            scale=Target.fit(basis, step, _EVERYWHERE),
+            scale=Target.fit(images, step, EVERYWHERE),
             atoms=atoms.tolist(),
             has_gaps=len(present) < len(values),
             has_coordinate=len(others) > 0,
             decimals=next((d for d in range(7) if (distinct.round(d) == distinct).all()), None),
             extremes=(float(basis.min()), float(basis.max())),
             n_rows=len(values),
+            support=support,
+            support_map=support_map,
         )
 
     @property
@@ -151,7 +159,12 @@ class Quantity:
         states[is_gap] = len(self.atoms) if self.has_gaps else -1
         states[is_other] = self.n_states - 1 if self.has_coordinate else -1
 
-        edges, offset = self.scale.cells(np.where(is_other, values, self.scale.centre))
+        images, log_slopes = values, np.zeros(len(values))
+        if self.support_map is not None:
+            images, log_slopes = self.support_map.to_line(values)
+        log_slopes[(values < self.support[0]) | (values > self.support[1])] = -np.inf
+        edges, offset = self.scale.cells(np.where(is_other, images, self.scale.centre))
+        offset = offset + np.where(is_other, log_slopes, 0.0)
         if self.scale.grid_step is not None:
             # A bin's mass is its width times the mean density over it.
             offset = offset + np.log(np.maximum(edges[:, 1] - edges[:, 0], 1e-300))
@@ -166,11 +179,13 @@ class Quantity:
         values = np.array([*self.atoms, np.nan, np.nan])[states]
         if z is not None:
             others = self.scale.snap(self.scale.to_y(z))
+            if self.support_map is not None:
+                others = self.support_map.from_line(others)
             if self.scale.grid_step is not None:
                 # Flags and ratings end sharply, which a smooth density only approaches.
                 others = others.clip(*self.extremes)
             others = others if self.decimals is None else others.round(self.decimals)
-            values = np.where(states == self.n_states - 1, others, values)
+            values = np.where(states == self.n_states - 1, others.clip(*self.support), values)
         if self.form == "date":
             seconds = (values * 86400).round().clip(-9e9, 9e9)  # the range of pandas' dates
             dates = pd.to_datetime(pd.Series(seconds), unit="s", utc=True)

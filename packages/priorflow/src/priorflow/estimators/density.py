@@ -19,6 +19,7 @@ from flows import MAF, NSF, RealNVP
 from priorflow.density.codec import EncodedRows, TableCodec
 from priorflow.density.fitting import WeightedRows, fit_density
 from priorflow.density.network import RowDensity, StateModel
+from priorflow.density.support import check_inside, read_supports
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import COUNT, SHARED_CONSTRAINTS
 from priorflow.table.familiarity import Familiarity
@@ -56,6 +57,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
         are kept.
     validation_fraction : the share of rows held out, unless `fit` gets `validation_data`.
     column_kinds : overrules the inferred kinds, as in `{"zip": "categorical"}`.
+    column_support : bounds of numeric columns, as in `{"share": (0, 1), "price": (0, None)}`.
+        A row outside them scores `-inf`, and none is drawn there.
 
     >>> table = pd.DataFrame({"size": np.linspace(1, 2, 40) ** 3, "kind": ["a", "b"] * 20})
     >>> model = DensityEstimator(max_steps=10, random_state=0).fit(table)
@@ -68,6 +71,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         **{name: ["boolean"] for name in ("lu", "actnorm", "batch_norm")},
         "model": [StrOptions(set(_MODELS))],
         "n_blocks": COUNT,
+        "column_support": [dict, None],
         "weight_decay": [Interval(Real, 0, None, closed="left"), None],
         "bins": [Interval(Integral, 2, None, closed="left")],
         "mixture_components": [Interval(Integral, 0, None, closed="left"), None],
@@ -92,6 +96,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         patience: int | None = None,
         validation_fraction: float = 0.2,
         column_kinds: dict[Any, str] | None = None,
+        column_support: dict[Any, tuple[float | None, float | None]] | None = None,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -111,6 +116,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         self.patience = patience
         self.validation_fraction = validation_fraction
         self.column_kinds = column_kinds
+        self.column_support = column_support
         self.device = device
         self.random_state = random_state
 
@@ -126,6 +132,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
         """Fit to the rows of `X`. `validation_data` is a table like it; `y` is ignored."""
         frame = self._read_training_table(X)
         weights = self._read_weights(sample_weight, len(frame))
+        supports = read_supports(self.column_support, self.column_kinds_)
+        check_inside(frame, supports, "X")
         self._gives_frames = isinstance(X, pd.DataFrame)
         with self._seeded() as rng:
             training = np.flatnonzero(weights)
@@ -137,8 +145,9 @@ class DensityEstimator(DensityMixin, TableEstimator):
                 held_weights = np.ones(len(held_frame))
                 if not len(held_frame):
                     raise ValueError("validation_data has no rows")
+                check_inside(held_frame, supports, "validation_data")
             frame = frame.iloc[training]
-            self._codec = TableCodec.fit(frame, self.column_kinds_)
+            self._codec = TableCodec.fit(frame, self.column_kinds_, supports)
             rows = self._codec.encode(frame)
             self._familiarity = Familiarity.fit(_centres(rows))
             chosen = rng.permutation(len(held_frame))[:_MOST_VALIDATION_ROWS]
@@ -188,7 +197,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
     def is_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         """(N,): True for a row with numbers far from the training rows', or a new level or gap."""
         rows = self._encode(X)
-        return self._familiarity.is_outside(_centres(rows)) | rows.is_new.numpy()
+        is_impossible = rows.offset.isneginf()
+        return self._familiarity.is_outside(_centres(rows)) | (rows.is_new | is_impossible).numpy()
 
     def _encode(self, X: Any) -> EncodedRows:
         check_is_fitted(self)
