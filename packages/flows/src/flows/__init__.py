@@ -11,6 +11,7 @@ from flows.models import MAF, NSF, RealNVP
 from flows.normalization import ActNorm, BatchNorm
 from flows.spline import Spline
 from flows.support import Bounded, Positive
+from flows.variational import VariationalFit, fit_variational
 
 __all__ = [
     "MADE",
@@ -31,5 +32,7 @@ __all__ = [
     "Positive",
     "RealNVP",
     "Spline",
+    "VariationalFit",
     "create_masks",
+    "fit_variational",
 ]
