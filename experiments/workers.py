@@ -54,7 +54,7 @@ class Workers:
             while self._backlog or running:
                 while self._backlog and len(running) < self._capacity():
                     make_call, finish = self._backlog.popleft()
-                    running[executor.submit(make_call())] = finish
+                    running[_submit(executor, make_call())] = finish
                 done, _ = wait(running, _SECONDS_BETWEEN_CHECKS, FIRST_COMPLETED)
                 # Successes first, so that none is lost to a neighbour's error.
                 for future in sorted(done, key=lambda f: f.cancelled() or bool(f.exception())):
@@ -90,6 +90,16 @@ class Workers:
                 "Finished work is kept: run the same command again"
             )
         return future.result()
+
+
+def _submit(executor: Executor, call: Call) -> Future[Any]:
+    """A pool that has lost a worker refuses new tasks: fail them like those that it was running."""
+    try:
+        return executor.submit(call)
+    except BrokenExecutor as error:
+        refused: Future[Any] = Future()
+        refused.set_exception(error)
+        return refused
 
 
 class _InThisProcess(Executor):
