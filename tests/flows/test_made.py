@@ -137,3 +137,11 @@ def test_masked_linear_ignores_masked_weights_and_centres_its_condition():
     assert torch.equal(layer(torch.tensor([[1.0, 0.0]]), y), layer(torch.tensor([[1.0, 9.0]]), y))
     assert 0.4 < (layer.cond_weight > 0).float().mean() < 0.6
     assert "mask" in dict(layer.named_buffers())
+
+
+@pytest.mark.parametrize("degrees", [[2, 1, 0], [1, 2, 0]])
+def test_a_loaded_state_brings_its_order(degrees):
+    saved, fresh, x = MADE(3, 8, 1, input_degrees=degrees), MADE(3, 8, 1), torch.randn(5, 3)
+    fresh.load_state_dict(saved.state_dict())
+    torch.testing.assert_close(fresh(x), saved(x), rtol=0, atol=0)
+    torch.testing.assert_close(fresh.inverse(x), saved.inverse(x), rtol=0, atol=0)

@@ -78,17 +78,17 @@ def invert_in_place(
     elementwise: ElementwiseMap,
 ) -> tuple[Tensor, Tensor]:
     """Data and log-derivatives for `noise`, all (D, rows) in the variables' order. No gradients."""
-    n_variables = noise.shape[0]
-    inputs: list[Tensor] = []
+    # No unit reads the last variable, so the first weight has no column for it.
+    sizes = [weight.shape[1] for weight in network.weights] + [network.weights[-1].shape[0]]
+    sizes[0] += 1
+    # One allocation: the allocator would hand several back to the system, to fault them in again.
+    *inputs, parameters = empty_columns(noise, sum(sizes), noise.shape[1]).split_with_sizes(sizes)
     made = []
-    for weight, constant in zip(network.weights, network.constants, strict=True):
-        n_constants = constant.shape[0]
-        n_made = weight.shape[1] - n_constants if inputs else n_variables
-        inputs.append(empty_columns(noise, n_constants + n_made, noise.shape[1]))
-        head, rest = inputs[-1].split_with_sizes([n_constants, n_made])
+    for units, constant in zip(inputs, network.constants, strict=True):
+        head, rest = units.tensor_split([constant.shape[0]])
         head.copy_(constant)
         made.append(rest)
-    x, *outputs = *made, empty_columns(noise, weight.shape[0], noise.shape[1])
+    x, *outputs = *made, parameters
     layers = [
         (weight, source, sums, sweep.updates, sums.split_with_sizes(sweep.heights), sweep.heights)
         for weight, source, sums, sweep in zip(

@@ -60,6 +60,11 @@ class MADE(FlowBase):
         )
         self.register_buffer("input_degrees", degrees)
         self.register_buffer("order", degrees.argsort())
+        self._rises = self._falls = False
+        # A random order may be overwritten unseen, as when data-parallel training shares buffers.
+        if input_order == "sequential":
+            self._note_order()
+            self.register_load_state_dict_post_hook(MADE._note_order)
         masks[-1] = masks[-1][self.order].repeat_interleave(n_params, 0)
 
         self.net_input = MaskedLinear(input_size, hidden_size, masks[0], cond_label_size)
@@ -95,27 +100,44 @@ class MADE(FlowBase):
         by_place = self._parameters_by_place(columns, None if y is None else _as_columns(y))
         by_place = by_place.view(self.input_size, self.elementwise.n_params, columns.shape[1])
         # The values go to their places and back: a spline has far more parameters to move.
-        degrees = self.input_degrees
-        values = columns.index_select(0, self.order)
+        values = self._to_places(columns)
         u, log_det = self.elementwise.apply(values, by_place.transpose(0, 1), inverse=False)
-        u, log_det = u.index_select(0, degrees), log_det.index_select(0, degrees)
-        return _laid_out_like(x, u), _laid_out_like(x, log_det)
+        return self._from_places(u, like=x), self._from_places(log_det, like=x)
 
     def inverse(
         self, u: Tensor, y: Tensor | None = None, sum_log_abs_det_jacobians: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Noise to data: `(x, log_det)`. The third argument is ignored; LINFA's callers pass it."""
         u, y = align_inputs(u, y, self.input_size, self.cond_label_size)
-        degrees, order = self.input_degrees, self.order
-        noise = _as_columns(u).index_select(0, order)
-        network = self._network_by_place(order, noise.new_ones(1, noise.shape[1]), y)
+        noise = self._to_places(_as_columns(u).contiguous())
+        network = self._network_by_place(noise.new_ones(1, noise.shape[1]), y)
         if torch.is_grad_enabled() or not may_overwrite_buffers(u):
             x, log_det = invert_differentiably(noise, network, self.net[0], self.elementwise)
         else:
             activate_ = ACTIVATIONS[self.activation].apply_
             x, log_det = invert_in_place(noise, network, activate_, self.elementwise)
-        x, log_det = x.index_select(0, degrees), log_det.index_select(0, degrees)
-        return _laid_out_like(u, x), _laid_out_like(u, log_det)
+            # These are inference tensors, which a later gradient could not use.
+            x, log_det = x.clone(), log_det.clone()
+        return self._from_places(x, like=u), self._from_places(log_det, like=u)
+
+    def _note_order(self, *_: object) -> None:
+        """Recognise the two usual orders, which move rows faster than any index does."""
+        order = [] if self.order.is_meta else self.order.tolist()
+        rising = list(range(self.input_size))
+        self._rises, self._falls = order == rising, order == rising[::-1]
+
+    def _to_places(self, columns: Tensor) -> Tensor:
+        if self._rises:
+            return columns
+        return columns.flip(0) if self._falls else columns.index_select(0, self.order)
+
+    def _from_places(self, columns: Tensor, like: Tensor) -> Tensor:
+        """Back to the variables' order and the shape of `like`; feature-major only if that is."""
+        if not self._rises:
+            columns = columns.flip(0) if self._falls else columns[self.input_degrees]
+        if like.dim() == 2 and like.stride(0) == 1:
+            return columns.t()
+        return columns.t().contiguous().view(like.shape)
 
     def _parameters_by_place(self, columns: Tensor, condition: Tensor | None) -> Tensor:
         """The network's output, (D * n_params, rows), for feature-major inputs."""
@@ -133,12 +155,12 @@ class MADE(FlowBase):
             output = self.net(hidden).t()
         return output if condition is None else output.addmm(self.cond_skip.weight, condition)
 
-    def _network_by_place(self, order: Tensor, ones: Tensor, y: Tensor | None) -> Network:
-        """The network with its inputs in `order`, and the biases and condition as further ones."""
+    def _network_by_place(self, ones: Tensor, y: Tensor | None) -> Network:
+        """The network with its inputs by place, and the biases and condition as further ones."""
         layers = self._linear_layers()
         parts = [[layer.bias.unsqueeze(1), layer.weight] for layer in layers]
         # No unit reads the last variable.
-        parts[0][1] = parts[0][1].index_select(1, order[:-1])
+        parts[0][1] = parts[0][1].index_select(1, self.order[:-1])
         constants = [ones] * len(layers)
         if y is not None:
             constants[0] = constants[-1] = torch.cat((_as_columns(y), ones))
@@ -152,10 +174,3 @@ class MADE(FlowBase):
 
 def _as_columns(values: Tensor) -> Tensor:
     return (values if values.dim() == 2 else values.reshape(-1, values.shape[-1])).t()
-
-
-def _laid_out_like(given: Tensor, columns: Tensor) -> Tensor:
-    """`columns` in the shape of `given`; still feature-major in memory only if that was."""
-    if given.dim() == 2 and given.stride(0) == 1:
-        return columns.t()
-    return columns.t().contiguous().view(given.shape)

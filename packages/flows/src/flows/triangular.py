@@ -22,8 +22,8 @@ Edges = Sequence[int]
 """Group `s` is the units from `edges[s]` up to `edges[s + 1]`. A group may be empty."""
 
 _VECTOR = 16  # Numbers in the widest SIMD register.
-_MAX_PANELS = 4
-_NARROWEST_PANEL = 40  # Any narrower costs more than it skips.
+_MAX_PANELS = 5
+_NARROWEST_PANEL = 24  # Any narrower costs more than it skips.
 
 
 class Panels(NamedTuple):
