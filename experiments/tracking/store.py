@@ -1,5 +1,6 @@
 """Opening the MLflow store: mlflow.db in the checkout, or MLFLOW_TRACKING_URI."""
 
+import json
 import logging
 import os
 import re
@@ -80,19 +81,29 @@ def server_command(port: int, *options: str) -> list[str]:
 def serve_ui(port: int) -> None:
     with connect() as client:
         uri, experiment = client.tracking_uri, client.get_experiment_by_name("priorflow")
-    page = f"#/experiments/{experiment.experiment_id}/runs" if experiment else "#/experiments"
-    columns = ["params.`dataset`", "params.`model`"] + [
-        f"metrics.`test_{name}`" for name in ("nll", "rmse", "crps", "coverage_90", "accuracy")
-    ]
-    page += f"?workflowType=machine_learning&selectedColumns={','.join(columns)}".replace(
-        "`", "%60"
-    )
+        page = "#/experiments"
+        if experiment:
+            page += f"/{experiment.experiment_id}/runs?workflowType=machine_learning"
+            page += f"&viewStateShareKey={_save_comparison_view(client, experiment.experiment_id)}"
     if uri.startswith("http"):
         print(f"The runs are on your tracking server: {uri.rstrip('/')}/{page}")
         return
     print(f"Compare the runs at http://127.0.0.1:{port}/{page}", flush=True)
     command = server_command(port, "--backend-store-uri", uri, "--no-serve-artifacts")
     os.execv(command[0], command)
+
+
+def _save_comparison_view(client: MlflowClient, experiment_id: str) -> str:
+    """The UI shows no metric by default, and takes its columns only from a saved view."""
+    names = ("nll", "rmse", "crps", "coverage_90", "accuracy")
+    view = {
+        "selectedColumns": [f"metrics.`test_{name}`" for name in names],
+        "orderByKey": "params.`dataset`",
+        "orderByAsc": True,
+    }
+    key = "comparison"
+    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
+    return key
 
 
 def _configure() -> None:

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from mlflow import MlflowClient
 
 from experiments.tracking import runs as tracking_runs
+from experiments.tracking import store
 
 
 def test_runs_are_comparable_complete_and_logged_once(project):
@@ -115,3 +117,14 @@ def test_the_model_with_the_best_validation_nll_is_registered(project, monkeypat
     answer = model.predict(rows[["site", "x", "age"]])
     assert list(answer) == model.metadata.signature.outputs.input_names()
     assert (answer["prediction"] == project.table["label"]).mean() > 0.9
+
+
+def test_the_printed_address_opens_a_view_of_the_test_scores(project, monkeypatch, capsys):
+    project.dataset["splits"] = 1
+    project.run(tracked=True)
+    monkeypatch.setattr(store.os, "execv", lambda *command: None)
+    store.serve_ui(5000)
+    key = capsys.readouterr().out.split("viewStateShareKey=")[1].strip()
+    client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
+    view = client.get_experiment_by_name("priorflow").tags[f"mlflow.sharedViewState.{key}"]
+    assert "metrics.`test_nll`" in json.loads(view)["selectedColumns"]
