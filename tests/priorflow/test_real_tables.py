@@ -98,6 +98,16 @@ def test_classifiers_learn_from_a_messy_table(name):
     np.testing.assert_allclose(model.predict_proba(X[:9]).sum(1), 1)
 
 
+def test_a_classifier_is_not_sure_of_noisy_labels_that_it_could_learn_by_heart():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2300, 6))
+    chance = stats.logistic.cdf(X[:, 0] + X[:, 1])
+    y = rng.random(len(X)) < chance
+    model = Classifier(max_steps=400, random_state=0).fit(X[:300], y[:300])
+    ours = stats.bernoulli.logpmf(y, model.predict_proba(X)[:, 1])
+    assert (stats.bernoulli.logpmf(y, chance) - ours)[300:].mean() < 0.12
+
+
 @pytest.mark.parametrize("name", ["bayesian_mlp", "wide", "maf", "realnvp", "nsf"])
 def test_each_model_learns_its_noise_even_from_sorted_rows(name):
     X, y = line(600)

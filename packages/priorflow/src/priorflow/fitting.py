@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bayes import BayesianLinear, BayesianModule, kl_divergence
+from priorflow.heads.categorical import CategoricalHead
 from priorflow.networks import Blueprint
 from priorflow.plan import Plan, Setting, apportion
 from priorflow.posterior import Posterior, block_size
@@ -78,10 +79,12 @@ class Fit:
             finalists = apportion(pooling.weights.tolist(), plan.n_finalists)
             settings = [plan.settings[owner] for owner in finalists]
             self._train(settings, everything.expand(len(settings), -1), lambda: nll, None)
-            pooling = pooling._replace(
-                spread=pooling.spread * _SECOND_ROUND_SPREAD,
-                width=pooling.width * _SECOND_ROUND_WIDTH,
-            )
+            # Members that are each sure of a noisy label show its noise only by disagreeing.
+            if not isinstance(posterior.head, CategoricalHead):
+                pooling = pooling._replace(
+                    spread=pooling.spread * _SECOND_ROUND_SPREAD,
+                    width=pooling.width * _SECOND_ROUND_WIDTH,
+                )
             owners += finalists
             shares += [1.0] * len(finalists)
         within_setting = np.array(shares) / np.bincount(owners, shares)[owners]
