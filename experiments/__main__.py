@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,12 +48,12 @@ def _parser() -> argparse.ArgumentParser:
 
     for stage in STAGES:
         command = commands.add_parser(stage, parents=[study], help=f"the {stage} stage")
-        command.set_defaults(action=_run_stages)
+        command.set_defaults(action=_run_command)
 
     command = commands.add_parser("run", parents=[study], help="all five stages, without DVC")
     command.add_argument("--finished-only", action="store_true", help="report what is fitted")
     command.add_argument("--no-tracking", action="store_true", help="no MLflow runs, nor figures")
-    command.set_defaults(action=_run_stages)
+    command.set_defaults(action=_run_command)
 
     command = commands.add_parser("cells", parents=[study], help="compute some cells, to the cache")
     command.add_argument("--datasets", nargs="+", metavar="NAME")
@@ -107,16 +108,18 @@ def _study(arguments: argparse.Namespace) -> "Study":
     )
 
 
-def _run_stages(arguments: argparse.Namespace) -> None:
-    study = _study(arguments)
-    for stage in STAGES if arguments.command == "run" else [arguments.command]:
-        _run_stage(stage, study)
+def _run_command(arguments: argparse.Namespace) -> None:
+    _run_stages(STAGES if arguments.command == "run" else [arguments.command], _study(arguments))
 
 
-def _run_stage(stage: str, study: "Study") -> None:
-    start = time.monotonic()
-    importlib.import_module(f"experiments.stages.{stage}").run(study)
-    print(f"{stage}: done in {time.monotonic() - start:.1f} s", flush=True)
+def _run_stages(stages: Sequence[str], study: "Study") -> None:
+    from experiments.workers import local_pool
+
+    with local_pool() as study.pool:
+        for stage in stages:
+            start = time.monotonic()
+            importlib.import_module(f"experiments.stages.{stage}").run(study)
+            print(f"{stage}: done in {time.monotonic() - start:.1f} s", flush=True)
 
 
 def _run_cells(arguments: argparse.Namespace) -> None:
@@ -128,8 +131,7 @@ def _run_cells(arguments: argparse.Namespace) -> None:
     study.only_splits = arguments.splits
     with tempfile.TemporaryDirectory() as folder:
         study.outputs = Path(folder)
-        for stage in STAGES[:-1]:
-            _run_stage(stage, study)
+        _run_stages(STAGES[:-1], study)
         for table in summary_tables(score_table(study, collect_results(study))):
             print(f"\n{table.title}\n\n{table.markdown()}")
 

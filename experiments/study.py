@@ -3,6 +3,7 @@
 import functools
 import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -49,6 +50,7 @@ class Study:
     only_splits: range | None = None
     finished_only: bool = False
     tracked: bool = True
+    pool: Executor | None = None
     cache: Cache = field(default_factory=lambda: Cache(settings.cache_folder() / "cells"))
 
     @functools.cached_property

@@ -4,10 +4,10 @@ import multiprocessing
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from concurrent.futures.process import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rich import progress
@@ -20,17 +20,37 @@ Call = Callable[[], Any]
 _SECONDS_BETWEEN_CHECKS = 5
 
 
+@contextmanager
+def local_pool() -> Iterator[Executor | None]:
+    """Worker processes for all of a command's stages, since each takes seconds to import torch.
+
+    They start with the first task. With one worker there is no pool: this process does the work.
+    """
+    if settings.worker_count() == 1:
+        yield None
+        return
+    pool = ProcessPoolExecutor(
+        settings.worker_count(), multiprocessing.get_context("spawn"), initializer=_exit_with_parent
+    )
+    try:
+        yield pool
+    finally:
+        # After an error or Ctrl-C, do not wait for fits whose results nobody will store.
+        for process in pool._processes.values():
+            process.kill()
+        pool.shutdown(cancel_futures=True)
+
+
 class Workers:
     """A queue of tasks whose results are handed, one at a time, to callbacks in this process.
 
     Only this process writes anything, so workers need no database and no shared disk.
     """
 
-    def __init__(self, stage: str) -> None:
-        self._stage = stage
+    def __init__(self, stage: str, pool: Executor | None) -> None:
+        self._stage, self._pool = stage, pool
         self._backlog: deque[tuple[Callable[[], Call], Callable[[Any], str]]] = deque()
         self._client: Any = None
-        self._n_local = settings.worker_count()
 
     def add(self, make_call: Callable[[], Call], finish: Callable[[Any], str]) -> None:
         """Queue a task. `make_call` loads its data, just in time, and returns a picklable call.
@@ -67,19 +87,13 @@ class Workers:
         if address := settings.dask_scheduler():
             self._client = stack.enter_context(_connect(address))
             return self._client.get_executor(pure=False)
-        if self._n_local == 1:
-            return _InThisProcess()
-        pool = ProcessPoolExecutor(
-            self._n_local, multiprocessing.get_context("spawn"), initializer=_exit_with_parent
-        )
-        stack.callback(_stop, pool)
-        return pool
+        return self._pool or _InThisProcess()
 
     def _capacity(self) -> int:
         """Enough tasks in flight to keep every worker busy, and few enough to bound memory."""
         if self._client is not None:
             return 2 * max(1, self._client.scheduler_info()["total_threads"])
-        return 1 if self._n_local == 1 else 2 * self._n_local
+        return 2 * settings.worker_count() if self._pool else 1
 
     def _result(self, future: Future[Any]) -> Any:
         error = None if future.cancelled() else future.exception()
@@ -118,13 +132,6 @@ def _exit_with_parent() -> None:
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _stop(pool: ProcessPoolExecutor) -> None:
-    """After an error or Ctrl-C, do not wait for fits whose results nobody will store."""
-    for process in pool._processes.values():
-        process.kill()
-    pool.shutdown(cancel_futures=True)
 
 
 def _connect(address: str) -> Any:

@@ -18,7 +18,7 @@ def run(study: Study) -> None:
         study.cache.put(key, record)
         return f"{cell}: test NLL {record['scores']['nll']:.3f}"
 
-    workers = Workers("evaluate")
+    workers = Workers("evaluate", study.pool)
     code = sources.fingerprint("experiments.scoring")
     keys = {}
     for cell in study.cells:

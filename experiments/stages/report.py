@@ -78,7 +78,7 @@ def _draw_figures(study: Study, results: list[Result], folder: Path) -> None:
 
     code = sources.fingerprint("experiments.reporting.figures")
     keys = [digest(result.key, code) for result in results]
-    workers = Workers("report")
+    workers = Workers("report", study.pool)
     for result, key in zip(results, keys, strict=True):
         if key not in study.cache:
             workers.add(functools.partial(call, result), functools.partial(finish, result, key))

@@ -13,7 +13,7 @@ from experiments.workers import Call, Workers
 
 
 def run(study: Study) -> None:
-    workers = Workers("search")
+    workers = Workers("search", study.pool)
     searched = [(cell, cell.search) for cell in study.cells if cell.search]
     store = tuning.TrialStore() if searched else None
     searches = [_Search(study, cell, search, store, workers) for cell, search in searched if store]

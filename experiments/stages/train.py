@@ -25,7 +25,7 @@ def run(study: Study) -> None:
             failures.append(f"{cell} could not be fitted. {record['error']}")
         return f"{cell}: {describe(record)}"
 
-    workers = Workers("train")
+    workers = Workers("train", study.pool)
     keys: dict[str, str] = {}
     for cell in study.cells:
         search = study.record("search", cell) if cell.search else {"params": {}}

@@ -18,8 +18,7 @@ def test_a_pool_that_breaks_between_tasks_keeps_the_finished_ones(monkeypatch):
             return super().submit(call)
 
     monkeypatch.setenv("PRIORFLOW_WORKERS", "2")
-    queue, stored = workers.Workers("train"), []
-    monkeypatch.setattr(queue, "_start", lambda stack: BreaksAfterOneTask())
+    queue, stored = workers.Workers("train", BreaksAfterOneTask()), []
     for text in "12":
         queue.add(lambda text=text: partial(int, text), stored.append)
     with pytest.raises(PipelineError, match="lost the workers"):
