@@ -44,13 +44,15 @@ paper-tables: .venv/.installed
 cluster: .venv/.installed-cluster
 	$(VENV) -m experiments cluster
 
-dist: .venv/.installed-dev
+dist: | $(VENV)
 	$(RM) -r dist
-	for package in $(PACKAGES); do $(VENV) -m build --wheel --outdir dist $$package || exit 1; done
+	$(VENV) -m pip wheel --quiet --no-deps --wheel-dir dist $(addprefix ./,$(PACKAGES))
 
-.venv/.installed: $(PROJECTS)
+$(VENV):
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: $(PROJECTS) | $(VENV)
 	@echo "Installing into .venv. The first time, this takes a few minutes."
-	test -x $(VENV) || $(PYTHON) -m venv .venv
 	$(VENV) -m pip install --quiet $(TORCH)
 	$(INSTALL) experiments
 	touch $@

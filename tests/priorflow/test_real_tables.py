@@ -30,7 +30,7 @@ def messy_table(n, seed=0):
         }
     )
     signal = X["size"] + 3 * X["gappy"].isna() + 2 * (X["city"] == "Porto") + X["flag"]
-    signal += 2 * (X["day"].dt.dayofweek >= 5)
+    signal += 2 * (X["day"].dt.day_of_week >= 5)
     return X, signal.astype(float) + 0.3 * rng.normal(size=n)
 
 
