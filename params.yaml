@@ -73,8 +73,8 @@ benchmark:
       splits: 20
       models: &studied
         [ensemble, bayesian_mlp, wide, maf, nsf, ngboost, catboost, deep_ensemble, mc_dropout,
-         linear, no_weight_uncertainty, one_member, no_embeddings, gaussian_head, mixture_head,
-         flow_head, prior_sigma_1, prior_sigma_2, prior_pi, nsf_depth]
+         linear, no_weight_uncertainty, one_member, no_embeddings, gaussian_head, flow_head,
+         prior_sigma_1, prior_sigma_2, prior_pi, nsf_depth]
     energy: {splits: 20, models: *studied}
     kin8nm:
       splits: 20
@@ -168,7 +168,6 @@ benchmark:
     one_member: {variant_of: ensemble, max_splits: 5, params: {n_members: 1}}
     no_embeddings: {variant_of: ensemble, max_splits: 5, params: {embedding: none}}
     gaussian_head: {variant_of: ensemble, max_splits: 5, params: {head: gaussian}}
-    mixture_head: {variant_of: ensemble, max_splits: 5, params: {head: mixture}}
     flow_head: {variant_of: ensemble, max_splits: 5, params: {head: spline}}
 
     # How much does the prior matter?
