@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from bayes import BayesianLinear, BayesianModule, kl_divergence
-from priorflow.heads.categorical import CategoricalHead
 from priorflow.networks import Blueprint
 from priorflow.plan import Plan, Setting, apportion
 from priorflow.posterior import Posterior, block_size
@@ -18,9 +17,6 @@ from priorflow.training import Progress, shuffled_batches, train
 
 # A member of the first round saw fewer rows, so it counts for this much of a second-round one.
 _FIRST_ROUND_SHARE = 0.5
-# The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
-_SECOND_ROUND_SPREAD = 0.72
-_SECOND_ROUND_WIDTH = 0.96
 # Under this held-out NLL of the standardised target, steps limit a fit more than noise does.
 _NEARLY_NOISELESS = -1.2
 
@@ -79,12 +75,10 @@ class Fit:
             finalists = apportion(pooling.weights.tolist(), plan.n_finalists)
             settings = [plan.settings[owner] for owner in finalists]
             self._train(settings, everything.expand(len(settings), -1), lambda: nll, None)
-            # Members that are each sure of a noisy label show its noise only by disagreeing.
-            if not isinstance(posterior.head, CategoricalHead):
-                pooling = pooling._replace(
-                    spread=pooling.spread * _SECOND_ROUND_SPREAD,
-                    width=pooling.width * _SECOND_ROUND_WIDTH,
-                )
+            pooling = pooling._replace(
+                spread=pooling.spread * plan.second_round_spread,
+                width=pooling.width * plan.second_round_width,
+            )
             owners += finalists
             shares += [1.0] * len(finalists)
         within_setting = np.array(shares) / np.bincount(owners, shares)[owners]

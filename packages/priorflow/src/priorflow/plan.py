@@ -10,6 +10,9 @@ from priorflow.heads.categorical import CategoricalHead
 
 FLOW_MODELS = ("maf", "realnvp", "nsf")
 _SMALL_TABLE_STEPS = 750
+# The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
+_SECOND_ROUND_SPREAD = 0.72
+_SECOND_ROUND_WIDTH = 0.96
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ SETTINGS = (
 class Plan:
     settings: list[Setting]  # one member each, for each fold, in the first round
     n_finalists: int  # members of the second round
+    second_round_spread: float  # this and the next multiply the first round's calibration
+    second_round_width: float
     pools: bool  # whether the members' weights and calibration are fitted
     n_draws: int | None
     hidden_dims: list[int]
@@ -76,7 +81,8 @@ def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Hea
         return default if parameters[name] is None else parameters[name]
 
     head_has_weights = any(True for _ in head.parameters())
-    many_classes = isinstance(head, CategoricalHead) and head.n_params > 10
+    has_classes = isinstance(head, CategoricalHead)
+    many_classes = has_classes and head.n_params > 10
     model, is_fast = parameters["model"], parameters["preset"] == "fast"
     is_ensemble = model == "ensemble"
     n_members = chosen("n_members", 4 if is_fast else len(SETTINGS))
@@ -91,7 +97,7 @@ def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Hea
 
     batch_size = 128 if n_rows < 4000 else 256
     steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
-    if not isinstance(head, CategoricalHead):  # the shape of the noise keeps gaining from more
+    if not has_classes:  # the shape of the noise keeps gaining from more
         steps = max(steps, n_rows / 12)
     steps = min(100 + 4 * n_rows, steps, 5000)
     # Members that share a head's weights cannot be trained apart, so they get a single round.
@@ -105,6 +111,9 @@ def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Hea
     return Plan(
         settings=[replace(setting, **overrides) for setting in settings],
         n_finalists=math.ceil(0.7 * n_members) if has_two_rounds else 0,
+        # Members that are each sure of a noisy label show its noise only by disagreeing.
+        second_round_spread=1.0 if has_classes else _SECOND_ROUND_SPREAD,
+        second_round_width=1.0 if has_classes else _SECOND_ROUND_WIDTH,
         pools=is_ensemble,
         n_draws=max(1, n_draws // len(settings)) if is_variational else None,
         hidden_dims=[int(chosen("hidden_size", 128 if many_classes else 64))] * n_hidden,
