@@ -66,95 +66,115 @@ models:
     method: experiments.methods.gaussian_mixture:GaussianMixture
     params: {max_components: 12}
 
-# What `make benchmark` runs. Its models replace those of the same name above.
+# What `make benchmark` runs. Its models replace those of the same name above. It is sized for two
+# cores: on more, raise `max_splits` and `max_trials`, and finished work is reused.
 benchmark:
   datasets:
+    # The regression flow is `nsf` alone: an affine flow over one target is a Gaussian at any depth.
     concrete:
       splits: 20
       models: &studied
-        [ensemble, bayesian_mlp, wide, maf, nsf, ngboost, catboost, deep_ensemble, mc_dropout,
-         linear, no_weight_uncertainty, one_member, no_embeddings, gaussian_head, flow_head,
+        [ensemble, bayesian_mlp, wide, nsf, ngboost, catboost, deep_ensemble, mc_dropout, linear,
+         no_weight_uncertainty, one_member, no_embeddings, gaussian_head, flow_head,
          prior_sigma_1, prior_sigma_2, prior_pi, nsf_depth]
     energy: {splits: 20, models: *studied}
     kin8nm:
       splits: 20
-      max_trials: 12
+      max_trials: 8
       models: &regression
-        [ensemble, bayesian_mlp, wide, maf, nsf, ngboost, catboost, deep_ensemble, mc_dropout,
-         linear]
-    naval: {splits: 20, max_trials: 12, models: *regression}
-    power: {splits: 20, max_trials: 12, models: *regression}
-    protein: {splits: 5, max_trials: 12, models: *regression}
+        [ensemble, bayesian_mlp, wide, nsf, ngboost, catboost, deep_ensemble, mc_dropout, linear]
+    naval: {splits: 20, max_trials: 8, models: *regression}
+    power: {splits: 20, max_trials: 8, models: *regression}
+    protein: {splits: 5, max_splits: 2, max_trials: 8, models: *regression}
     wine: {splits: 20, models: *studied}
     yacht: {splits: 20, models: *studied}
-    bike: {splits: 5, max_trials: 12, models: *regression}
-    abalone: {splits: 5, max_trials: 12, models: *regression}
+    # Counts with categorical features, which have no published figures.
+    bike: {splits: 5, models: &unsearched [ensemble, wide, catboost, linear]}
+    abalone: {splits: 5, models: *unsearched}
     adult:
       splits: 1
-      max_trials: 12
+      max_trials: 8
       models: &classification
         [ensemble, bayesian_mlp, wide, catboost, deep_ensemble, mc_dropout, linear]
-    bank: {splits: 5, max_trials: 12, models: *classification}
-    letter: {splits: 5, max_trials: 12, models: *classification}
+    bank: {splits: 5, max_trials: 8, models: *classification}
+    letter: {splits: 5, max_trials: 8, models: *classification}
     german: {splits: 5, models: *classification}
     miniboone:
       splits: 1
-      max_trials: 12
-      models: &density
-        [nsf, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth, nsf_depth]
-    magic: {splits: 5, max_trials: 12, models: *density}
-    parkinsons: {splits: 5, max_trials: 12, models: *density}
-    wine_white: {splits: 5, max_trials: 12, models: *density}
+      max_trials: 8
+      models: &density [nsf, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture]
+    magic: {splits: 5, max_trials: 8, models: *density}
+    parkinsons:
+      splits: 5
+      max_trials: 8
+      models: [nsf, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth, nsf_depth]
+    wine_white: {splits: 5, max_trials: 8, models: *density}
 
+  # Every search has as many trials, each shorter than the final fit and of a similar cost.
   models:
     bayesian_mlp:
       params: {model: bayesian_mlp}
       max_splits: 5
       search:
         trials: 30
+        params: {max_steps: 400}
         space:
-          prior_sigma_1: {low: 0.05, high: 5.0, log: true}
+          prior_sigma_1: {low: 0.1, high: 5.0, log: true}
           prior_sigma_2: {low: 0.001, high: 0.5, log: true, times: prior_sigma_1}
           prior_pi: {low: 0.1, high: 1.0}
           hidden_size: [32, 64, 128]
-          learning_rate: {low: 0.001, high: 0.03, log: true}
+          learning_rate: {low: 0.002, high: 0.03, log: true}
     maf:
       params: {model: maf}
       max_splits: 5
-      search: &flow_search
+      search: &affine_search
         trials: 30
+        params: {max_steps: 250}
         space:
-          n_blocks: {low: 1, high: 8, integer: true}
+          n_blocks: {low: 2, high: 8, integer: true}
           hidden_size: [64, 128]
-          learning_rate: {low: 0.0005, high: 0.02, log: true}
-    realnvp: {params: {model: realnvp}, max_splits: 5, search: *flow_search}
-    nsf: {params: {model: nsf}, max_splits: 5, search: *flow_search}
+          learning_rate: {low: 0.002, high: 0.02, log: true}
+    realnvp: {params: {model: realnvp}, max_splits: 5, search: *affine_search}
+    nsf:
+      params: {model: nsf}
+      max_splits: 5
+      search:
+        trials: 30
+        params: {max_steps: 250}
+        space:
+          n_blocks: {low: 1, high: 5, integer: true}
+          hidden_size: [64, 128]
+          learning_rate: {low: 0.002, high: 0.02, log: true}
 
     gaussian_mixture:
       method: experiments.methods.gaussian_mixture:GaussianMixture
     ngboost:
       method: experiments.methods.ngboost_trees:NGBoost
+      max_splits: 5
     catboost:
       method: experiments.methods.catboost_trees:CatBoost
+      max_splits: 5
     deep_ensemble:
       method: experiments.methods.networks:Networks
       params: {members: 5}
       max_splits: 5
       search:
         trials: 30
+        params: {max_steps: 1000}
         space:
           hidden_size: [32, 64, 128]
-          learning_rate: {low: 0.001, high: 0.03, log: true}
+          learning_rate: {low: 0.002, high: 0.03, log: true}
           weight_decay: {low: 0.0001, high: 1.0, log: true}
     mc_dropout:
       method: experiments.methods.networks:Networks
       max_splits: 5
       search:
         trials: 30
+        params: {max_steps: 1000}
         space:
           dropout: {low: 0.005, high: 0.5, log: true}
           hidden_size: [32, 64, 128]
-          learning_rate: {low: 0.001, high: 0.03, log: true}
+          learning_rate: {low: 0.002, high: 0.03, log: true}
           weight_decay: {low: 0.0001, high: 1.0, log: true}
     # Our spline flow and zuko's, at one size and step count.
     nsf_fixed:

@@ -94,6 +94,7 @@ class Dataset(Section):
     models: list[Name] = Field(min_length=1)
     splits: Count = 2
     max_trials: Count | None = None
+    max_splits: Count | None = None  # for the models that have a `max_splits` of their own
     path: str | None = None
     target: str | None = None
     task: Task | None = None
@@ -113,7 +114,7 @@ class Dataset(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for_files = self.model_fields_set - {"models", "splits", "max_trials"}
+        for_files = self.model_fields_set - {"models", "splits", "max_trials", "max_splits"}
         if self.path is None and for_files:
             raise ValueError(f"`{min(for_files)}` is for your own file, and needs `path`")
         if self.path and (self.target is None) != (self.task == "density"):
@@ -121,6 +122,11 @@ class Dataset(Section):
         if self.group_by and self.order_by:
             raise ValueError("choose one of `group_by` and `order_by`")
         return self
+
+    def splits_of(self, model: Model) -> int:
+        if model.max_splits is None:
+            return self.splits
+        return min(self.splits, model.max_splits, self.max_splits or self.splits)
 
 
 class Study(Section):

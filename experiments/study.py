@@ -69,7 +69,7 @@ class Study:
                     search = search.model_copy(update={"trials": trials})
                 cells += [
                     Cell(dataset, name, split, model, search, self.tables[dataset], seed)
-                    for split in range(min(entry.splits, model.max_splits or entry.splits))
+                    for split in range(entry.splits_of(model))
                     if self.only_splits is None or split in self.only_splits
                     for seed in [self.config.seed + split]
                 ]
