@@ -1,8 +1,9 @@
-"""How the pipeline scales: two workers against one, and the driver's own cost for each trial.
+"""How the pipeline scales: two workers against one, its overhead, and the driver's cost a trial.
 
 Run from the repository's root, on an otherwise idle machine:
 
-    python benchmarks/pipeline_scaling.py speedup   # about five minutes
+    python benchmarks/pipeline_scaling.py speedup   # about three minutes
+    python benchmarks/pipeline_scaling.py overhead  # about four minutes
     python benchmarks/pipeline_scaling.py driver    # about half a minute
 """
 
@@ -18,6 +19,7 @@ from pathlib import Path
 import pandas as pd
 
 from experiments import tuning
+from experiments.cache import read_json
 from experiments.config import load_config
 
 
@@ -53,6 +55,32 @@ def speedup(folder: Path, n_splits: int) -> None:
     print(f"the same results for every split: {scores[0].equals(scores[1])}")
 
 
+def overhead(folder: Path, n_workers: int = 2) -> None:
+    """The default run in a fresh clone, against its work shared out evenly at no cost.
+
+    Work is the CPU time of trials, fits, scoring and figures. All else is overhead: DVC, MLflow,
+    Optuna's sampler and storage, reading the tables, imports, and workers that wait.
+    """
+    subprocess.run(["git", "clone", "--quiet", ".", folder], check=True)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PRIORFLOW_WORKERS": str(n_workers)}
+    start = time.monotonic()
+    with subprocess.Popen(
+        [sys.executable, "-m", "dvc", "repro"], cwd=folder, env=environment, stdout=subprocess.PIPE
+    ) as process:
+        for line in process.stdout or ():
+            if b": done in " in line:
+                print(f"at {time.monotonic() - start:3.0f} s  {line.decode().strip()}")
+    seconds = time.monotonic() - start
+    if process.returncode:
+        sys.exit("the run failed")
+    records = [read_json(file) for file in folder.glob(".cache/cells/*/record.json")]
+    for file in folder.glob("outputs/search/*/*/*/record.json"):
+        records += read_json(file)["trials"]
+    work = sum(record["cpu_seconds"] for record in records) / n_workers
+    print(f"{seconds:.0f} s, with {work:.0f} s of work a worker: {1 - work / seconds:.1%} overhead")
+
+
 def driver(n_trials: int = 30) -> None:
     """CPU time that the one driver process spends on a trial, whatever the number of workers."""
     search = load_config(Path("params.yaml"), benchmark=True).models["bayesian_mlp"].search
@@ -74,14 +102,17 @@ def driver(n_trials: int = 30) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["speedup", "driver"])
+    parser.add_argument("measure", choices=["speedup", "overhead", "driver"])
     parser.add_argument("--splits", type=int, default=4)
     arguments = parser.parse_args()
-    for variable in ("PRIORFLOW_CACHE", "PRIORFLOW_SCHEDULER", "PRIORFLOW_OPTUNA_STORAGE"):
-        os.environ.pop(variable, None)
+    for variable in ("CACHE", "SCHEDULER", "OPTUNA_STORAGE"):
+        os.environ.pop(f"PRIORFLOW_{variable}", None)
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
     with tempfile.TemporaryDirectory() as temporary:
         if arguments.measure == "speedup":
             speedup(Path(temporary), arguments.splits)
+        elif arguments.measure == "overhead":
+            overhead(Path(temporary))
         else:
             os.environ["PRIORFLOW_CACHE"] = temporary
             driver()

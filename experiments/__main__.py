@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from experiments.errors import PipelineError, unknown
+from experiments.imports import long_lived
 
 if TYPE_CHECKING:
     from experiments.study import Study
@@ -96,8 +97,9 @@ def _split_range(text: str) -> range:
 
 
 def _study(arguments: argparse.Namespace) -> "Study":
-    from experiments.config import load_config
-    from experiments.study import Study
+    with long_lived():
+        from experiments.config import load_config
+        from experiments.study import Study
 
     return Study(
         load_config(arguments.params, arguments.benchmark),
@@ -118,7 +120,9 @@ def _run_stages(stages: Sequence[str], study: "Study") -> None:
     with local_pool() as study.pool:
         for stage in stages:
             start = time.monotonic()
-            importlib.import_module(f"experiments.stages.{stage}").run(study)
+            with long_lived():
+                module = importlib.import_module(f"experiments.stages.{stage}")
+            module.run(study)
             print(f"{stage}: done in {time.monotonic() - start:.1f} s", flush=True)
 
 

@@ -14,7 +14,8 @@ from experiments.cache import Cache, Record, digest, read_json
 from experiments.config import Config, Model, Search
 from experiments.datasets.prepared import Prepared
 from experiments.errors import PipelineError
-from experiments.fitting import Recipe
+from experiments.fitting import Recipe, method_class
+from experiments.imports import long_lived
 
 
 @dataclass(frozen=True)
@@ -141,4 +142,11 @@ def _checked(method: str, expected: str, function: Callable[..., Any], *args: An
             f"the code of {method} on a worker is not the code that the prepare stage saw. "
             "After an edit, run again; on a cluster, update and restart the workers"
         )
+    _import_once(method)
     return function(*args)
+
+
+@functools.cache
+def _import_once(method: str) -> None:
+    with long_lived():
+        method_class(method)

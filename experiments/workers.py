@@ -30,7 +30,7 @@ def local_pool() -> Iterator[Executor | None]:
         yield None
         return
     pool = ProcessPoolExecutor(
-        settings.worker_count(), multiprocessing.get_context("spawn"), initializer=_exit_with_parent
+        settings.worker_count(), multiprocessing.get_context("spawn"), initializer=_start_worker
     )
     try:
         yield pool
@@ -87,7 +87,7 @@ class Workers:
         if address := settings.dask_scheduler():
             self._client = stack.enter_context(_connect(address))
             return self._client.get_executor(pure=False)
-        return self._pool or _InThisProcess()
+        return self._pool or InThisProcess()
 
     def _capacity(self) -> int:
         """Enough tasks in flight to keep every worker busy, and few enough to bound memory."""
@@ -116,22 +116,23 @@ def _submit(executor: Executor, call: Call) -> Future[Any]:
         return refused
 
 
-class _InThisProcess(Executor):
+class InThisProcess(Executor):
     def submit(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_result(call(*args, **kwargs))
         return future
 
 
+def _start_worker() -> None:
+    os.nice(5)  # the driver's work is serial, so it must not wait for a core
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
 def _exit_with_parent() -> None:
     """Without this, a worker outlives a parent that was killed."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _connect(address: str) -> Any:

@@ -1,27 +1,47 @@
 """Write the tables and figures, and bring MLflow up to date with them."""
 
 import functools
-from pathlib import Path
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pandas as pd
 
 from experiments import sources
-from experiments.cache import digest, write_bytes, write_json
+from experiments.cache import Record, digest, write_bytes, write_json
 from experiments.errors import PipelineError
-from experiments.reporting import overview
-from experiments.reporting.page import write_tables
-from experiments.reporting.png import png
+from experiments.imports import long_lived
 from experiments.reporting.scores import Result, as_csv, collect_results, finished, score_table
 from experiments.reporting.tables import summary_tables
 from experiments.study import Study
-from experiments.workers import Call, Workers
+from experiments.workers import Call, InThisProcess, Workers
 
 
 def run(study: Study) -> None:
     results = collect_results(study)
     if not results:
         raise PipelineError("no cell of this study is finished")
+    if not study.tracked:
+        _write_summary(study, results)
+        return
+    # The workers draw while this process writes the tables and logs the trials.
+    with ThreadPoolExecutor(1) if study.pool else InThisProcess() as background:
+        drawn = background.submit(_draw_figures, study, results)
+        _write_summary(study, results)
+        exported = background.submit(lambda: _export_figures(study, drawn.result()))
+        with long_lived():
+            from experiments.tracking.runs import sync
+
+        sync(study, results, wait_for_figures=exported.result)
+
+
+def _write_summary(study: Study, results: list[Result]) -> None:
+    with long_lived():
+        from experiments.reporting import overview
+        from experiments.reporting.page import write_tables
+        from experiments.reporting.png import png
+
     scores = score_table(study, results)
     tables = summary_tables(scores)
     summary = "\n".join(f"{table.title}\n\n{table.markdown()}\n" for table in tables)
@@ -35,13 +55,7 @@ def run(study: Study) -> None:
         figure = overview.comparison(main if len(main) else cells, "nll", "test NLL")
         write_bytes(folder / "comparison.png", png(figure))
         write_bytes(folder / "curves.csv", _curves(results).to_csv(index=False).encode())
-        if study.tracked:
-            _draw_figures(study, results, folder / "figures")
     print(f"\n{summary}", flush=True)
-    if study.tracked:
-        from experiments.tracking.runs import sync
-
-        sync(study, results)
 
 
 def _metrics(results: list[Result]) -> dict[str, dict[str, dict[str, float]]]:
@@ -60,20 +74,30 @@ def _curves(results: list[Result]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["run", "step", "train_loss", "validation_loss"])
 
 
-def _draw_result(*arguments: Any) -> dict[str, bytes]:
-    from experiments.reporting.figures import draw_result  # slow to import, and often not needed
+@functools.cache
+def _drawer() -> Callable[..., dict[str, bytes]]:
+    with long_lived():
+        from experiments.reporting.figures import draw_result  # only a worker needs it
 
-    return draw_result(*arguments)
+    return draw_result
 
 
-def _draw_figures(study: Study, results: list[Result], folder: Path) -> None:
+def _draw_result(*arguments: Any) -> tuple[Record, dict[str, bytes]]:
+    draw, start = _drawer(), time.process_time()
+    files = draw(*arguments)
+    return {"cpu_seconds": time.process_time() - start}, files
+
+
+def _draw_figures(study: Study, results: list[Result]) -> dict[str, str]:
+    """Draw into the cache, and return each result's key there."""
+
     def call(result: Result) -> Call:
         cell = result.cells[0]
         shown = (result.fits[0]["history"], result.evaluations, cell.search, result.searches)
         return functools.partial(_draw_result, str(result), cell.table.about["target"], *shown)
 
-    def finish(result: Result, key: str, files: dict[str, bytes]) -> str:
-        study.cache.put(key, {}, files)
+    def finish(result: Result, key: str, drawn: tuple[Record, dict[str, bytes]]) -> str:
+        study.cache.put(key, *drawn)
         return f"figures of {result}"
 
     code = sources.fingerprint("experiments.reporting.figures")
@@ -83,6 +107,11 @@ def _draw_figures(study: Study, results: list[Result], folder: Path) -> None:
         if key not in study.cache:
             workers.add(functools.partial(call, result), functools.partial(finish, result, key))
     workers.run()
-    for result, key in zip(results, keys, strict=True):
-        study.cache.export(key, folder / str(result))
-        (folder / str(result) / "record.json").unlink()
+    return dict(zip(map(str, results), keys, strict=True))
+
+
+def _export_figures(study: Study, keys: dict[str, str]) -> None:
+    for place, key in keys.items():
+        folder = study.outputs / "report/figures" / place
+        study.cache.export(key, folder)
+        (folder / "record.json").unlink()

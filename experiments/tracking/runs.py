@@ -9,7 +9,7 @@ import math
 import os
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from mlflow import MlflowClient
@@ -26,12 +26,12 @@ _DRIVER_TAG = "priorflow.driver"
 _STATUSES = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
 
-def sync(study: Study, results: list[Result]) -> None:
+def sync(study: Study, results: list[Result], wait_for_figures: Callable[[], None]) -> None:
     driver = {_DRIVER_TAG: digest(socket.gethostname(), settings.checkout())}
     with connect() as client:
         main, trials = (experiment_id(client, study.name + end) for end in ("", "-trials"))
         runs = {run.data.tags.get(KEY_TAG): run for run in _search(client, [main])}
-        n_logged = 0
+        begun = []
         for result in results:
             run = runs.get(result.key)
             if run and run.info.status == "FINISHED":
@@ -40,14 +40,17 @@ def sync(study: Study, results: list[Result]) -> None:
             run = run or client.create_run(main, tags=tags, run_name=str(result))
             _log_trials(client, trials, run, result, driver)
             _log_result(client, run, study, result)
-            client.set_terminated(run.info.run_id)
-            n_logged += 1
+            begun.append((run.info.run_id, result))
             print(f"report  logged {result} to MLflow", flush=True)
+        wait_for_figures()
+        for run_id, result in begun:
+            client.log_artifacts(run_id, str(study.outputs / "report/figures" / str(result)))
+            client.set_terminated(run_id)
         # Under the lock, a run of this checkout that is still open was left by a killed process.
         abandoned = f"status = 'RUNNING' and tags.`{_DRIVER_TAG}` = '{driver[_DRIVER_TAG]}'"
         for run in list(_search(client, [main, trials], abandoned)):
             client.set_terminated(run.info.run_id, "KILLED")
-    print(f"report  MLflow has all {len(results)} runs, {n_logged} of them new", flush=True)
+    print(f"report  MLflow has all {len(results)} runs, {len(begun)} of them new", flush=True)
 
 
 def _log_result(client: MlflowClient, run: Run, study: Study, result: Result) -> None:
@@ -72,7 +75,6 @@ def _log_result(client: MlflowClient, run: Run, study: Study, result: Result) ->
     splits = zip(result.cells, scores["nll"], strict=True)
     points += [("by_split/nll", nll, each.split) for each, nll in splits]
     _log_batch(client, run, params, points + _curves(fit, "train_loss", "validation_loss"))
-    client.log_artifacts(run.info.run_id, str(study.outputs / "report/figures" / str(result)))
     by_split = {
         f"split-{each.split}": {"params": fit["params"], "test": evaluation["scores"]}
         for each, fit, evaluation in zip(result.cells, result.fits, result.evaluations, strict=True)

@@ -1,5 +1,6 @@
 """Opening the MLflow store: mlflow.db in the checkout, or MLFLOW_TRACKING_URI."""
 
+import gc
 import json
 import logging
 import os
@@ -7,8 +8,9 @@ import re
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import mlflow
 import sqlalchemy
@@ -41,10 +43,9 @@ def connect() -> Iterator[MlflowClient]:
     uri = configured or _local_uri()
     with FileLock(settings.cache_folder() / "mlflow.lock"):
         try:
-            if uri == _local_uri() and not _local_file().exists():
-                _create(_local_file())
-            mlflow.set_tracking_uri(uri)
-            yield MlflowClient(uri)
+            with _local_store() if uri == _local_uri() else nullcontext():
+                mlflow.set_tracking_uri(uri)
+                yield MlflowClient(uri)
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error) as error:
             message = f"MLflow at {uri} failed: {str(error).splitlines()[0][:300]}"
             raise PipelineError(
@@ -121,8 +122,35 @@ def _local_uri() -> str:
     return f"sqlite:///{_local_file()}"
 
 
+@contextmanager
+def _local_store() -> Iterator[None]:
+    """MLflow commits five times for a trial. With a write-ahead log, none waits for the disk.
+
+    A power cut can then undo the last commits, but not harm the file, and they are logged again.
+    """
+
+    def relax(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA synchronous=NORMAL")
+
+    if not _local_file().exists():
+        _create(_local_file())
+    with closing(sqlite3.connect(_local_file(), timeout=60)) as database:
+        database.execute("PRAGMA journal_mode=WAL")
+        sqlalchemy.event.listen(sqlalchemy.Engine, "connect", relax)
+        try:
+            yield
+        finally:
+            sqlalchemy.event.remove(sqlalchemy.Engine, "connect", relax)
+        # Move the log into the file, which can then be copied alone. MLflow leaves unread
+        # cursors behind, and until they are collected they hold that back.
+        gc.collect()
+        database.execute("PRAGMA wal_checkpoint")
+
+
 def _create(path: Path) -> None:
     """Made under another name, since a kill during creation leaves a file that never opens."""
+    for ending in ("wal", "shm"):  # those of a deleted store would be replayed into this one
+        Path(f"{path}-{ending}").unlink(missing_ok=True)
     with atomic_path(path) as temporary:
         engine = sqlalchemy.create_engine(f"sqlite:///{temporary}")
         sqlalchemy.event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=0"))

@@ -57,6 +57,14 @@ def test_a_mistake_is_named(load, text, message):
         load(text)
 
 
+def test_a_data_set_lowers_the_split_cap_of_capped_models_only(load):
+    config = load(
+        "datasets: {yacht: {models: [a, b, c], splits: 6, max_splits: 2}}\n"
+        "models: {a: {}, b: {max_splits: 5}, c: {max_splits: 1}}"
+    )
+    assert list(map(config.datasets["yacht"].splits_of, config.models.values())) == [6, 2, 1]
+
+
 def test_a_sweep_is_one_variant_for_each_value(load):
     config = load(
         "datasets: {yacht: {models: [a, b]}}\n"

@@ -6,8 +6,10 @@ import resource
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -58,6 +60,19 @@ def test_kills_in_every_stage_lose_nothing_and_two_workers_agree_with_one(projec
     assert [run.info.status for run in runs] == ["FINISHED"] * 2
     assert len(trials) == len({trial.info.run_name for trial in trials}) == 24
     assert {trial.info.status for trial in trials} == {"FINISHED", "FAILED"}
+
+
+def test_a_store_deleted_after_a_kill_is_refilled_and_whole_in_one_file(project):
+    project.run()
+    process = project.spawn("report")
+    project.wait_for(lambda: "to MLflow" in process.log.read_text(), process)
+    process.kill()
+    process.wait()
+    assert Path("mlflow.db-wal").stat().st_size
+    Path("mlflow.db").unlink()
+    project.call("report")
+    with closing(sqlite3.connect(shutil.copy("mlflow.db", "copy.db"))) as store:
+        assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * (2 + 12)
 
 
 def test_a_killed_worker_gives_one_message(project):
