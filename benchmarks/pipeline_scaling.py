@@ -10,6 +10,7 @@ Run from the repository's root, on an otherwise idle machine:
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
+import psutil
 
 from experiments import tuning
 from experiments.cache import read_json
@@ -56,29 +58,33 @@ def speedup(folder: Path, n_splits: int) -> None:
 
 
 def overhead(folder: Path, n_workers: int = 2) -> None:
-    """The default run in a fresh clone, against its work shared out evenly at no cost.
+    """The default run in a fresh clone, with its overhead counted in two ways.
 
-    Work is the CPU time of trials, fits, scoring and figures. All else is overhead: DVC, MLflow,
-    Optuna's sampler and storage, reading the tables, imports, and workers that wait.
+    Tracking and orchestration happen in DVC and in the stages' drivers, whose CPU time is counted
+    in full, as if no worker ran meanwhile. The wider count is all the time that the trials, fits,
+    scores and figures would not need if shared out evenly. It includes the workers' imports.
     """
     subprocess.run(["git", "clone", "--quiet", ".", folder], check=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "PRIORFLOW_WORKERS": str(n_workers)}
+    command = [sys.executable, "-m", "dvc", "repro"]
     start = time.monotonic()
-    with subprocess.Popen(
-        [sys.executable, "-m", "dvc", "repro"], cwd=folder, env=environment, stdout=subprocess.PIPE
-    ) as process:
-        for line in process.stdout or ():
-            if b": done in " in line:
-                print(f"at {time.monotonic() - start:3.0f} s  {line.decode().strip()}")
-    seconds = time.monotonic() - start
-    if process.returncode:
-        sys.exit("the run failed")
+    with psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as dvc:
+        output = dvc.stdout.read().decode()
+        seconds = time.monotonic() - start
+        driving = {"DVC": sum(dvc.cpu_times()[:2])}
+    if dvc.returncode:
+        sys.exit(output)
+    for stage, cpu in re.findall(r"(\w+): done in .* used ([\d.]+) s", output):
+        driving[stage] = float(cpu)
     records = [read_json(file) for file in folder.glob(".cache/cells/*/record.json")]
     for file in folder.glob("outputs/search/*/*/*/record.json"):
         records += read_json(file)["trials"]
     work = sum(record["cpu_seconds"] for record in records) / n_workers
-    print(f"{seconds:.0f} s, with {work:.0f} s of work a worker: {1 - work / seconds:.1%} overhead")
+    parts = ", ".join(f"{name} {cpu:.1f} s" for name, cpu in driving.items())
+    print(f"the run: {seconds:.0f} s")
+    print(f"tracking and orchestration: {sum(driving.values()) / seconds:.1%} ({parts})")
+    print(f"all but the work itself: {1 - work / seconds:.1%}")
 
 
 def driver(n_trials: int = 30) -> None:

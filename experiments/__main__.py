@@ -7,7 +7,8 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -96,44 +97,52 @@ def _split_range(text: str) -> range:
     return range(int(first), int(last or first) + 1)
 
 
-def _study(arguments: argparse.Namespace) -> "Study":
-    with long_lived():
-        from experiments.config import load_config
-        from experiments.study import Study
+@contextmanager
+def _opened(arguments: argparse.Namespace) -> Iterator["Study"]:
+    """The study with its workers. They come first, so as to load while this process does."""
+    from experiments.pool import local_pool
 
-    return Study(
-        load_config(arguments.params, arguments.benchmark),
-        outputs=Path("outputs/benchmark" if arguments.benchmark else "outputs"),
-        name="priorflow-benchmark" if arguments.benchmark else "priorflow",
-        finished_only=getattr(arguments, "finished_only", False),
-        tracked=not getattr(arguments, "no_tracking", False),
-    )
+    finished_only = getattr(arguments, "finished_only", False)
+    fits = arguments.command not in ("prepare", "report", "register") and not finished_only
+    with local_pool(for_fits=fits) as pool:
+        with long_lived():
+            from experiments.config import load_config
+            from experiments.study import Study
+
+        yield Study(
+            load_config(arguments.params, arguments.benchmark),
+            outputs=Path("outputs/benchmark" if arguments.benchmark else "outputs"),
+            name="priorflow-benchmark" if arguments.benchmark else "priorflow",
+            finished_only=finished_only,
+            tracked=not getattr(arguments, "no_tracking", False),
+            pool=pool,
+        )
 
 
 def _run_command(arguments: argparse.Namespace) -> None:
-    _run_stages(STAGES if arguments.command == "run" else [arguments.command], _study(arguments))
+    with _opened(arguments) as study:
+        _run_stages(STAGES if arguments.command == "run" else [arguments.command], study)
 
 
 def _run_stages(stages: Sequence[str], study: "Study") -> None:
-    from experiments.workers import local_pool
-
-    with local_pool() as study.pool:
-        for stage in stages:
-            start = time.monotonic()
-            with long_lived():
-                module = importlib.import_module(f"experiments.stages.{stage}")
-            module.run(study)
-            print(f"{stage}: done in {time.monotonic() - start:.1f} s", flush=True)
+    cpu_before = 0.0
+    for stage in stages:
+        start = time.monotonic()
+        with long_lived():
+            module = importlib.import_module(f"experiments.stages.{stage}")
+        module.run(study)
+        seconds, cpu = time.monotonic() - start, time.process_time() - cpu_before
+        print(f"{stage}: done in {seconds:.1f} s; the driver used {cpu:.1f} s of CPU", flush=True)
+        cpu_before += cpu
 
 
 def _run_cells(arguments: argparse.Namespace) -> None:
     from experiments.reporting.scores import collect_results, score_table
     from experiments.reporting.tables import summary_tables
 
-    study = _study(arguments)
-    study.config = study.config.narrowed(arguments.datasets, arguments.models)
-    study.only_splits = arguments.splits
-    with tempfile.TemporaryDirectory() as folder:
+    with _opened(arguments) as study, tempfile.TemporaryDirectory() as folder:
+        study.config = study.config.narrowed(arguments.datasets, arguments.models)
+        study.only_splits = arguments.splits
         study.outputs = Path(folder)
         _run_stages(STAGES[:-1], study)
         for table in summary_tables(score_table(study, collect_results(study))):
@@ -156,10 +165,10 @@ def _write_paper_tables(arguments: argparse.Namespace) -> None:
 def _register(arguments: argparse.Namespace) -> None:
     from experiments.tracking.models import register_best
 
-    study = _study(arguments)
-    if arguments.dataset not in study.config.datasets:
-        raise PipelineError(unknown("data set", arguments.dataset, study.config.datasets))
-    print(register_best(study, arguments.dataset, arguments.model))
+    with _opened(arguments) as study:
+        if arguments.dataset not in study.config.datasets:
+            raise PipelineError(unknown("data set", arguments.dataset, study.config.datasets))
+        print(register_best(study, arguments.dataset, arguments.model))
 
 
 def _serve_ui(arguments: argparse.Namespace) -> None:

@@ -1,13 +1,9 @@
 """Run tasks in this process, on local cores or on a Dask cluster, with one interface."""
 
-import multiprocessing
-import os
-import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from concurrent.futures.process import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from rich import progress
@@ -18,27 +14,6 @@ from experiments.errors import PipelineError
 
 Call = Callable[[], Any]
 _SECONDS_BETWEEN_CHECKS = 5
-
-
-@contextmanager
-def local_pool() -> Iterator[Executor | None]:
-    """Worker processes for all of a command's stages, since each takes seconds to import torch.
-
-    They start with the first task. With one worker there is no pool: this process does the work.
-    """
-    if settings.worker_count() == 1:
-        yield None
-        return
-    pool = ProcessPoolExecutor(
-        settings.worker_count(), multiprocessing.get_context("spawn"), initializer=_start_worker
-    )
-    try:
-        yield pool
-    finally:
-        # After an error or Ctrl-C, do not wait for fits whose results nobody will store.
-        for process in pool._processes.values():
-            process.kill()
-        pool.shutdown(cancel_futures=True)
 
 
 class Workers:
@@ -121,18 +96,6 @@ class InThisProcess(Executor):
         future: Future[Any] = Future()
         future.set_result(call(*args, **kwargs))
         return future
-
-
-def _start_worker() -> None:
-    os.nice(5)  # the driver's work is serial, so it must not wait for a core
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    """Without this, a worker outlives a parent that was killed."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _connect(address: str) -> Any:

@@ -8,7 +8,7 @@ from experiments.errors import PipelineError
 
 
 def test_a_pool_that_breaks_between_tasks_keeps_the_finished_ones(monkeypatch):
-    class BreaksAfterOneTask(workers._InThisProcess):
+    class BreaksAfterOneTask(workers.InThisProcess):
         used = False
 
         def submit(self, call):

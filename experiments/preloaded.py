@@ -1,0 +1,9 @@
+"""What the process that forks the local workers imports, once for all of them."""
+
+import importlib
+
+from experiments.imports import long_lived
+
+with long_lived():
+    for _name in ("methods.supervised", "methods.density", "study", "tuning", "scoring", "workers"):
+        importlib.import_module(f"experiments.{_name}")
