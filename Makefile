@@ -34,6 +34,9 @@ lint: .venv/.installed-dev
 ui: .venv/.installed
 	$(VENV) -m experiments ui --port $(PORT)
 
+# glibc would hand each large tensor's pages back to the system, which costs a fit up to a third.
+benchmark: export MALLOC_MMAP_THRESHOLD_ := 1000000000
+benchmark: export MALLOC_TRIM_THRESHOLD_ := 2000000000
 benchmark: .venv/.installed-baselines
 	$(VENV) -m experiments run --benchmark
 	$(VENV) -m experiments page
