@@ -137,10 +137,10 @@ def _run_stages(stages: Sequence[str], study: "Study") -> None:
 
 
 def _run_cells(arguments: argparse.Namespace) -> None:
-    from experiments.reporting.scores import collect_results, score_table
-    from experiments.reporting.tables import summary_tables
-
     with _opened(arguments) as study, tempfile.TemporaryDirectory() as folder:
+        from experiments.reporting.scores import collect_results, score_table
+        from experiments.reporting.tables import summary_tables
+
         study.config = study.config.narrowed(arguments.datasets, arguments.models)
         study.only_splits = arguments.splits
         study.outputs = Path(folder)
