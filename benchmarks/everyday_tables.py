@@ -22,7 +22,7 @@ from experiments.methods.columns import conform
 from experiments.methods.ngboost_trees import NGBoost
 from priorflow import Regressor
 from priorflow.table.schema import infer_column_kinds
-from priorflow.table.target import detect_grid_step
+from priorflow.outcome.target import detect_grid_step
 
 # Package, table, target, and columns that would give the target away.
 TABLES = [

@@ -61,7 +61,7 @@ class Table:
         write_json(folder / "about.json", about | {"n_rows": len(frame), "splits": splits}, 1)
 
     def _learn(self, training: pd.DataFrame) -> dict[str, Any]:
-        from priorflow.table.target import detect_grid_step
+        from priorflow.outcome.target import detect_grid_step
 
         if self.task == "classification":
             return {"classes": sorted(training[self.target].unique())}

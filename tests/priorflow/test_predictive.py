@@ -11,7 +11,7 @@ from priorflow import Regressor, predictive
 from priorflow.conformal import conformal_tail
 from priorflow.heads.scalar import MixtureHead
 from priorflow.mixture import Mixture
-from priorflow.table.target import Target, detect_grid_step
+from priorflow.outcome.target import Target, detect_grid_step
 
 SMALL = {"n_members": 2, "hidden_size": 16, "max_steps": 40, "random_state": 0}
 WHOLE_LINE = (-np.inf, np.inf)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from bayes.checks import check_counts, checked_codes
 from bayes.kl import sample_rows
-from bayes.noise import keyed_noise, random_keys
+from bayes.noise import current_generator, keyed_noise, normal_noise, random_keys
 from bayes.posterior import BayesianModule
 from bayes.priors import ScaleMixturePrior
 
@@ -92,7 +92,8 @@ class BayesianEmbedding(BayesianModule):
         mean = self._mean(codes, is_unseen)
         if not self.training:
             return mean
-        return torch.addcmul(mean, self._sd(codes, is_unseen), torch.randn_like(mean))
+        noise = normal_noise(mean.shape, mean, current_generator())
+        return torch.addcmul(mean, self._sd(codes, is_unseen), noise)
 
     def _look_up_in_draw(self, keys: Tensor, codes: Tensor) -> Tensor:
         n_ids, ids = self.n_embed, codes

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from bayes.checks import check_counts, checked_codes
 from bayes.embedding import BayesianEmbedding
+from bayes.noise import current_generator
 from bayes.posterior import BayesianModule
 from bayes.priors import ScaleMixturePrior
 
@@ -69,7 +70,7 @@ class ContinuousEmbeddings(BayesianModule):
         if self.held_draw is not None:
             weights = self.held_draw.unsqueeze(-4)
         elif self.training:
-            noise = x.new_empty(len(x), *self.mu.shape).normal_()
+            noise = x.new_empty(len(x), *self.mu.shape).normal_(generator=current_generator())
             weights = torch.addcmul(self.mu, self.sigma, noise)
         else:
             weights = self.mu

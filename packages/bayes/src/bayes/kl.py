@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
+from bayes.noise import current_generator
 from bayes.priors import ScaleMixturePrior
 
 # Below this, softplus(rho) is exp(rho) to float64's precision, and its square nears float32's end.
@@ -84,7 +85,7 @@ class FusedKL(torch.autograd.Function):
 def _tiled_noise(like: Tensor) -> Tensor:
     """Noise along the last axis. The KL is a sum over weights, so repeats do not bias it."""
     n_weights = like.shape[-1]
-    noise = like.new_empty(_N_NOISE_VALUES).normal_()
+    noise = like.new_empty(_N_NOISE_VALUES).normal_(generator=current_generator())
     return torch.cat([noise] * (n_weights // _N_NOISE_VALUES + 1))[:n_weights]
 
 
@@ -100,7 +101,9 @@ def sample_rows(n_rows: int, width: int, sparse: bool, device: torch.device) -> 
     # Every `stride`-th run of rows, from a random start.
     run = max(1, _WEIGHTS_IN_A_CACHE_LINE // width)
     stride = min(stride, n_rows // run)
-    first = int(torch.randint(stride, (), device="cpu")) * run
+    generator = current_generator()
+    source = "cpu" if generator is None else generator.device
+    first = int(torch.randint(stride, (), generator=generator, device=source)) * run
     starts = torch.arange(first, n_rows, stride * run, device=device)
     rows = (starts.unsqueeze(1) + torch.arange(run, device=device)).flatten()
     return rows[rows < n_rows], stride

@@ -1,6 +1,9 @@
 """Standard normal noise: plain, cheap for training, and addressable for huge tables."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
@@ -9,6 +12,23 @@ _ROW_SHIFT = 8
 # The increment and multipliers of SplitMix64 (Steele et al. 2014), as signed integers.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 _MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+
+_GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
+
+
+@contextmanager
+def drawing_from(generator: torch.Generator) -> Iterator[None]:
+    """Take this thread's training noise from `generator`, which must be on the layers' device."""
+    token = _GENERATOR.set(generator)
+    try:
+        yield
+    finally:
+        _GENERATOR.reset(token)
+
+
+def current_generator() -> torch.Generator | None:
+    """The generator of the enclosing `drawing_from`, or None for torch's global one."""
+    return _GENERATOR.get()
 
 
 def normal_noise(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -25,7 +45,7 @@ def row_noise(like: Tensor) -> Tensor:
     """
     *members, n_rows, width = like.shape
     shift = min(width, _ROW_SHIFT)
-    stream = like.new_empty(*members, n_rows * shift + width).normal_()
+    stream = like.new_empty(*members, n_rows * shift + width).normal_(generator=current_generator())
     return stream.as_strided(like.shape, (*stream.stride()[:-1], shift, 1))
 
 

@@ -1,4 +1,4 @@
-"""Model files: one safetensors file, whose header holds the rest of the model as JSON."""
+"""Model files: one safetensors file of arrays, one of which holds the rest of the model as JSON."""
 
 import hashlib
 import json
@@ -8,32 +8,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
+from safetensors.numpy import save
 
 from priorflow.atomic import atomic_path
+from priorflow.plain import Arrays, pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KEY = "priorflow"
 _ESTIMATORS = ("Classifier", "DensityEstimator", "Regressor")
 
 
-def write_model(
-    path: str | os.PathLike[str], estimator: str, state: dict[str, Any], tensors: dict[str, Tensor]
-) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    text = json.dumps(state, default=_plain)
+def write_model(path: str | os.PathLike[str], estimator: str, state: dict[str, Any]) -> None:
+    arrays: Arrays = {}
+    # Not in the header, which safetensors holds to 100 MB.
+    text = json.dumps(pack(state, arrays), separators=(",", ":"))
+    arrays["state"] = np.frombuffer(text.encode(), np.uint8)
     header = {
         "format_version": FORMAT_VERSION,
         "estimator": estimator,
-        "sha256": _digest(text, tensors),
-        "state": text,
+        "sha256": _digest(estimator, arrays),
     }
     with atomic_path(path) as temporary:
-        temporary.write_bytes(save(tensors, {_KEY: json.dumps(header)}))
+        temporary.write_bytes(save(arrays, {_KEY: json.dumps(header)}))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -52,38 +50,38 @@ def load(path: str | os.PathLike[str]) -> Any:
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such model file")
     try:
-        with safe_open(os.fspath(path), framework="pt") as file:
+        with safe_open(os.fspath(path), framework="numpy") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if header["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"{path} has format version {header['format_version']}, and this release reads up "
-                f"to {FORMAT_VERSION}: upgrade priorflow"
-            )
-        is_intact = header["sha256"] == _digest(header["state"], tensors)
-        name = header["estimator"]
-    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+            arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+        version, name, checksum = (header[k] for k in ("format_version", "estimator", "sha256"))
+        is_newer = version > FORMAT_VERSION
+    except (SafetensorError, AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is cut off, or is not a priorflow model file") from error
-    if not is_intact or name not in _ESTIMATORS:
+    if is_newer:
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}: upgrade priorflow"
+        )
+    old = import_module("priorflow.version_1") if version == 1 else None
+    is_intact = old.is_intact(header, arrays) if old else checksum == _digest(name, arrays)
+    if not is_intact or name not in _ESTIMATORS or version not in (1, 2):
         raise ValueError(f"{path} is damaged: its content does not match its checksum")
-    state = json.loads(header["state"])
-    estimator = getattr(import_module("priorflow"), name)(**state["parameters"])
-    # Building a network draws first weights, which must not disturb the caller's generator.
-    with torch.random.fork_rng(devices=[]):
-        estimator._restore(state, tensors)
+    kind = getattr(import_module("priorflow"), name)
+    try:
+        if old:
+            state = old.migrate(name, json.loads(header["state"]), arrays)
+        else:
+            state = unpack(json.loads(arrays["state"].tobytes()), arrays)
+        estimator = kind(**state.pop("parameters"))
+        estimator._restore(state)
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: it does not hold a whole {name}") from error
     return estimator
 
 
-def _digest(text: str, tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256(text.encode())
-    for name in sorted(tensors):
-        digest.update(name.encode())
-        digest.update(tensors[name].numpy().tobytes())
+def _digest(estimator: str, arrays: Arrays) -> str:
+    digest = hashlib.sha256(str(estimator).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.tobytes())
     return digest.hexdigest()
-
-
-def _plain(value: Any) -> Any:
-    """NumPy values, as a parameter search hands them over, in a form that JSON holds."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    raise TypeError(f"a model file cannot hold {value!r}, of type {type(value).__name__}")

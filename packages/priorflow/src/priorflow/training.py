@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from bayes import BayesianModule
+from bayes.noise import current_generator
+from priorflow.progress import Progress
 
 __all__ = ["Progress"]
 
@@ -16,24 +18,10 @@ _WARM_UP = 0.05  # shares of the steps over which the learning rate rises, and f
 _COOL_DOWN = 0.7
 
 
-@dataclass(frozen=True)
-class Progress:
-    """What a fit's `callback` gets at each validation check. Losses are mean NLLs.
-
-    `posterior_sd` is the mean sd of the weights, or None for a model that has no posterior.
-    """
-
-    step: int
-    total_steps: int
-    train_loss: float
-    validation_loss: float
-    posterior_sd: float | None = None
-
-
 def train(
     module: nn.Module,
     batch_loss: Callable[[], tuple[Tensor, Tensor]],
-    validation_loss: Callable[[], float],
+    validation_loss: Callable[[], float] | None,
     *,
     steps: int,
     learning_rate: float,
@@ -69,8 +57,9 @@ def train(
         module.eval()
         with torch.no_grad():
             train_loss = float(torch.stack(batch_nlls).mean())
-            progress = Progress(step, steps, train_loss, validation_loss(), _posterior_sd(module))
-        if math.isnan(progress.train_loss + progress.validation_loss):
+            held_loss = validation_loss() if validation_loss else math.nan
+            progress = Progress(step, steps, train_loss, held_loss, _posterior_sd(module))
+        if math.isnan(train_loss) or (validation_loss and math.isnan(held_loss)):
             raise FloatingPointError(f"training diverged by step {step}: lower learning_rate")
         history.append(progress)
         batch_nlls.clear()
@@ -98,7 +87,8 @@ def shuffled_batches(rows: Tensor, batch_size: int) -> Iterator[Tensor]:
     batch_size = min(batch_size, n_rows)
     lines = rows.reshape(-1, n_rows)
     while True:
-        orders = [line[torch.randperm(n_rows, device=rows.device)] for line in lines]
+        source: dict[str, Any] = {"device": rows.device, "generator": current_generator()}
+        orders = [line[torch.randperm(n_rows, **source)] for line in lines]
         shuffled = torch.stack(orders).view(rows.shape)
         for start in range(0, n_rows - batch_size + 1, batch_size):
             yield shuffled[..., start : start + batch_size]
@@ -110,7 +100,7 @@ class _Adam:
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         self.parameters = parameters
         self.states = [
-            (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=p.device))
+            (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
             for p in parameters
         ]
 

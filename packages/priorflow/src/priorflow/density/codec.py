@@ -1,7 +1,7 @@
 """From a whole table to the tensors that a density model scores, and back."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from priorflow.density.columns import Category, Quantity
-from priorflow.density.support import EVERYWHERE, Limits, SupportMap
-from priorflow.table.target import Target
+from priorflow.density.support import EVERYWHERE, Limits
+from priorflow.plain import Plain
 
 
 class EncodedRows(NamedTuple):
@@ -30,7 +30,7 @@ class EncodedRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TableCodec:
+class TableCodec(Plain):
     columns: dict[str, Category | Quantity]
 
     @classmethod
@@ -82,21 +82,3 @@ class TableCodec:
                 for name, column in self.columns.items()
             }
         )
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: asdict(column) for name, column in self.columns.items()}
-
-    @classmethod
-    def from_json(cls, state: dict[str, Any]) -> "TableCodec":
-        return cls(
-            {
-                name: Category(**fields) if "levels" in fields else _read_quantity(fields)
-                for name, fields in state.items()
-            }
-        )
-
-
-def _read_quantity(fields: dict[str, Any]) -> Quantity:
-    support_map = fields["support_map"] and SupportMap(**fields["support_map"])
-    fields = fields | {"scale": Target(**fields["scale"]), "support_map": support_map}
-    return Quantity(**fields)

@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from priorflow.density.support import EVERYWHERE, Limits, SupportMap
+from priorflow.outcome.target import Target, detect_grid_step
+from priorflow.plain import Floats, Plain
 from priorflow.table.schema import read_days, read_levels, read_numbers
-from priorflow.table.target import Floats, Target, detect_grid_step
+from priorflow.table.vocabulary import Vocabulary
 
 States = NDArray[np.intp]
 
@@ -40,10 +42,10 @@ def _log_novelty(is_new: NDArray[np.bool_], n_rows: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Category:
+class Category(Plain):
     """`levels`, commonest first, with each one's count and its spelling in the user's table."""
 
-    levels: list[str]
+    levels: Vocabulary
     labels: list[Any]
     counts: list[int]
     is_pandas_category: bool
@@ -56,7 +58,7 @@ class Category:
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         order = np.argsort(-counts, kind="stable")
         return cls(
-            [levels[i] for i in order],
+            Vocabulary([levels[i] for i in order]),
             [_label(value) for value in column.iloc[firsts[order]]],
             counts[order].tolist(),
             isinstance(column.dtype, pd.CategoricalDtype),
@@ -69,8 +71,7 @@ class Category:
         return min(n_own + 1, len(self.levels))
 
     def encode(self, column: pd.Series) -> Cells:
-        codes, levels = read_levels(column)
-        positions = pd.Index(self.levels, dtype=object).get_indexer(levels)[codes]
+        positions = self.levels.positions(column)
         pooled, is_new = self.n_states - 1, positions < 0
         log_shares = np.concatenate([np.zeros(pooled), np.log(self._pool_shares()), [0.0]])
         offset = log_shares[positions] + _log_novelty(is_new, sum(self.counts))
@@ -96,7 +97,7 @@ def _label(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Quantity:
+class Quantity(Plain):
     """Numbers, or dates as days. Its states are its `atoms`, then a gap, then any other value.
 
     The last two exist only if training showed them. Other values have a coordinate, by
@@ -163,12 +164,12 @@ class Quantity:
         if self.support_map is not None:
             images, log_slopes = self.support_map.to_line(values)
         log_slopes[(values < self.support[0]) | (values > self.support[1])] = -np.inf
-        edges, offset = self.scale.cells(np.where(is_other, images, self.scale.centre))
+        low, high, offset = self.scale.observe(np.where(is_other, images, self.scale.centre))
         offset = offset + np.where(is_other, log_slopes, 0.0)
         if self.scale.grid_step is not None:
             # A bin's mass is its width times the mean density over it.
-            offset = offset + np.log(np.maximum(edges[:, 1] - edges[:, 0], 1e-300))
-        edges = edges[:, [0, -1]].clip(-_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+            offset = offset + np.log(np.maximum(high - low, 1e-300))
+        edges = np.stack([low, high], 1).clip(-_LARGEST_COORDINATE, _LARGEST_COORDINATE)
         if self.has_coordinate:
             return Cells(states, offset * is_other, np.where(is_other[:, None], edges, np.nan))
         # Training showed no value but the atoms, so any other gets a plain normal's density.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from priorflow.density.codec import EncodedRows
 from priorflow.density.network import RowDensity
-from priorflow.table.target import Floats
+from priorflow.plain import Floats
 from priorflow.training import Progress, shuffled_batches, train
 
 _N_CHECKS = 25

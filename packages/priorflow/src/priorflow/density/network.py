@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from flows import MaskedLinear, create_masks
 from priorflow.density.codec import EncodedRows
-from priorflow.table.target import SMALLEST_SCALE
+from priorflow.outcome.target import SMALLEST_SCALE
+from priorflow.seeding import normal_like, uniform_like
 
 N_POINTS = 16
 _BLOCK_CELLS = 2**17  # inputs handled at once; the flow's parameters take some 25 times as many
@@ -77,9 +78,9 @@ class RowDensity(nn.Module):
         total, condition = self._states_log_prob(rows)
         if self.flow is None:
             return total
-        z, log_proposal = _place(rows, torch.rand_like(rows.low))
+        z, log_proposal = _place(rows, uniform_like(rows.low))
         # Blurring leaves nothing to gain from a spike on tied values or dependent columns.
-        z = z + SMALLEST_SCALE * torch.randn_like(z)
+        z = z + SMALLEST_SCALE * normal_like(z)
         return total + self.flow.log_prob(z, *condition) - log_proposal
 
     def log_prob(self, rows: EncodedRows) -> Tensor:
@@ -90,7 +91,7 @@ class RowDensity(nn.Module):
 
     def refresh_statistics(self, rows: EncodedRows) -> None:
         """Have the flow's batch normalisation match these rows under the present weights."""
-        z, _ = _place(rows, torch.rand_like(rows.low))
+        z, _ = _place(rows, uniform_like(rows.low))
         self.flow.refresh_statistics(z, *self._states_log_prob(rows)[1])
 
     def sample(self, n: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:

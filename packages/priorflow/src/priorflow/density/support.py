@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 
 from flows import Bounded
+from priorflow.plain import Floats, Plain
 from priorflow.table.schema import read_numbers
-from priorflow.table.target import Floats
 
 Limits = tuple[float, float]
 EVERYWHERE = (-math.inf, math.inf)
@@ -49,7 +49,7 @@ def check_inside(frame: pd.DataFrame, supports: dict[str, Limits], table: str) -
 
 
 @dataclass(frozen=True)
-class SupportMap:
+class SupportMap(Plain):
     """`flows.Bounded` on the values over `unit`, which keeps its softplus free of their units.
 
     A value on a bound has no image, and is taken for the nearest of the `innermost` ones.

@@ -1,29 +1,31 @@
 """What every estimator does at its doors: reading tables, seeding, and saving."""
 
+import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_array, check_is_fitted
-from torch import Tensor
+from sklearn.utils.validation import check_is_fitted
 
 from priorflow.model_file import write_model
+from priorflow.progress import Progress
+from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.schema import infer_column_kinds
-from priorflow.training import Progress
 
 MAX_COLUMNS = 5000
 
 
 class TableEstimator(BaseEstimator):
-    """The base of the estimators. A subclass extends `_state` and `_restore` to be saved."""
+    """The base of the estimators. A subclass adds its own fitted attributes to `_saved`."""
+
+    _saved: ClassVar[tuple[str, ...]] = (
+        *("column_kinds_", "target_name_", "metadata_", "validation_nll_", "history_"),
+    )
 
     column_kinds: dict[Any, str] | None
     device: str
@@ -34,7 +36,7 @@ class TableEstimator(BaseEstimator):
         """Write the fitted model to one file, atomically. `priorflow.load` opens it."""
         check_is_fitted(self)
         name = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("priorflow."))
-        write_model(path, name, *self._state())
+        write_model(path, name, self._state())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -50,7 +52,8 @@ class TableEstimator(BaseEstimator):
         for name in ("history_", "feature_names_in_"):
             if hasattr(self, name):
                 delattr(self, name)
-        frame = _as_frame(X)
+        X = as_pandas(X)
+        frame = with_text_names(X)
         if not 0 < frame.shape[1] <= MAX_COLUMNS:
             raise ValueError(f"X must have from 1 to {MAX_COLUMNS} columns, got {frame.shape[1]}")
         if len(frame) < 2:
@@ -65,7 +68,8 @@ class TableEstimator(BaseEstimator):
 
     def _read_table(self, X: Any) -> pd.DataFrame:
         """The training columns of `X`: by name if both tables have names, else by position."""
-        frame, names = _as_frame(X), list(self.column_kinds_)
+        X = as_pandas(X)
+        frame, names = with_text_names(X), list(self.column_kinds_)
         missing = [name for name in names if name not in frame.columns]
         if isinstance(X, pd.DataFrame) and not missing:
             return frame[names]
@@ -90,29 +94,11 @@ class TableEstimator(BaseEstimator):
             raise ValueError("sample_weight must be above zero for at least 2 rows")
         return weights / weights[weights > 0].mean()
 
-    def _hold_out(
-        self, rows: NDArray[np.intp], rng: np.random.Generator
-    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Split `rows` at random into those to train on and `validation_fraction` of them."""
-        n_held = min(max(1, round(len(rows) * self.validation_fraction)), len(rows) - 1)
-        shuffled = rng.permutation(rows)
-        return np.sort(shuffled[n_held:]), np.sort(shuffled[:n_held])
-
-    @contextmanager
-    def _seeded(self) -> Iterator[np.random.Generator]:
-        """Seed torch from `random_state` inside the block only, and give a NumPy generator."""
+    def _generator(self) -> np.random.Generator:
+        """The source of all of one fit's chance."""
         source = self.random_state
         source = np.random.RandomState() if source is None else check_random_state(source)
-        seed = int(source.randint(2**31 - 1))
-        device = torch.device(self.device)
-        if device.type == "cuda" and not torch.cuda.is_available():
-            raise ValueError(f"device is {self.device!r}, but this torch has no usable CUDA device")
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            torch.default_generator.manual_seed(seed)
-            if device.type == "cuda":
-                with torch.cuda.device(device):
-                    torch.cuda.manual_seed(seed)
-            yield np.random.default_rng(seed)
+        return np.random.default_rng(int(source.randint(2**31 - 1)))
 
     def _finish(self, history: list[Progress], validation_nll: float) -> None:
         """End a fit. Only now does the estimator count as fitted."""
@@ -120,46 +106,21 @@ class TableEstimator(BaseEstimator):
         self.history_ = [
             {name: value for name, value in asdict(check).items() if value is not None}
             for check in history
+            if not math.isnan(check.validation_loss)
         ]
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """The fitted model as JSON and tensors."""
+    def _state(self) -> dict[str, Any]:
+        """The fitted model as plain data."""
         parameters = {**self.get_params(deep=False), "device": "cpu"}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
-        state = {
-            "parameters": parameters,
-            "column_kinds": self.column_kinds_,
-            "has_names": hasattr(self, "feature_names_in_"),
-            "target_name": self.target_name_,
-            "metadata": self.metadata_,
-            "validation_nll": self.validation_nll_,
-            "history": self.history_,
-        }
-        return state, {}
+        state = {"parameters": parameters, "has_names": hasattr(self, "feature_names_in_")}
+        return state | {name: getattr(self, name) for name in self._saved}
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         """The inverse of `_state`, on an estimator made from its parameters."""
-        self.column_kinds_ = state["column_kinds"]
+        for name in self._saved:
+            setattr(self, name, state[name])
         self.n_features_in_ = len(self.column_kinds_)
         if state["has_names"]:
             self.feature_names_in_ = np.array(list(self.column_kinds_), dtype=object)
-        self.target_name_ = state["target_name"]
-        self.metadata_ = state["metadata"]
-        self.validation_nll_ = state["validation_nll"]
-        self.history_ = state["history"]
-
-
-def _as_frame(X: Any) -> pd.DataFrame:
-    """`X` with unique text names, sharing its memory: nothing downstream writes to it."""
-    if not isinstance(X, pd.DataFrame):
-        # Without `object`, one text cell in a list of rows would turn every number into text.
-        dtype = object if isinstance(X, list | tuple) else None
-        array = np.array(X, dtype=dtype) if dtype else X
-        X = pd.DataFrame(check_array(array, dtype=None, ensure_all_finite=False), copy=False)
-    names = pd.Index([str(name) for name in X.columns], dtype=object)
-    if names.has_duplicates:
-        raise ValueError(f"X has more than one column named {names[names.duplicated()][0]!r}")
-    frame = X.copy(deep=False)
-    frame.columns = names
-    return frame

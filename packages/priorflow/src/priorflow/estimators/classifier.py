@@ -1,6 +1,6 @@
 """The estimator for class labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,13 +10,16 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
-from torch import Tensor
 
+from priorflow.distributions.classes import ClassPredictive
+from priorflow.ensemble.folds import Splitter
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
-from priorflow.heads.base import Head, weighted_mean
-from priorflow.heads.categorical import CategoricalHead
-from priorflow.table.target import Floats
-from priorflow.training import Progress
+from priorflow.members import Member
+from priorflow.members.task import Examples
+from priorflow.outcome.observed import Observed
+from priorflow.plain import Floats
+from priorflow.progress import Progress
+from priorflow.table.rows import Rows
 
 MAX_CLASSES = 1000
 
@@ -39,11 +42,14 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         "model": [StrOptions({"ensemble", "bayesian_mlp", "wide"})],
     }
 
+    _saved: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._saved, "class_prior_")
+
     def __init__(
         self,
         model: str = "ensemble",
         *,
         preset: str = "default",
+        members: Sequence[Member | str] | None = None,
         embedding: str = "auto",
         n_members: int | None = None,
         hidden_size: int | None = None,
@@ -66,6 +72,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     ) -> None:
         self.model = model
         self.preset = preset
+        self.members = members
         self.embedding = embedding
         self.n_members = n_members
         self.hidden_size = hidden_size
@@ -101,24 +108,27 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"y has {len(self.classes_)} classes, and the limit is {MAX_CLASSES}")
         self.class_prior_ = np.bincount(codes, weights) / weights.sum()
-        with self._seeded() as rng:
-            outcome = self._fit_posterior(frame, labels, weights, validation_data, callback, rng)
-        self._finish(*outcome)
+        splitter = Splitter(self.validation_fraction, self._generator(), codes)
+        self._finish(
+            *self._fit_members(frame, labels, weights, splitter, validation_data, callback)
+        )
         return self
+
+    def predict_dist(self, X: Any) -> ClassPredictive:
+        """Each row's distribution over `classes_`."""
+        rows = self._encode(X)
+        probabilities = np.empty((len(rows), len(self.classes_)))
+        for block, logits in self._predictor.blocks(rows):
+            probabilities[block] = np.exp(logits.log_probabilities())  # type: ignore[attr-defined]
+        return ClassPredictive(probabilities.clip(0, 1, out=probabilities), self.classes_)
 
     def predict_proba(self, X: Any) -> Floats:
         """Probabilities, (N, classes), in the order of `classes_`."""
-        rows = self._encode(X)
-        posterior = self._posterior.for_prediction()
-        result = np.empty((len(rows.numbers), len(self.classes_)))
-        for block, logits in posterior.blocks(rows):
-            result[block] = weighted_mean(logits.softmax(-1), posterior.draw_weights).cpu().numpy()
-        return result.clip(0, 1, out=result)
+        return self.predict_dist(X).probabilities
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable labels, (N,)."""
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        return self.predict_dist(X).mode
 
     def _read_target(self, y: Any) -> NDArray[Any]:
         labels = np.asarray(y)
@@ -139,27 +149,21 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 
     def _learn_target(self, y: NDArray[Any]) -> Floats:
         commonest = np.argsort(-self.class_prior_, kind="stable")[: min(4, len(self.classes_) - 1)]
-        return (self._cells(y)[0] == commonest).astype(np.float64)
+        return (self._positions(y)[:, None] == commonest).astype(np.float64)
 
-    def _cells(self, y: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
-        codes = pd.Index(self.classes_).get_indexer(y)
-        if (codes < 0).any():
-            raise ValueError(f"the validation label {y[codes.argmin()]!r} is not among y's")
-        return codes[:, None].astype(np.int64), np.zeros(len(y))
+    def _examples(self, rows: Rows, y: NDArray[Any], weights: Floats) -> Examples:
+        return Examples(rows, Observed.exactly(self._positions(y)), weights, len(self.classes_))
 
-    def _make_head(self) -> Head:
-        return CategoricalHead(len(self.classes_))
+    def _positions(self, y: NDArray[Any]) -> NDArray[np.intp]:
+        positions = pd.Index(self.classes_).get_indexer(y)
+        if (positions < 0).any():
+            raise ValueError(f"the validation label {y[positions.argmin()]!r} is not among y's")
+        return positions
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        state, tensors = super()._state()
-        state |= {
-            "classes": self.classes_.tolist(),
-            "classes_dtype": self.classes_.dtype.str,
-            "class_prior": self.class_prior_.tolist(),
-        }
-        return state, tensors
+    def _state(self) -> dict[str, Any]:
+        classes = {"classes": self.classes_.tolist(), "classes_dtype": self.classes_.dtype.str}
+        return super()._state() | classes
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         self.classes_ = np.array(state["classes"], dtype=state["classes_dtype"])
-        self.class_prior_ = np.array(state["class_prior"])
-        super()._restore(state, tensors)
+        super()._restore(state)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,23 @@ from numpy.typing import NDArray
 from sklearn.base import DensityMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import nn
 
 from flows import MAF, NSF, RealNVP
 from priorflow.density.codec import EncodedRows, TableCodec
 from priorflow.density.fitting import WeightedRows, fit_density
 from priorflow.density.network import RowDensity, StateModel
 from priorflow.density.support import check_inside, read_supports
+from priorflow.ensemble.folds import Splitter
+from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
-from priorflow.estimators.supervised import COUNT, SHARED_CONSTRAINTS
+from priorflow.estimators.supervised import SHARED_CONSTRAINTS
+from priorflow.members.networks.freezing import state_arrays, with_state
+from priorflow.members.networks.member import COUNT
+from priorflow.progress import Progress
+from priorflow.seeding import SeededBuilding, checked_device, seeded_training
 from priorflow.table.familiarity import Familiarity
-from priorflow.training import Progress
+from priorflow.table.frames import as_pandas
 
 _MODELS = ("maf", "realnvp", "nsf", "nsf_coupling")
 _MOST_VALIDATION_ROWS = 4000
@@ -76,6 +82,11 @@ class DensityEstimator(DensityMixin, TableEstimator):
         "bins": [Interval(Integral, 2, None, closed="left")],
         "mixture_components": [Interval(Integral, 0, None, closed="left"), None],
     }
+
+    _saved: ClassVar[tuple[str, ...]] = (
+        *TableEstimator._saved,
+        *("_codec", "_familiarity", "_architecture", "_gives_frames"),
+    )
 
     def __init__(
         self,
@@ -134,27 +145,32 @@ class DensityEstimator(DensityMixin, TableEstimator):
         weights = self._read_weights(sample_weight, len(frame))
         supports = read_supports(self.column_support, self.column_kinds_)
         check_inside(frame, supports, "X")
-        self._gives_frames = isinstance(X, pd.DataFrame)
-        with self._seeded() as rng:
-            training = np.flatnonzero(weights)
-            if validation_data is None:
-                training, held = self._hold_out(training, rng)
-                held_frame, held_weights = frame.iloc[held], weights[held]
-            else:
-                held_frame = self._read_table(validation_data)
-                held_weights = np.ones(len(held_frame))
-                if not len(held_frame):
-                    raise ValueError("validation_data has no rows")
-                check_inside(held_frame, supports, "validation_data")
-            frame = frame.iloc[training]
-            self._codec = TableCodec.fit(frame, self.column_kinds_, supports)
-            rows = self._codec.encode(frame)
-            self._familiarity = Familiarity.fit(_centres(rows))
-            chosen = rng.permutation(len(held_frame))[:_MOST_VALIDATION_ROWS]
-            held_rows = self._codec.encode(held_frame).take(torch.from_numpy(chosen))
+        self._gives_frames = isinstance(as_pandas(X), pd.DataFrame)
+        rng, device = self._generator(), checked_device(self.device)
+        if not self.model.startswith("nsf"):
+            keywords.warn_of_idle(self, [(("bins",), f"model={self.model!r} has no splines")])
+        training = np.flatnonzero(weights)
+        if validation_data is None:
+            training, held = Splitter(self.validation_fraction, rng).hold_out(training)
+            held_frame, held_weights = frame.iloc[held], weights[held]
+        else:
+            keywords.warn_of_idle(self, [keywords.IDLE_FRACTION])
+            held_frame = self._read_table(validation_data)
+            held_weights = np.ones(len(held_frame))
+            if not len(held_frame):
+                raise ValueError("validation_data has no rows")
+            check_inside(held_frame, supports, "validation_data")
+        frame = frame.iloc[training]
+        self._codec = TableCodec.fit(frame, self.column_kinds_, supports)
+        rows = self._codec.encode(frame)
+        self._familiarity = Familiarity.fit(_centres(rows))
+        chosen = rng.permutation(len(held_frame))[:_MOST_VALIDATION_ROWS]
+        held_rows = self._codec.encode(held_frame).take(torch.from_numpy(chosen))
 
-            self._architecture = self._choose_architecture()
-            network = self._build_network().to(self.device)
+        self._architecture = self._choose_architecture()
+        with SeededBuilding(int(rng.integers(2**31))):
+            network = self._build_network().to(device, torch.float32)
+        with seeded_training(int(rng.integers(2**31)), device):
             history = fit_density(
                 network,
                 WeightedRows(rows, weights[training]),
@@ -238,26 +254,13 @@ class DensityEstimator(DensityMixin, TableEstimator):
             state_model, self._build_flow(n_columns) if n_columns else None, n_columns
         )
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        state, tensors = super()._state()
-        state |= {
-            "columns": self._codec.to_json(),
-            "architecture": self._architecture,
-            "gives_frames": self._gives_frames,
-        }
-        tensors |= self._network.state_dict(prefix="network.")
-        for name, array in vars(self._familiarity).items():
-            tensors[f"familiarity.{name}"] = torch.from_numpy(array.copy())
-        return state, tensors
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"network": state_arrays(self._network)}
 
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        super()._restore(state, tensors)
-        self._codec = TableCodec.from_json(state["columns"])
-        self._architecture, self._gives_frames = state["architecture"], state["gives_frames"]
-        box, whitening = (tensors.pop(f"familiarity.{name}") for name in ("box", "whitening"))
-        self._familiarity = Familiarity(box.numpy(), whitening.numpy())
-        self._network = self._build_network().eval()
-        self._network.load_state_dict({n.removeprefix("network."): t for n, t in tensors.items()})
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        with SeededBuilding():
+            self._network = with_state(self._build_network(), state["network"]).float()
 
 
 def _centres(rows: EncodedRows) -> NDArray[np.float32]:

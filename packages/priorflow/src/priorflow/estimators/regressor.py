@@ -1,36 +1,33 @@
 """The estimator for numeric targets."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import torch
-from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
-from priorflow.estimators.supervised import (
-    COUNT,
-    POSITIVE,
-    SHARED_CONSTRAINTS,
-    SupervisedEstimator,
-)
-from priorflow.heads.base import Head
-from priorflow.heads.choice import choose_head, make_head
-from priorflow.joint_predictive import JointPredictive, joint_cells
-from priorflow.marginal import marginal_posterior, summarise
-from priorflow.plan import FLOW_MODELS
-from priorflow.predictive import Predictive
-from priorflow.table.encoder import Rows
+from priorflow.distributions.joint import JointPredictive
+from priorflow.distributions.predictive import Predictive
+from priorflow.distributions.predictor import Constant
+from priorflow.ensemble.folds import Splitter
+from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
+from priorflow.members import Member
+from priorflow.members.networks.member import COUNT, POSITIVE
+from priorflow.members.networks.outputs import FLOW_MODELS
+from priorflow.members.task import Examples
+from priorflow.outcome.marginal import summarise
+from priorflow.outcome.observed import Observed
+from priorflow.outcome.screening import screen
+from priorflow.outcome.target import Target, detect_grid_step
+from priorflow.plain import Floats
+from priorflow.progress import Progress
+from priorflow.table.rows import Rows
 from priorflow.table.schema import read_numbers
-from priorflow.table.target import Floats, Target, detect_grid_step
-from priorflow.training import Progress
 
 MAX_TARGETS = 100
 
@@ -43,11 +40,13 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     Args:
         model: `ensemble`, one `bayesian_mlp`, the linear `wide` model, or a conditional flow:
             `maf`, `realnvp` or `nsf`.
-        preset: `fast` trains a smaller ensemble, once, for fewer steps.
+        preset: `fast` trains fewer members, and the networks once, for fewer steps.
+        members: what the ensemble stacks, from `priorflow.members`, as objects or by name. The
+            keywords from `head` to `patience` are those of its networks.
         head: `gaussian`, `mixture` or `spline`. `auto` is the mixture for the ensemble, and the
             Gaussian for the other networks.
         embedding: `none` feeds the ensemble plain numbers, without their embeddings.
-        n_members: how many members each of the ensemble's two rounds trains.
+        n_members: how many settings of the networks compete in their first round.
         hidden_size, n_hidden: the width and number of the hidden layers.
         n_blocks: the depth of a flow, or the number of splines in the spline head.
         dropout, kl_weight: one value for all members, in place of the ensemble's own choice. The
@@ -65,7 +64,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         crossed_columns: pairs of column names whose interaction the `wide` model learns.
 
     Attributes:
-        history_: a dict for each validation check, with the fields of `Progress`.
+        member_weights_: each kind of member's weight in the stack, by name.
+        history_: a dict for each validation check of the networks, with the fields of `Progress`.
         validation_nll_: the NLL of the held-out rows, in the target's units.
         column_kinds_, grid_step_, target_name_: what was made of the table.
         metadata_: a dict for notes of your own, saved with the model as JSON.
@@ -89,11 +89,17 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         "conformal": ["boolean"],
     }
 
+    _saved: ClassVar[tuple[str, ...]] = (
+        *SupervisedEstimator._saved,
+        *("_targets", "_marginal", "_is_column", "_conformal_tails"),
+    )
+
     def __init__(
         self,
         model: str = "ensemble",
         *,
         preset: str = "default",
+        members: Sequence[Member | str] | None = None,
         head: str = "auto",
         embedding: str = "auto",
         n_members: int | None = None,
@@ -121,6 +127,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     ) -> None:
         self.model = model
         self.preset = preset
+        self.members = members
         self.head = head
         self.embedding = embedding
         self.n_members = n_members
@@ -161,19 +168,23 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         trained on. `callback` gets a `Progress` at each validation check.
         """
         frame, targets, weights = self._read_training_set(X, y, sample_weight)
-        self._is_column = np.ndim(y if hasattr(y, "ndim") else np.asarray(y)) == 2
+        self._is_column = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
         if targets.shape[1] > 1 and (self.conformal or self.support is not None):
             raise ValueError("conformal and support need a single target")
-        self._conformal_tails = None
-        with self._seeded() as rng:
-            if self.conformal:
-                if np.count_nonzero(weights) < 3:
-                    raise ValueError("conformal=True needs at least 3 rows")
-                kept, calibration = self._hold_out(np.flatnonzero(weights), rng)
-                weights = weights * np.isin(np.arange(len(frame)), kept)
-            outcome = self._fit_posterior(frame, targets, weights, validation_data, callback, rng)
+        self._conformal_tails, used = None, np.flatnonzero(weights)
+        screened, splitter = targets.copy(), Splitter(self.validation_fraction, self._generator())
+        for position, column in enumerate(targets[used].T):
+            name = self.target_name_ or ("y" if targets.shape[1] == 1 else f"y{position}")
+            screened[used, position] = screen(column, name, frame.index[used])
         if self.conformal:
-            dist = Predictive(self._posterior, self._encoder.encode(frame.iloc[calibration]))
+            if len(used) < 3:
+                raise ValueError("conformal=True needs at least 3 rows")
+            calibration = splitter.hold_out(used).held
+            weights[calibration] = 0
+        outcome = self._fit_members(frame, screened, weights, splitter, validation_data, callback)
+        if self.conformal:
+            rows = self._encoder.encode(frame.iloc[calibration])
+            dist = Predictive(self._predictor, rows, self._targets[0])
             self._conformal_tails = dist.tails(targets[calibration, 0])
         self._finish(*outcome)
         return self
@@ -187,16 +198,17 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         """Each row's distribution: a `Predictive`, or for several targets a `JointPredictive`."""
         rows = self._encode(X)
         if len(self._targets) > 1:
-            return JointPredictive(self._posterior, rows, self._targets)
-        return Predictive(self._posterior, rows, self._conformal_tails)
+            return JointPredictive(self._predictor, rows, self._targets)
+        return Predictive(self._predictor, rows, self._targets[0], self._conformal_tails)
 
     def baseline_dist(self, n_rows: int) -> Predictive:
         """The training targets' own distribution, `n_rows` times: the answer without features."""
         check_is_fitted(self)
         if len(self._targets) > 1:
             raise ValueError("baseline_dist needs a single target")
-        rows = Rows(np.zeros((n_rows, 1), np.float32), np.zeros((n_rows, 0), np.int32))
-        return Predictive(marginal_posterior(self._targets[0], self._marginal), rows)
+        nothing = np.zeros((n_rows, 1), np.float32), np.zeros((n_rows, 0), np.int32)
+        rows = Rows(*nothing, [], np.zeros((2, 1)))
+        return Predictive(Constant(self._marginal), rows, self._targets[0])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -245,39 +257,13 @@ class Regressor(RegressorMixin, SupervisedEstimator):
             )
             for column in y.T
         ]
-        self._head_choice = choose_head(self.get_params(), len(y), y.shape[1])
         z = np.stack([t.to_z(column) for t, column in zip(self._targets, y.T, strict=True)], 1)
         self._marginal = summarise(z[:, 0])
         return z[:, :4]
 
-    def _cells(self, y: Floats) -> tuple[NDArray[Any], Floats]:
-        if y.shape[1] != len(self._targets):
-            raise ValueError(f"expected {len(self._targets)} target(s), got {y.shape[1]}")
-        if len(self._targets) > 1:
-            return joint_cells(self._targets, y)
-        return self._targets[0].cells(y[:, 0])
-
-    def _make_head(self) -> Head:
-        return make_head(self._targets, **self._head_choice)
-
-    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        state, tensors = super()._state()
-        state |= {
-            "targets": [asdict(target) for target in self._targets],
-            "head": self._head_choice,
-            "marginal": self._marginal,
-            "is_column": self._is_column,
-        }
-        if self._conformal_tails is not None:
-            tensors["conformal_tails"] = torch.tensor(self._conformal_tails)
-        return state, tensors
-
-    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        self._targets = [Target(**target) for target in state["targets"]]
-        self._head_choice, self._marginal = state["head"], state["marginal"]
-        self._is_column = state["is_column"]
-        tails = tensors.get("conformal_tails")
-        self._conformal_tails = None if tails is None else tails.numpy()
-        if self.support is not None:
-            self.support = self.support[0], self.support[1]
-        super()._restore(state, tensors)
+    def _examples(self, rows: Rows, y: Floats, weights: Floats) -> Examples:
+        targets = self._targets
+        if y.shape[1] != len(targets):
+            raise ValueError(f"expected {len(targets)} target(s), got {y.shape[1]}")
+        observed = Observed.jointly(targets, y) if len(targets) > 1 else targets[0].observe(y[:, 0])
+        return Examples(rows, observed, weights, targets=targets)

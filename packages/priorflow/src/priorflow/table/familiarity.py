@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from priorflow.plain import Plain
+
 _SAMPLE_SIZE = 20_000
 _RANGE_MARGIN = 0.1  # of a column's range
 _DISTANCE_MARGIN = 1.5
@@ -12,7 +14,7 @@ _RIDGE = 0.01  # keeps rounding errors in collinear columns from looking like no
 
 
 @dataclass(frozen=True)
-class Familiarity:
+class Familiarity(Plain):
     """The region of the training rows: a box, and an ellipsoid that catches odd combinations."""
 
     box: NDArray[np.float32]  # (2, F)

@@ -3,48 +3,48 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
-from priorflow.conformal import conformal_tail
-from priorflow.heads.scalar import MixtureHead
-from priorflow.mixture import Mixture
-from priorflow.posterior import Posterior
-from priorflow.table.encoder import Rows
-from priorflow.table.target import Floats, Target
+from priorflow.distributions.conformal import conformal_tail
+from priorflow.distributions.mixture import Mixture
+from priorflow.distributions.predictor import Predictor
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats
+from priorflow.table.rows import Rows
 
-# Up to this many of the networks' outputs are kept; more are computed again for each question.
-_OUTPUTS_TO_KEEP = 10_000_000
+# Up to this many components are kept; more are computed again for each question.
+_COMPONENTS_TO_KEEP = 4_000_000
 
 
 class BasePredictive(ABC):
     """What the distributions of one and of several targets share."""
 
-    def __init__(self, posterior: Posterior, rows: Rows) -> None:
-        self._posterior, self._rows = posterior.for_prediction(), rows
-        n_outputs = len(self) * len(posterior.draw_weights) * posterior.head.n_params
-        self._kept = None
-        if n_outputs <= _OUTPUTS_TO_KEEP:
-            self._kept = list(self._posterior.blocks(rows))
+    def __init__(self, predictor: Predictor, rows: Rows) -> None:
+        self._predictor, self._rows = predictor, rows
+        self._kept: list[tuple[slice, Any]] | None = None
+        self._kept_moments: Floats | None = None
+        blocks = predictor.blocks(rows)
+        for block, first in blocks:
+            shape = getattr(first, "shape", None)
+            size = len(first.loc) * (1 if shape is None else shape.shape[-1] // 4 + 1)
+            if size * len(self) <= _COMPONENTS_TO_KEEP:
+                self._kept = [(block, first), *blocks]
+            break
 
     def __len__(self) -> int:
-        return len(self._rows.numbers)
+        return len(self._rows)
 
-    def _blocks(self) -> Iterable[tuple[slice, Tensor]]:
-        return self._kept or self._posterior.blocks(self._rows)
+    def _blocks(self) -> Iterable[tuple[slice, Any]]:
+        return self._kept or self._predictor.blocks(self._rows)
 
-    def _tensor(self, values: Floats) -> Tensor:
-        return self._posterior.weights.new_tensor(np.ascontiguousarray(values))
-
-    def _generator(self, n: int, random_state: int | None) -> torch.Generator:
+    @staticmethod
+    def _generator(n: int, random_state: int | None) -> np.random.Generator:
         if not (isinstance(n, int | np.integer) and n >= 0):
             raise ValueError(f"n must be a whole number from 0 up, got {n!r}")
-        seed = np.random.default_rng(random_state).integers(2**62)
-        return torch.Generator().manual_seed(int(seed))
+        return np.random.default_rng(random_state)
 
     @staticmethod
     def _levels(q: ArrayLike) -> Floats:
@@ -53,10 +53,15 @@ class BasePredictive(ABC):
             raise ValueError(f"a level must be from 0 to 1, as 0.9 is for 90%; got {q!r}")
         return levels
 
-    @property
     @abstractmethod
+    def _find_moments(self) -> Floats:
+        """The mean, and the sds between and within the draws, stacked."""
+
+    @property
     def _moments(self) -> Floats:
-        """The mean, and the variances between and within the weight draws, stacked."""
+        if self._kept_moments is None:
+            self._kept_moments = self._find_moments()
+        return self._kept_moments
 
     @property
     def mean(self) -> Floats:
@@ -65,17 +70,17 @@ class BasePredictive(ABC):
     @property
     def std(self) -> Floats:
         """The whole sd: its square is the sum of the squares of the two parts."""
-        return np.sqrt(self._moments[1] + self._moments[2])
+        return np.hypot(self._moments[1], self._moments[2])
 
     @property
     def epistemic_std(self) -> Floats:
         """What the model does not know: the sd of the mean over members and weight draws."""
-        return np.sqrt(self._moments[1])
+        return self._moments[1].copy()
 
     @property
     def aleatoric_std(self) -> Floats:
         """The noise: the root of the mean variance that one weight draw predicts."""
-        return np.sqrt(self._moments[2])
+        return self._moments[2].copy()
 
 
 class Predictive(BasePredictive):
@@ -86,12 +91,14 @@ class Predictive(BasePredictive):
     """
 
     def __init__(
-        self, posterior: Posterior, rows: Rows, conformal_tails: Floats | None = None
+        self,
+        predictor: Predictor,
+        rows: Rows,
+        target: Target,
+        conformal_tails: Floats | None = None,
     ) -> None:
-        super().__init__(posterior, rows)
-        assert isinstance(self._posterior.head, MixtureHead)
-        self._head = self._posterior.head
-        self._target: Target = self._head.target
+        super().__init__(predictor, rows)
+        self._target = target
         self._conformal_tails = conformal_tails
         self.grid_step = self._target.grid_step
 
@@ -100,8 +107,7 @@ class Predictive(BasePredictive):
         target = self._target
 
         def of_block(mixture: Mixture, y: Floats) -> Floats:
-            cells, offsets = target.cells(y.clip(*target.extremes()))
-            log_probs = mixture.log_prob(self._tensor(cells)).cpu().numpy() + offsets
+            log_probs = mixture.log_prob(target.observe(y.clip(*target.extremes())))
             is_outside = (y < target.support[0]) | (y > target.support[1]) | np.isinf(y)
             return np.where(is_outside, -np.inf, log_probs)
 
@@ -114,7 +120,7 @@ class Predictive(BasePredictive):
         def of_block(mixture: Mixture, y: Floats) -> Floats:
             if step is not None:
                 y = target.snap(y - 0.499 * step) + step / 2
-            return mixture.cdf(self._tensor(target.to_z(y))).cpu().numpy()
+            return mixture.cdf(target.to_z(y))
 
         return self._map(of_block, self._read(y))
 
@@ -126,7 +132,7 @@ class Predictive(BasePredictive):
         def of_block(mixture: Mixture, level: Floats) -> Floats:
             if level[0] in (0, 1):
                 return extremes[level.astype(int)]
-            return self._outcomes(mixture.quantile(self._tensor(level)))
+            return self._outcomes(mixture.quantile(level))
 
         return self._map(of_block, levels[..., None]).T
 
@@ -153,31 +159,33 @@ class Predictive(BasePredictive):
         up_to, below = self.cdf(np.stack([y, y - (self.grid_step or 0)]))
         return np.minimum(up_to, 1 - below)
 
-    @cached_property
-    def _moments(self) -> Floats:
+    def _find_moments(self) -> Floats:
         has_jumps = self.grid_step is not None or np.isfinite(self._target.support).any()
-        n_components = len(self._posterior.draw_weights) * self._head.n_components
-        n_nodes = max(64 if has_jumps else 16, 1024 // n_components)
+        unit = self._target.width  # squares of the target's own units may leave a float's range
         moments = np.empty((3, len(self)))
         for block, mixture in self._mixtures():
-            z, node_masses = mixture.quadrature(n_nodes)
-            y, masses = self._outcomes(z), node_masses.cpu().numpy()
-            draw_masses = masses.sum(0) + 1e-300
-            draw_means = np.einsum("jdb,jdb->db", masses, y) / draw_masses
-            mean = (draw_masses * draw_means).sum(0)
-            y -= draw_means
-            between = (draw_masses * (draw_means - mean) ** 2).sum(0)
-            moments[:, block] = mean, between, np.einsum("jdb,jdb,jdb->b", masses, y, y)
-        return moments
+            draw, doubt = mixture.parts.draw, mixture.parts.doubt
+            z, node_masses = mixture.quadrature(max(64 if has_jumps else 16, 1024 // len(draw)))
+            y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300
+            means = np.einsum("njb,njb->jb", node_masses, y) / masses
+            y -= means
+            within = np.einsum("njb,njb,njb->jb", node_masses, y, y)
+            membership = (draw == np.arange(draw.max() + 1)[:, None]).astype(np.float64)
+            draw_means = (membership @ (masses * means) / (membership @ masses))[draw]
+            mean = (masses * means).sum(0)
+            epistemic = masses * (draw_means - mean) ** 2 + doubt * within
+            aleatoric = masses * (means - draw_means) ** 2 + (1 - doubt) * within
+            moments[:, block] = mean, np.sqrt(epistemic.sum(0)), np.sqrt(aleatoric.sum(0))
+        return moments * unit
 
     def _mixtures(self) -> Iterator[tuple[slice, Mixture]]:
         ends = self._target.extremes() + np.array([-0.5, 0.5]) * (self.grid_step or 0)
         low, high = self._target.to_z(ends).tolist()
-        for block, params in self._blocks():
-            yield block, Mixture(self._head, params, self._posterior.draw_weights, (low, high))
+        for block, components in self._blocks():
+            yield block, Mixture(components.finished(self._target), (low, high))
 
-    def _outcomes(self, z: Tensor) -> Floats:
-        y = self._target.snap(self._target.to_y(z.cpu().numpy()))
+    def _outcomes(self, z: Floats) -> Floats:
+        y = self._target.snap(self._target.to_y(z))
         return y.clip(*self._target.extremes(), out=y)
 
     def _read(self, y: ArrayLike) -> Floats:
@@ -193,7 +201,7 @@ class Predictive(BasePredictive):
         shape = (*values.shape[:-1], len(self))
         lines = np.broadcast_to(values, shape).reshape(math.prod(shape[:-1]), len(self))
         results = np.empty(lines.shape)
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             for block, mixture in self._mixtures():
                 for result, line in zip(results, lines, strict=True):
                     result[block] = of_block(mixture, line[block])

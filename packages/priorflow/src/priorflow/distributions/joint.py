@@ -1,19 +1,21 @@
 """The joint predictive distribution of several numeric targets, in their own units."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 from scipy.stats import qmc
-from torch import Tensor
 
-from priorflow.heads.joint import JointHead
-from priorflow.posterior import Posterior
-from priorflow.predictive import BasePredictive
-from priorflow.table.encoder import Rows
-from priorflow.table.target import Floats, Target
+from priorflow.distributions.components import Vectors, log_sum
+from priorflow.distributions.mixture import pick
+from priorflow.distributions.predictive import BasePredictive
+from priorflow.distributions.predictor import Predictor
+from priorflow.outcome.observed import Observed
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats
+from priorflow.table.rows import Rows
 
 _POINTS_A_DRAW = 64
 _POINTS_A_BIN = 16
@@ -27,10 +29,9 @@ class JointPredictive(BasePredictive):
     a fixed quasi-random sample of some 2,000 points a row.
     """
 
-    def __init__(self, posterior: Posterior, rows: Rows, targets: Sequence[Target]) -> None:
-        super().__init__(posterior, rows)
-        assert isinstance(self._posterior.head, JointHead)
-        self._head, self._targets = self._posterior.head, targets
+    def __init__(self, predictor: Predictor, rows: Rows, targets: Sequence[Target]) -> None:
+        super().__init__(predictor, rows)
+        self._targets = targets
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The joint log-density, (N,), of `y`, (N, T), averaged over the bin of a grid target."""
@@ -38,28 +39,24 @@ class JointPredictive(BasePredictive):
         steps = np.array([target.grid_step or 0.0 for target in self._targets])
         moves = (self._sobol(_POINTS_A_BIN if steps.any() else 1) - 0.5) * steps
         centres = np.stack([t.snap(c) for t, c in zip(self._targets, y.T, strict=True)], -1)
-        log_weights = (self._posterior.draw_weights / len(moves)).log().unsqueeze(1)
         result = np.empty(len(self))
-        for block, params in self._blocks():
-            each = []
-            for move in moves:
-                cells, offsets = joint_cells(self._targets, centres[block] + move)
-                log_probs = self._head.log_prob(params, self._tensor(cells))
-                each.append(log_probs + log_weights + self._tensor(offsets))
-            result[block] = torch.cat(each).logsumexp(0).cpu().numpy()
+        for block, components in self._blocks():
+            parts = components.finished(None)
+            points = (Observed.jointly(self._targets, centres[block] + move) for move in moves)
+            each = np.stack([parts.log_likelihood(point) + point.offset for point in points])
+            result[block] = log_sum(each) - np.log(len(moves))
         return result
 
     def sample(self, n: int = 1, random_state: int | None = None) -> Floats:
         """Independent joint draws, (n, N, T)."""
-        generator = self._generator(n, random_state)
-        cumulative = self._posterior.draw_weights.cumsum(0)[:-1].cpu()
+        rng = self._generator(n, random_state)
         draws = np.empty((n, len(self), len(self._targets)))
-        for block, params in self._small_blocks():
-            shape = draws[:, block].shape
-            picks = torch.rand(shape[:2], generator=generator, dtype=params.dtype)
-            chosen = params[torch.searchsorted(cumulative, picks), torch.arange(shape[1])]
-            noise = torch.randn(shape, generator=generator, dtype=params.dtype)
-            draws[:, block] = self._outcomes(chosen, noise.to(params.device))
+        for block, parts in self._small_blocks():
+            index = pick(np.exp(parts.log_weight), n, rng), np.arange(parts.loc.shape[1])
+            picked = replace(
+                parts, loc=parts.loc[index], scale=parts.scale[index], shape=parts.shape[index]
+            )
+            draws[:, block] = self._outcomes(picked, rng.standard_normal(picked.loc.shape))
         return draws
 
     def cdf(self, y: ArrayLike) -> Floats:
@@ -87,33 +84,36 @@ class JointPredictive(BasePredictive):
         ends = self.quantile([tail, 1 - tail])
         return ends[..., 0], ends[..., 1]
 
-    @cached_property
-    def _moments(self) -> Floats:
+    def _find_moments(self) -> Floats:
         moments = np.empty((3, len(self), len(self._targets)))
+        units = np.array([target.width for target in self._targets])
         for block, points, masses in self._clouds():
+            points = points / units
             mean, draw_means = (masses * points).sum((0, 1)), points.mean(0)
             parts = ((draw_means - mean) ** 2 * len(points))[None], (points - draw_means) ** 2
-            moments[:, block] = mean, *((masses * part).sum((0, 1)) for part in parts)
-        return moments
+            moments[:, block] = mean, *(np.sqrt((masses * part).sum((0, 1))) for part in parts)
+        return moments * units
 
     def _clouds(self) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Blocks of outcomes, (points, D, B, T), with the mass of each, (D, 1, 1)."""
-        weights = self._posterior.draw_weights
-        n_points = _POINTS_A_DRAW if len(weights) > 1 else 32 * _POINTS_A_DRAW
-        uniforms = self._sobol(n_points * len(weights)).reshape(len(weights), n_points, 1, -1)
-        noise = torch.special.ndtri(self._tensor(uniforms.swapaxes(0, 1)))
-        masses = weights.cpu().numpy()[:, None, None] / n_points
-        for block, params in self._small_blocks():
-            yield block, self._outcomes(params, noise), masses
+        """Blocks of outcomes, (points, J, B, T), with the mass of each, (J, B, 1)."""
+        noise = None
+        for block, parts in self._small_blocks():
+            n_draws = len(parts.loc)
+            n_points = _POINTS_A_DRAW if n_draws > 1 else 32 * _POINTS_A_DRAW
+            if noise is None:
+                uniforms = self._sobol(n_points * n_draws).reshape(n_draws, n_points, 1, -1)
+                noise = ndtri(uniforms.swapaxes(0, 1))
+            masses = np.exp(parts.log_weight)[..., None] / n_points
+            yield block, self._outcomes(parts, noise), masses
 
-    def _small_blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        for block, params in self._blocks():
-            for index, part in enumerate(params.split(_ROWS_AT_ONCE, 1)):
-                start = block.start + index * _ROWS_AT_ONCE
-                yield slice(start, start + part.shape[1]), part
+    def _small_blocks(self) -> Iterator[tuple[slice, Vectors]]:
+        for block, components in self._blocks():
+            for start in range(0, components.loc.shape[1], _ROWS_AT_ONCE):
+                parts = components.take(slice(start, start + _ROWS_AT_ONCE)).finished(None)
+                yield slice(block.start + start, block.start + start + parts.loc.shape[1]), parts
 
-    def _outcomes(self, params: Tensor, noise: Tensor) -> Floats:
-        z = self._head.from_noise(params, noise).cpu().numpy()
+    def _outcomes(self, parts: Vectors, noise: Floats) -> Floats:
+        z = parts.from_noise(noise)
         return np.stack([t.snap(t.to_y(z[..., i])) for i, t in enumerate(self._targets)], -1)
 
     def _sobol(self, n: int) -> Floats:
@@ -125,11 +125,3 @@ class JointPredictive(BasePredictive):
         if values.shape != shape:
             raise ValueError(f"expected y of shape {shape}, got {values.shape}")
         return values
-
-
-def joint_cells(targets: Sequence[Target], y: Floats) -> tuple[Floats, Floats]:
-    """The cells that a `JointHead` scores, (N, 2T), for `y`, (N, T), and log |dz/dy|, (N,)."""
-    z = np.stack([target.to_z(column) for target, column in zip(targets, y.T, strict=True)], 1)
-    log_slopes = np.stack([t.log_slope(c) for t, c in zip(targets, y.T, strict=True)], 1)
-    bin_widths = np.exp(log_slopes) * [target.grid_step or 0.0 for target in targets]
-    return np.hstack([z, bin_widths]), log_slopes.sum(1)

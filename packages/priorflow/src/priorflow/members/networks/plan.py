@@ -1,18 +1,15 @@
-"""The defaults: from an estimator's parameters and a table's size to a plan for training."""
+"""The networks' defaults: from the options and a table's size to a plan for training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from priorflow.heads.base import Head
-from priorflow.heads.categorical import CategoricalHead
+from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
+from priorflow.members.task import Task
 
-FLOW_MODELS = ("maf", "realnvp", "nsf")
 _SMALL_TABLE_STEPS = 750
-# The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
-_SECOND_ROUND_SPREAD = 0.72
-_SECOND_ROUND_WIDTH = 0.96
+_WANTED_HELD_ROWS, _MOST_FOLDS = 50, 3
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,7 @@ SETTINGS = (
 class Plan:
     settings: list[Setting]  # one member each, for each fold, in the first round
     n_finalists: int  # members of the second round
-    second_round_spread: float  # this and the next multiply the first round's calibration
-    second_round_width: float
+    n_folds: int
     pools: bool  # whether the members' weights and calibration are fitted
     n_draws: int | None
     hidden_dims: list[int]
@@ -74,35 +70,48 @@ class Plan:
         )
 
 
-def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Head) -> Plan:
-    """Fill in every one of an estimator's `parameters` that is None."""
+def choose_outputs(task: Task, options: Mapping[str, Any]) -> Outputs:
+    if task.examples.n_classes:
+        return Outputs("classes", task.examples.n_classes)
+    model, head, n_blocks = options["model"], options["head"], options["n_blocks"]
+    n_targets = len(task.examples.targets)
+    if model in FLOW_MODELS or n_targets > 1:
+        width = max(options["hidden_size"] or 32, 2 * n_targets)
+        return Outputs(model if model in FLOW_MODELS else "nsf", n_blocks or 2, n_targets, width)
+    if head == "spline":
+        return Outputs("spline", n_blocks or 1)
+    if head == "gaussian" or (head == "auto" and model != "ensemble"):
+        return Outputs("mixture", 1)
+    return Outputs("mixture", 3 if len(task.training) < 10_000 else 5)
+
+
+def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
+    """Fill in every one of the `options` that is None."""
 
     def chosen(name: str, default: Any) -> Any:
-        return default if parameters[name] is None else parameters[name]
+        return default if options[name] is None else options[name]
 
-    head_has_weights = any(True for _ in head.parameters())
-    has_classes = isinstance(head, CategoricalHead)
-    many_classes = has_classes and head.n_params > 10
-    model, is_fast = parameters["model"], parameters["preset"] == "fast"
-    is_ensemble = model == "ensemble"
+    n_rows, n_numbers = len(task.training), task.examples.rows.numbers.shape[1]
+    n_classes, model, is_fast = task.examples.n_classes, options["model"], task.is_fast
+    head_has_weights, is_ensemble = outputs.kind in FLOW_MODELS, model == "ensemble"
     n_members = chosen("n_members", 4 if is_fast else len(SETTINGS))
     settings = [Setting(1.0, 1.0) if model == "wide" else Setting(0.1, 0.1)]
     if is_ensemble:
         settings = [SETTINGS[member % len(SETTINGS)] for member in range(n_members)]
-    overrides = {n: parameters[n] for n in ("kl_weight", "dropout") if parameters[n] is not None}
+    overrides = {n: options[n] for n in ("kl_weight", "dropout") if options[n] is not None}
     if "kl_weight" in overrides:
         overrides["table_kl_weight"] = overrides["kl_weight"]
-    if parameters["embedding"] == "none":
+    if options["embedding"] == "none":
         overrides |= {"frequency": 0.0, "piecewise": 0.0}
 
-    batch_size = 128 if n_rows < 4000 else 256
     steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
-    if not has_classes:  # the shape of the noise keeps gaining from more
+    if not n_classes:  # the shape of the noise keeps gaining from more
         steps = max(steps, n_rows / 12)
     steps = min(100 + 4 * n_rows, steps, 5000)
     # Members that share a head's weights cannot be trained apart, so they get a single round.
     has_two_rounds = is_ensemble and not is_fast and not head_has_weights
-    is_variational = parameters["weight_uncertainty"] and model not in FLOW_MODELS
+    wanted_folds = math.ceil(_WANTED_HELD_ROWS / len(task.folds[0].held)) if has_two_rounds else 1
+    is_variational = options["weight_uncertainty"] and model not in FLOW_MODELS
     n_hidden = chosen("n_hidden", 1 if model in FLOW_MODELS else 2)
     pi = chosen("prior_pi", 1.0 if is_ensemble else 0.8)
     stops_early = not is_ensemble or head_has_weights
@@ -111,23 +120,21 @@ def make_plan(parameters: dict[str, Any], n_rows: int, n_numbers: int, head: Hea
     return Plan(
         settings=[replace(setting, **overrides) for setting in settings],
         n_finalists=math.ceil(0.7 * n_members) if has_two_rounds else 0,
-        # Members that are each sure of a noisy label show its noise only by disagreeing.
-        second_round_spread=1.0 if has_classes else _SECOND_ROUND_SPREAD,
-        second_round_width=1.0 if has_classes else _SECOND_ROUND_WIDTH,
+        n_folds=min(wanted_folds, _MOST_FOLDS, len(task.folds)),
         pools=is_ensemble,
         n_draws=max(1, n_draws // len(settings)) if is_variational else None,
-        hidden_dims=[int(chosen("hidden_size", 128 if many_classes else 64))] * n_hidden,
+        hidden_dims=[int(chosen("hidden_size", 128 if n_classes > 10 else 64))] * n_hidden,
         n_knots=16
         if model == "wide"
         else max(8, min(512, n_rows // 16, max(32, 4096 // n_numbers))),
-        prior=(parameters["prior_sigma_1"], parameters["prior_sigma_2"], pi),
+        prior=(options["prior_sigma_1"], options["prior_sigma_2"], pi),
         steps=chosen("max_steps", round(steps * (0.5 if is_fast else 1))),
-        batch_size=chosen("batch_size", batch_size),
+        batch_size=chosen("batch_size", 128 if n_rows < 4000 else 256),
         learning_rate=chosen("learning_rate", 3e-3 if model in FLOW_MODELS else 1e-2),
         n_checks=25 if stops_early else 5,
         patience=chosen("patience", 12 if stops_early else None),
         max_gradient_norm=5.0 if head_has_weights else None,
-        may_run_longer=has_two_rounds and parameters["max_steps"] is None,
+        may_run_longer=has_two_rounds and options["max_steps"] is None,
     )
 
 

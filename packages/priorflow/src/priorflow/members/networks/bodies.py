@@ -1,48 +1,32 @@
 """The library models behind one signature, built from a description that a model file can hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
 from bayes import BayesianEnsemble, BayesianTabMlp, BayesianWide, Member, ScaleMixturePrior
+from priorflow.members.networks.frozen import Blueprint
 
 MAX_CROSSED_LEVELS = 1_000_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Blueprint:
-    """A network that maps `numbers` and `codes`, ([M,] B, ·), to (M, B, n_outputs).
-
-    Under `bayes.fixed_draw` with several draws, the output gains a first axis for them.
-    """
-
-    kind: str  # "ensemble", "bayesian_mlp" or "wide"
-    n_numbers: int
-    n_levels: list[int]
-    n_outputs: int
-    hidden_dims: list[int]
-    prior: tuple[float, float, float]
-    members: list[dict[str, float]] = field(default_factory=lambda: [{}])
-    # Pairs of positions among the numbers, followed by the codes.
-    crosses: list[tuple[int, int]] = field(default_factory=list)
-
-    def build(self, knots: Tensor) -> nn.Module:
-        if self.kind == "wide":
-            return _Wide(self, knots)
-        if self.kind == "bayesian_mlp":
-            return _TabMlp(self)
-        return BayesianEnsemble(
-            [Member(**member) for member in self.members],
-            n_numbers=self.n_numbers,
-            n_levels=self.n_levels,
-            pred_dim=self.n_outputs,
-            hidden_dims=self.hidden_dims,
-            knots=knots,
-            prior=ScaleMixturePrior(*self.prior),
-        )
+def build_body(blueprint: Blueprint, knots: Tensor) -> nn.Module:
+    """Under `bayes.fixed_draw` with several draws, its output gains a first axis for them."""
+    if blueprint.kind == "wide":
+        return _Wide(blueprint, knots)
+    if blueprint.kind == "bayesian_mlp":
+        return _TabMlp(blueprint)
+    return BayesianEnsemble(
+        [Member(**member) for member in blueprint.members],
+        n_numbers=blueprint.n_numbers,
+        n_levels=blueprint.n_levels,
+        pred_dim=blueprint.n_outputs,
+        hidden_dims=blueprint.hidden_dims,
+        knots=knots,
+        prior=ScaleMixturePrior(*blueprint.prior),
+    )
 
 
 class _TabMlp(nn.Module):

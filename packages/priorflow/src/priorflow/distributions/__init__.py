@@ -1,0 +1,1 @@
+"""Mixtures, their pooling, and the predictive distributions that users get. NumPy only."""

@@ -1,0 +1,187 @@
+"""What every member answers with: J weighted components for each of B rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from priorflow.outcome.observed import Observed
+from priorflow.outcome.target import SMALLEST_SCALE, Target
+from priorflow.plain import Floats, Indices
+
+LARGEST_NOISE = 1e15  # its square is finite in float32
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Bend(Protocol):
+    """A flow that turns standardised values into normal noise, given each row's `shape`."""
+
+    def to_noise(self, values: Floats, shape: Floats) -> tuple[Floats, Floats]: ...
+    def from_noise(self, noise: Floats, shape: Floats) -> Floats: ...
+
+
+def log_sum(values: Floats, axis: int = 0) -> Floats:
+    """As scipy's `logsumexp`, at a third of its cost on small arrays."""
+    peak = np.maximum(values.max(axis, keepdims=True), -1e300)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - peak).sum(axis)) + peak.squeeze(axis)
+
+
+@dataclass(frozen=True)
+class Components:
+    """`log_weight` is (J, B), and `loc` (J, B, ...). Those of one `draw`, (J,), are one model."""
+
+    log_weight: Floats
+    loc: Floats
+    draw: Indices
+
+    def log_densities(self, observed: Observed) -> Floats:
+        """(J, B): each component's log-density at exact outcomes, and log-mass over ranges."""
+        raise NotImplementedError
+
+    def widened(self, width: float) -> Self:
+        raise NotImplementedError
+
+    def finished(self, target: Target | None) -> Self:
+        """With the floor on the scale, which is added once, after all pooling."""
+        return self
+
+    def as_one_member(self) -> Self:
+        return self
+
+    def log_likelihood(self, observed: Observed) -> Floats:
+        return log_sum(self.log_densities(observed) + self.log_weight)
+
+    def pooled(self, weights: Floats, groups: Indices, spread: float, width: float) -> Self:
+        """Weigh the components by `weights`, (J,), and recalibrate them.
+
+        The distance of each of the `groups`, (J,), from the consensus is multiplied by `spread`,
+        and each component's own uncertainty by `width`.
+        """
+        log_weight = self.log_weight + np.log(weights)[:, None]
+        loc = self.loc
+        if spread != 1 and groups.any():
+            membership = (groups == np.arange(groups.max() + 1)[:, None]).astype(np.float64)
+            masses = np.exp(log_weight).reshape(*log_weight.shape, *[1] * (loc.ndim - 2))
+            moments = np.tensordot(membership, masses * loc, 1)
+            centres = moments / (np.tensordot(membership, masses, 1) + 1e-300)
+            loc = loc + ((spread - 1) * (centres - moments.sum(0)))[groups]
+        return replace(self, log_weight=log_weight, loc=loc).widened(width)
+
+    def take(self, rows: Any) -> Self:
+        return replace(self, **{name: array[:, rows] for name, array in self._arrays().items()})
+
+    @staticmethod
+    def join(parts: Sequence["Components"], axis: int) -> Any:
+        """More components for the same rows (`axis` 0), or more rows (`axis` 1)."""
+        first, each = parts[0], [part._arrays() for part in parts]
+        arrays = {name: np.concatenate([own[name] for own in each], axis) for name in each[0]}
+        if axis == 0:
+            starts = np.cumsum([0, *(part.draw.max() + 1 for part in parts[:-1])])
+            draws = [part.draw + start for part, start in zip(parts, starts, strict=True)]
+            arrays["draw"] = np.concatenate(draws)
+        return replace(first, **arrays)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {n: a for n, a in vars(self).items() if isinstance(a, np.ndarray) and n != "draw"}
+
+
+@dataclass(frozen=True)
+class Logits(Components):
+    """For classes: `loc` is (J, B, classes)."""
+
+    @classmethod
+    def of(cls, logits: Floats) -> "Logits":
+        """One component, from (B, classes)."""
+        return cls(np.zeros((1, len(logits))), logits[None], np.zeros(1, np.intp))
+
+    def log_probabilities(self) -> Floats:
+        """(B, classes), of the mixture."""
+        return log_sum(self.loc + (self.log_weight - log_sum(self.loc, -1))[..., None])
+
+    def log_densities(self, observed: Observed) -> Floats:
+        labels = observed.low.astype(np.intp)
+        return self.loc[:, np.arange(len(labels)), labels] - log_sum(self.loc, -1)
+
+    def widened(self, width: float) -> Self:
+        return replace(self, loc=self.loc / width)
+
+    def as_one_member(self) -> Any:
+        # The mean of logits that are each too sure would say nothing of their mixture.
+        return Logits.of(self.log_probabilities())
+
+
+@dataclass(frozen=True)
+class Gaussians(Components):
+    """For one number, in z. All arrays are (J, B), but `shape`, which a `bend` needs, (J, B, P).
+
+    `doubt` is the share of a component's variance that is the model's doubt rather than noise.
+    """
+
+    scale: Floats
+    doubt: Floats
+    shape: Floats | None = None
+    bend: Bend | None = None
+
+    def to_noise(self, z: Floats | float) -> tuple[Floats, Floats]:
+        """The standard normal value that each component maps `z` to, and log du/dz."""
+        t = ((z - self.loc) / self.scale).clip(-LARGEST_NOISE, LARGEST_NOISE)
+        if self.bend is None or self.shape is None:
+            return t, -np.log(self.scale)
+        u, log_slope = self.bend.to_noise(t, self.shape)
+        return u, log_slope - np.log(self.scale)
+
+    def from_noise(self, u: Floats) -> Floats:
+        if self.bend is not None and self.shape is not None:
+            u = self.bend.from_noise(u, self.shape)
+        return self.loc + self.scale * u
+
+    def mass_below(self, z: Floats | float) -> Floats:
+        return (np.exp(self.log_weight) * ndtr(self.to_noise(z)[0])).sum(0)
+
+    def log_densities(self, observed: Observed) -> Floats:
+        u, log_slope = self.to_noise(observed.low)
+        at_points = log_slope - 0.5 * u * u - _LOG_ROOT_TWO_PI
+        is_exact = observed.low == observed.high
+        if is_exact.all():
+            return at_points
+        return np.where(is_exact, at_points, _log_normal_mass(u, self.to_noise(observed.high)[0]))
+
+    def widened(self, width: float) -> Self:
+        return replace(self, scale=self.scale * width)
+
+    def finished(self, target: Target | None) -> Self:
+        return self if target is None else replace(self, scale=self.scale + target.floor(self.loc))
+
+
+@dataclass(frozen=True)
+class Vectors(Components):
+    """For T numbers: `loc` and `scale`, (J, B, T), and a flow that `shape`, (J, B, P), steers."""
+
+    scale: Floats
+    shape: Floats
+    bend: Bend
+
+    def from_noise(self, u: Floats) -> Floats:
+        return self.loc + self.scale * self.bend.from_noise(u, self.shape)
+
+    def log_densities(self, observed: Observed) -> Floats:
+        u, log_slopes = self.bend.to_noise((observed.middle - self.loc) / self.scale, self.shape)
+        return (log_slopes - 0.5 * u * u - _LOG_ROOT_TWO_PI - np.log(self.scale)).sum(-1)
+
+    def widened(self, width: float) -> Self:
+        return replace(self, scale=self.scale * width)
+
+    def finished(self, target: Target | None) -> Self:
+        return replace(self, scale=self.scale + SMALLEST_SCALE)
+
+
+def _log_normal_mass(low: Floats, high: Floats) -> Floats:
+    """log(Φ(high) − Φ(low)), mirrored into the lower tail, where Φ keeps its precision."""
+    is_upper = low + high > 0
+    log_low = log_ndtr(np.where(is_upper, -high, low))
+    log_high = log_ndtr(np.where(is_upper, -low, high))
+    return log_high + np.log(-np.expm1(np.minimum(log_low - log_high, -1e-100)))

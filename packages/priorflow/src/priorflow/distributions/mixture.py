@@ -1,0 +1,98 @@
+"""The arithmetic of a block of predictive mixtures, on the standardised scale z."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtr, ndtri, softmax
+
+from priorflow.distributions.components import Gaussians
+from priorflow.outcome.observed import Observed
+from priorflow.plain import Floats
+
+_NOISE_RANGE = 6.0
+_MOST_ROOT_STEPS = 200
+
+
+class Mixture:
+    """The mixtures of B rows, cut off at the z values `ends`."""
+
+    def __init__(self, parts: Gaussians, ends: tuple[float, float]) -> None:
+        # A centre pushed out of the support, far from the training rows, would leave no mass in it.
+        self.parts, self.ends = replace(parts, loc=parts.loc.clip(*ends)), ends
+        below, up_to = (
+            self.parts.mass_below(end)
+            if math.isfinite(end)
+            else np.full(parts.loc.shape[1], float(end > 0))
+            for end in ends
+        )
+        self.below, self.mass = below, np.maximum(up_to - below, 1e-300)
+
+    def log_prob(self, observed: Observed) -> Floats:
+        return self.parts.log_likelihood(observed) - np.log(self.mass) + observed.offset
+
+    def cdf(self, z: Floats) -> Floats:
+        share = ((self.parts.mass_below(z) - self.below) / self.mass).clip(0, 1)
+        return np.select([z <= self.ends[0], z >= self.ends[1]], [0.0, 1.0], share)
+
+    def quantile(self, level: Floats) -> Floats:
+        """(B,) from (B,) levels inside (0, 1), by Newton's method kept inside a shrinking bracket.
+
+        A mixture's quantile lies between those of its components, which gives the first bracket.
+        """
+        parts, weights = self.parts, np.exp(self.parts.log_weight)
+        goal = (self.below + level * self.mass).clip(1e-300, 1 - 1e-16)
+        each = parts.from_noise(np.broadcast_to(ndtri(goal), parts.loc.shape))
+        low, high, z = each.min(0), each.max(0), (weights * each).sum(0)
+        tolerance = 1e-11 * np.minimum(level, 1 - level) * self.mass + 4e-16 * goal
+        result, pending, last_move = z.copy(), np.arange(len(z)), high - low
+        for _ in range(_MOST_ROOT_STEPS):
+            result[pending] = z
+            u, log_slope = parts.to_noise(z)
+            excess = (weights * ndtr(u)).sum(0) - goal
+            low, high = np.where(excess < 0, z, low), np.where(excess < 0, high, z)
+            heights = np.exp(np.maximum(log_slope - 0.5 * u * u, -500))
+            move = excess / (weights * heights).sum(0) * math.sqrt(2 * math.pi)
+            is_sound = (low < z - move) & (z - move < high) & (2 * np.abs(move) < last_move)
+            move = np.where(is_sound, move, z - (low + high) / 2)
+            is_open = (np.abs(excess) > tolerance) & (z - move != z)
+            if not is_open.any():
+                break
+            z, last_move = z - move, np.abs(move)
+            if not is_open.all():
+                parts, weights = parts.take(is_open), weights[:, is_open]
+                z, low, high, goal, tolerance, pending, last_move = (
+                    row[is_open] for row in (z, low, high, goal, tolerance, pending, last_move)
+                )
+        return result.clip(*self.ends)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        """(n, B): a component for each draw, then the inverse of its cdf inside the support."""
+        parts = self.parts
+        low, high = (ndtr(parts.to_noise(end)[0]) for end in self.ends)
+        index = pick(np.exp(parts.log_weight) * (high - low), n, rng), np.arange(low.shape[1])
+        level = rng.uniform(low[index], high[index]).clip(1e-16, 1 - 1e-16)
+        shape = None if parts.shape is None else parts.shape[index]
+        picked = replace(parts, loc=parts.loc[index], scale=parts.scale[index], shape=shape)
+        return picked.from_noise(ndtri(level)).clip(*self.ends)
+
+    def quadrature(self, n_nodes: int) -> tuple[Floats, Floats]:
+        """Values of z and their masses, both (nodes, J, B), for expectations.
+
+        It is the midpoint rule in each component's noise. Every component shifts its nodes
+        differently, so that errors at jumps (bin edges, the support's ends) cancel.
+        """
+        shifts = (np.arange(len(self.parts.loc)) * (math.sqrt(5) - 1) / 2 + 0.5) % 1
+        u = ((2 * (np.arange(n_nodes)[:, None] + shifts) / n_nodes - 1) * _NOISE_RANGE)[..., None]
+        z = self.parts.from_noise(u)
+        masses = softmax(-0.5 * u * u, 0) * np.exp(self.parts.log_weight)
+        if any(map(math.isfinite, self.ends)):
+            masses = masses * ((self.ends[0] <= z) & (z <= self.ends[1])) + 1e-300
+        return z, masses / masses.sum((0, 1))
+
+
+def pick(masses: Floats, n: int, rng: np.random.Generator) -> np.ndarray:
+    """(n, B): components drawn in proportion to their `masses`, (J, B)."""
+    cumulative = masses.cumsum(0).T
+    chosen = [np.searchsorted(row[:-1], rng.random(n) * row[-1]) for row in cumulative]
+    return np.array(chosen).T

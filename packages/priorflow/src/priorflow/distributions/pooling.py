@@ -1,0 +1,136 @@
+"""Choosing how to pool members, by the likelihood of rows that they were not trained on."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, ndtri, softmax
+
+from priorflow.distributions.components import Components, Gaussians, Logits, log_sum
+from priorflow.distributions.predictor import Pooling
+from priorflow.outcome.observed import Observed
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats, Indices
+
+_SPREAD_RANGE = (0.1, 1.5)
+_WIDTH_RANGE = (0.4, 4.0)
+# A few outliers can rule the likelihood, and widen every interval. So the coverage of the 90%
+# interval counts too, as this many measurements, with an edge made soft enough to have a slope.
+_COVERAGE_WEIGHT = 3.0
+_EDGE, _SOFTNESS = 1.645, 0.2
+
+
+class HeldOut(NamedTuple):
+    """The outcomes and weights of held-out rows. `target` is None unless it is one number."""
+
+    observed: Observed
+    weights: Floats
+    target: Target | None
+
+    def nll(self, components: Components) -> float:
+        """The mean, in the target's own units."""
+        log_likelihoods = components.finished(self.target).log_likelihood(self.observed)
+        return -float(np.average(log_likelihoods + self.observed.offset, weights=self.weights))
+
+
+@dataclass(frozen=True)
+class PoolingPrior:
+    """What keeps a handful of held-out rows from deciding everything."""
+
+    rows: Floats  # (M,): each member counts as the best on this many more rows
+    spread: float = 1.0
+    spread_sd: float = 0.3  # of its logarithm, as is the next
+    width_sd: float = 0.3
+
+
+def stacking_weights(
+    log_likelihoods: Floats, row_weights: Floats, prior_rows: Floats | float
+) -> Floats:
+    """The most probable weights, (M,), of a mixture of members with `log_likelihoods`, (M, N).
+
+    This judges a member by what it adds to the rest (stacking: Yao et al. 2018), not by its own
+    score: one that is too sure of itself alone is often the most useful in company.
+    """
+    likelihoods = np.exp(log_likelihoods - log_likelihoods.max(0))
+    weights = np.full(len(likelihoods), 1 / len(likelihoods))
+    for _ in range(50):
+        weights = weights * (likelihoods @ (row_weights / (weights @ likelihoods))) + prior_rows
+        weights /= weights.sum()
+    return weights
+
+
+def fit_pooling(
+    components: Components,
+    owners: Indices,
+    groups: Indices,
+    held_out: HeldOut,
+    prior: PoolingPrior,
+    *,
+    jointly: bool,
+) -> Pooling:
+    """The pooling that best predicts the held-out rows. The arguments are `Pooling.apply`'s.
+
+    `jointly` fits the weights along with the calibration, which also rewards a member for moving
+    the consensus the right way. It costs a pass over all components for each member and step.
+    """
+    n_members = len(prior.rows)
+
+    def weights_under(pooling: Pooling) -> Floats:
+        pooled = pooling.apply(components, owners, groups).finished(held_out.target)
+        terms = pooled.log_densities(held_out.observed) + components.log_weight
+        each = np.stack([log_sum(terms[owners == member]) for member in range(n_members)])
+        return stacking_weights(each, held_out.weights, prior.rows)
+
+    start = weights_under(Pooling(np.full(n_members, 1 / n_members)))
+
+    def pooling_at(point: Floats) -> Pooling:
+        weights = softmax(np.log(start) + np.append(point[2:], 0.0)) if jointly else start
+        return Pooling(weights, *np.exp(point[:2]).tolist())
+
+    def loss(point: Floats) -> float:
+        pooling = pooling_at(point)
+        pooled = pooling.apply(components, owners, groups).finished(held_out.target)
+        penalty = ((point[0] - np.log(prior.spread)) / prior.spread_sd) ** 2 / 2
+        penalty += (point[1] / prior.width_sd) ** 2 / 2 - prior.rows @ np.log(pooling.weights)
+        penalty += _miscoverage(pooled, held_out)
+        fit = pooled.log_likelihood(held_out.observed) @ held_out.weights
+        return float(penalty - fit) / np.sqrt(held_out.weights.sum())
+
+    n_free = (n_members - 1) * jointly
+    optimum = minimize(
+        loss,
+        np.array([np.log(prior.spread), 0.0, *np.zeros(n_free)]),
+        method="L-BFGS-B",
+        bounds=[*np.log([_SPREAD_RANGE, _WIDTH_RANGE]), *[(-8.0, 8.0)] * n_free],
+        options={"maxiter": 20 if jointly else 8, "gtol": 3e-3, "ftol": 1e-6, "eps": 1e-5},
+    )
+    pooling = pooling_at(optimum.x)
+    return pooling if jointly else replace(pooling, weights=weights_under(pooling))
+
+
+def base_rate_bias(logits: Logits, held_out: HeldOut, shares: Floats) -> Floats:
+    """What to add to the `logits` so that their mean probabilities are the classes' `shares`."""
+    bias = np.zeros(len(shares))
+    for _ in range(10):
+        probabilities = np.exp(replace(logits, loc=logits.loc + bias).log_probabilities())
+        # One more row for each class keeps a class that the rows hardly show from being moved far.
+        expected = held_out.weights @ probabilities + 1
+        bias += np.log((shares * held_out.weights.sum() + 1) / expected)
+    return bias
+
+
+def _is_inside(levels: Floats) -> Floats:
+    return expit((_EDGE - np.abs(ndtri(levels.clip(1e-6, 1 - 1e-6)))) / _SOFTNESS)
+
+
+_IDEAL = _is_inside(np.linspace(0.0005, 0.9995, 1000))
+
+
+def _miscoverage(pooled: Components, held_out: HeldOut) -> float:
+    """How unlikely, in nats, the rows' share inside the 90% interval is for a calibrated model."""
+    low, high, _ = held_out.observed
+    if not isinstance(pooled, Gaussians) or (low != high).any():
+        return 0.0
+    excess = (_is_inside(pooled.mass_below(low)) - _IDEAL.mean()) @ held_out.weights
+    return float(_COVERAGE_WEIGHT * excess**2 / (2 * _IDEAL.var() * held_out.weights.sum()))

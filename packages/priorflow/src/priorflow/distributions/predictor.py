@@ -1,0 +1,82 @@
+"""Fitted models as plain data that turn rows into components, and pools of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorflow.distributions.components import Components, Gaussians
+from priorflow.plain import Floats, Indices, Plain
+from priorflow.table.rows import Rows
+
+# Blocks of rows are sized so that a layer's output for every draw stays near the CPU's cache.
+_MOST_ROWS_IN_A_BLOCK = 256
+_VALUES_IN_A_BLOCK = 10_000
+
+
+class Predictor(Plain):
+    def components(self, rows: Rows) -> Components:
+        """The answer for one block of rows."""
+        raise NotImplementedError
+
+    def blocks(self, rows: Rows) -> Iterator[tuple[slice, Components]]:
+        return ((block, self.components(part)) for block, part in row_blocks(rows))
+
+
+@dataclass(frozen=True)
+class Pooling(Plain):
+    """How M members are joined: their `weights`, (M,), and a recalibration of the mixture.
+
+    `spread` multiplies their disagreement, and `width` each one's own uncertainty. For classes,
+    `bias`, (classes,), is added to all logits.
+    """
+
+    weights: Floats
+    spread: float = 1.0
+    width: float = 1.0
+    bias: Floats | None = None
+
+    def apply(self, components: Components, owners: Indices, groups: Indices) -> Components:
+        """`owners`, (J,), are the components' members, and `groups` those that move together."""
+        pooled = components.pooled(self.weights[owners], groups, self.spread, self.width)
+        return pooled if self.bias is None else replace(pooled, loc=pooled.loc + self.bias)
+
+
+@dataclass(frozen=True)
+class Pool(Predictor):
+    parts: list[Predictor]
+    pooling: Pooling
+
+    def components(self, rows: Rows) -> Components:
+        components, owners = side_by_side([part.components(rows) for part in self.parts])
+        return self.pooling.apply(components, owners, owners)
+
+
+@dataclass(frozen=True)
+class Constant(Predictor):
+    """One mixture for every row. `summary` holds each Gaussian's share, centre and sd."""
+
+    summary: list[list[float]]
+
+    def components(self, rows: Rows) -> Gaussians:
+        shares, centres, sds = np.array(self.summary).T[..., None].repeat(len(rows), -1)
+        draw = np.zeros(len(shares), np.intp)
+        return Gaussians(np.log(shares), centres, draw, sds, np.zeros_like(sds))
+
+
+def side_by_side(members: Sequence[Components]) -> tuple[Components, Indices]:
+    """The members' components together, and the member that each came from."""
+    members = [member.as_one_member() for member in members]
+    owners = np.repeat(np.arange(len(members)), [len(member.draw) for member in members])
+    return Components.join(members, 0), owners
+
+
+def block_size(n_columns: int) -> int:
+    return max(16, min(_MOST_ROWS_IN_A_BLOCK, _VALUES_IN_A_BLOCK // n_columns))
+
+
+def row_blocks(rows: Rows) -> Iterator[tuple[slice, Rows]]:
+    size = block_size(rows.numbers.shape[1] + rows.codes.shape[1])
+    for start in range(0, len(rows), size):
+        block = slice(start, start + size)
+        yield block, rows.take(block)

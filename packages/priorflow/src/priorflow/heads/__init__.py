@@ -1,1 +1,0 @@
-"""Heads turn a network's outputs into a distribution of the target. Internal."""

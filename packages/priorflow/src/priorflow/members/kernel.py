@@ -1,0 +1,115 @@
+"""A Gaussian process with a length for each column, for small tables."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg.lapack import dpotri
+from scipy.optimize import minimize
+
+from priorflow.members.member import Member
+from priorflow.members.task import Examples, Task
+from priorflow.plain import Floats
+from priorflow.table.rows import Rows
+
+MOST_ROWS = 2500
+_ROWS_FOR_LENGTHS = 300
+_LENGTH_SD = 1.0  # of each column's log-length, around their mean
+_LOG_NOISE_RANGE = (-12.0, 5.0)
+_SMALLEST_PROBABILITY = 0.02
+
+
+class Kernel(Member):
+    """Gaussian process regression with a Matérn 5/2 kernel, on at most 2,500 rows.
+
+    Classes are regressed on as flags. The fitted model holds those rows' encoded features.
+
+    >>> from priorflow import Regressor
+    >>> X = np.linspace(0, 6, 60)[:, None]
+    >>> model = Regressor(members=[Kernel()], random_state=0).fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[np.pi / 2]]).round(2)
+    array([1.])
+    """
+
+    def learn(
+        self, examples: Examples, rng: np.random.Generator, logs: Floats | None = None
+    ) -> dict[str, Any]:
+        """`logs` are those of each input's inverse length, and then of the noise's share."""
+        examples = examples.at_most(MOST_ROWS, rng)
+        if logs is None:
+            logs = _most_likely_logs(examples.at_most(_ROWS_FOR_LENGTHS, rng))
+        inputs, outcomes = examples.rows.dense().astype(np.float32), examples.columns
+        centre = np.average(outcomes, 0, examples.weights)
+        scaled = inputs * np.exp(logs[:-1])
+        covariance = _matern(scaled, scaled)[0] + np.diag(math.exp(logs[-1]) / examples.weights)
+        loads = cho_solve(cho_factor(covariance, check_finite=False), outcomes - centre)
+        variance = float((loads * (outcomes - centre)).mean())
+        state = {"inputs": inputs, "logs": logs, "loads": loads, "centre": centre}
+        return state | {"variance": variance, "has_classes": bool(examples.n_classes)}
+
+    def predict(self, state: dict[str, Any], rows: Rows) -> Floats | tuple[Floats, Floats]:
+        gains = np.exp(state["logs"][:-1])
+        similarities = _matern(rows.dense() * gains, state["inputs"] * gains)[0]
+        means = state["centre"] + similarities @ state["loads"]
+        if state["has_classes"]:
+            softness = _SMALLEST_PROBABILITY * (2 * state["centre"] + 0.01)
+            return np.log((means + np.hypot(means, 2 * softness)) / 2)
+        # What the nearest row alone would leave: the exact variance costs the rows squared.
+        return means[:, 0], state["variance"] * (1 - similarities.max(1) ** 2).clip(0)
+
+    def _cross_fit(
+        self, task: Task, rng: np.random.Generator
+    ) -> tuple[list[Any], Callable[[], Any]]:
+        states = super()._cross_fit(task, rng)[0]
+        logs = np.mean([state["logs"] for state in states], 0)
+        return states, lambda: self.learn(task.examples.take(task.training), rng, logs)
+
+
+def _matern(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """The kernel between two sets of scaled rows, and −6 times its slope in squared distance."""
+    squares = a @ (-2 * b.T)
+    squares += (a * a).sum(1)[:, None]
+    squares += (b * b).sum(1)
+    distances = np.sqrt(squares.clip(0, 1e5, out=squares))
+    decay = np.exp(-distances)
+    slopes = (distances + 1) * decay
+    return slopes + squares * decay / 3, slopes
+
+
+def _most_likely_logs(examples: Examples) -> Floats:
+    inputs, outcomes = examples.rows.dense(), examples.columns
+    outcomes = outcomes[:, int(examples.n_classes == 2) :]
+    outcomes = outcomes - np.average(outcomes, 0, examples.weights)
+    (n_rows, n_outcomes), n_numbers = outcomes.shape, examples.rows.numbers.shape[1]
+    # The flags of one column share a length.
+    groups = np.append(np.arange(n_numbers), n_numbers + examples.rows.take([]).flags()[1])
+    n_groups = groups.max() + 1
+    usual = -0.5 * math.log(n_groups)
+
+    def loss_and_slope(logs: Floats) -> tuple[float, Floats]:
+        scaled, noise = inputs * np.exp(logs[groups]), math.exp(logs[-1]) / examples.weights
+        kernel, slopes = _matern(scaled, scaled)
+        factor = cho_factor(kernel + np.diag(noise), check_finite=False)
+        loads, inverse = cho_solve(factor, outcomes), np.triu(dpotri(factor[0])[0])
+        variance = (loads * outcomes).mean() + 1e-12  # the signal's, at its most likely value
+        loss = n_outcomes * (n_rows * math.log(variance) / 2 + np.log(factor[0].diagonal()).sum())
+        pull = (n_outcomes * (inverse + np.triu(inverse, 1).T) - loads @ loads.T / variance) / 2
+        weighted = pull * slopes
+        by_input = weighted.sum(1) @ scaled**2 - (scaled * (weighted @ scaled)).sum(0)
+        slope = np.append(np.bincount(groups, -2 / 3 * by_input), pull.diagonal() @ noise)
+        mean = logs[:-1].mean()
+        apart = (logs[:-1] - mean) / _LENGTH_SD
+        slope[:-1] += apart / _LENGTH_SD + (mean - usual) / n_groups
+        return (loss + apart @ apart / 2 + (mean - usual) ** 2 / 2) / n_rows, slope / n_rows
+
+    logs = minimize(
+        loss_and_slope,
+        np.append(np.full(n_groups, usual), -2.0),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-8.0, 4.0)] * n_groups + [_LOG_NOISE_RANGE],
+        options={"maxfun": 20, "ftol": 1e-4},
+    ).x
+    return np.append(logs[groups], logs[-1])

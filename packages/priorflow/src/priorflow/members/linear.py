@@ -1,0 +1,167 @@
+"""Bayesian linear and logistic regression, shrunk as far as the evidence asks."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dtrtri
+from scipy.special import expit, log_expit, logit
+from sklearn.utils._param_validation import StrOptions
+
+from priorflow.members.member import Member
+from priorflow.members.task import Examples, Task
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats, Indices
+from priorflow.table.rows import Rows
+
+# How many weights' worth of evidence ties a column's shrinkage to that of its like.
+_TIES = {"ridge": 1000.0, "sparse": 0.3, "additive": 1.0}
+_N_ROUNDS = 12
+_N_DRAWS = 24
+_STEP_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_MOST_TERMS = 600
+_MOST_WORK = 4e8  # rows · terms² for each class: what a round of logistic regression costs
+_MOST_VALUES = 2e7
+_FEWEST_ROWS = 3000
+
+
+class Linear(Member):
+    """A linear model whose shrinkage maximises the evidence (MacKay 1992).
+
+    Args:
+        style: `ridge` shrinks all columns alike, and `sparse` each on its own. `additive` also
+            lets each number's effect curve. None enters all three in the stack.
+
+    >>> from priorflow import Regressor
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> model = Regressor(members=[Linear()], random_state=0).fit(X, 2 * X[:, 0] + 1)
+    >>> model.predict([[1.0, 0.0, 0.0]]).round(2)
+    array([3.])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {"style": [StrOptions(set(_TIES)), None]}
+
+    def __init__(self, *, style: str | None = None) -> None:
+        self.style = style
+
+    def learn(self, examples: Examples, rng: np.random.Generator) -> dict[str, Any]:
+        n_numbers, n_classes = examples.rows.numbers.shape[1], examples.n_classes
+        n_steps = len(_STEP_LEVELS) * (self.style == "additive")
+        n_terms = n_numbers * (1 + n_steps) + examples.rows.take([]).flags()[0].shape[1]
+        n_rows = _MOST_VALUES / n_terms
+        if n_classes:
+            n_rows = min(
+                n_rows, _MOST_WORK / min(n_terms, _MOST_TERMS) ** 2 / max(1, n_classes - 1)
+            )
+        examples = examples.at_most(max(_FEWEST_ROWS, int(n_rows)), rng)
+        knots = np.quantile(examples.rows.numbers, _STEP_LEVELS[:n_steps], 0).T
+        terms, groups, families = self._terms(examples.rows, knots)
+        weights, outcomes = examples.weights, examples.columns[:, int(n_classes == 2) :]
+        centres = np.average(terms, 0, weights)
+        terms -= centres
+        sds = np.sqrt(np.average(terms**2, 0, weights))
+        scales = np.where(families[groups] == 0, np.maximum(sds, 1e-9), 1.0)
+        relevance = np.abs((terms.T * weights) @ (outcomes - outcomes.mean(0))).max(1) / (
+            sds + 1e-9
+        )
+        kept = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_TERMS])
+        kept = kept[sds[kept] > 1e-9]
+        design = np.column_stack([terms[:, kept] / scales[kept], np.ones(len(terms))])
+        tie = _TIES[self.style or "ridge"]
+        posteriors = [
+            _posterior(design, outcome, weights, groups[kept], families, tie, bool(n_classes))
+            for outcome in outcomes.T
+        ]
+        noise = rng.standard_normal((design.shape[1], _N_DRAWS))
+        draws = np.stack([np.column_stack([mean, root @ noise]) for mean, root in posteriors])
+        draws[:, :-1] /= scales[kept, None]
+        state = {"knots": knots, "kept": kept, "centres": centres[kept], "draws": draws}
+        return state | {"n_classes": n_classes}
+
+    def predict(self, state: dict[str, Any], rows: Rows) -> Floats | tuple[Floats, Floats]:
+        terms = self._terms(rows, state["knots"])[0][:, state["kept"]] - state["centres"]
+        outputs = terms @ state["draws"][:, :-1] + state["draws"][:, -1:]
+        means, variances = outputs[..., 0].T, (outputs[..., 1:] ** 2).mean(-1).T
+        if not state["n_classes"]:
+            return means[:, 0], variances[:, 0]
+        odds = means / np.sqrt(1 + np.pi / 8 * variances)  # the probit approximation of the mean
+        return log_expit(np.hstack([-odds, odds]) if state["n_classes"] == 2 else odds)
+
+    def _variants(self, task: Task) -> list["Linear"]:
+        if self.style is not None:
+            return [self]
+        has_room = task.examples.rows.numbers.shape[1] * (1 + len(_STEP_LEVELS)) <= _MOST_TERMS / 2
+        styles = ["ridge", "sparse", "additive"] if has_room else ["ridge", "sparse"]
+        if task.is_fast or task.examples.n_classes > 10:
+            styles = styles[-1:]
+        return [Linear(style=style) for style in styles]
+
+    def _own_scale(self, target: Target) -> Target:
+        if self.style == "additive" or not target.is_bent:
+            return target
+        low, centre, high = target.to_y(np.array([-1.0, 0.0, 1.0])).tolist()
+        width = (high - low) / 2
+        return replace(target, centre=centre, width=width, bend=(0.0, 0.0), shift=0.0, scale=1.0)
+
+    def _terms(self, rows: Rows, knots: Floats) -> tuple[Floats, Indices, Indices]:
+        """The terms, (N, P), each one's group, and each group's family: slope, level or curve."""
+        n_numbers, n_steps = knots.shape
+        flags, flag_columns = rows.flags()
+        numbers = rows.numbers if self.style == "additive" else rows.straight()
+        steps = np.tanh(2 * (rows.numbers[..., None] - knots)).reshape(len(rows), knots.size) / 2
+        sizes = [n_numbers, len(rows.n_levels), n_numbers]
+        curves = sizes[0] + sizes[1] + np.repeat(np.arange(n_numbers), n_steps)
+        groups = np.concatenate([np.arange(n_numbers), n_numbers + flag_columns, curves])
+        return np.hstack([numbers, flags, steps]), groups, np.repeat(np.arange(3), sizes)
+
+
+def _posterior(
+    design: Floats,
+    y: Floats,
+    weights: Floats,
+    groups: Indices,
+    families: Indices,
+    tie: float,
+    is_logistic: bool,
+) -> tuple[Floats, Floats]:
+    """The weights' mean and a root of their covariance. The last weight is the intercept.
+
+    Each round takes a Newton step, and then moves each group's prior variance to what its
+    well-determined weights suggest.
+    """
+    n_rows, n_terms = weights.sum(), design.shape[1]
+    mean, average = np.zeros(n_terms), (weights @ y + 0.5 * is_logistic) / (n_rows + is_logistic)
+    mean[-1] = logit(average) if is_logistic else average
+    noise = 1.0 if is_logistic else float(weights @ (y - average) ** 2 / n_rows) + 1e-12
+    start = noise / np.sqrt(n_terms) / 2
+    variances = np.full(len(families), start)
+    gram = np.empty(0)
+    for _ in range(_N_ROUNDS):
+        fitted = expit(design @ mean) if is_logistic else design @ mean
+        if is_logistic or not gram.size:
+            rooted = (
+                design * np.sqrt(weights * (fitted * (1 - fitted) if is_logistic else 1))[:, None]
+            )
+            gram = rooted.T @ rooted
+        precisions = np.append(1 / variances[groups], 0.01)
+        precisions = np.maximum(precisions, 1e-10 * gram.diagonal() / noise)
+        root = dtrtri(cholesky(gram / noise + np.diag(precisions), check_finite=False))[0]
+        slope = design.T @ (weights * (y - fitted)) / noise - precisions * mean
+        step = root @ (root.T @ slope)
+        if is_logistic:  # a whole step overshoots where a class is rare
+            step /= max(1.0, float(np.sqrt(np.mean((design @ step) ** 2))) / 2)
+        mean = mean + step
+
+        determined = (1 - precisions * (root**2).sum(1)).clip(1e-9)
+        counts = np.bincount(groups, determined[:-1], len(families))
+        squares = np.bincount(groups, mean[:-1] ** 2, len(families))
+        shared = (np.bincount(families, squares) + 0.1 * start) / (
+            np.bincount(families, counts) + 0.1
+        )
+        own = (squares + 1e-12 * start) / (counts + 1e-9)
+        variances = np.exp((counts * np.log(own) + tie * np.log(shared[families])) / (counts + tie))
+        if not is_logistic:
+            errors = float(weights @ (y - design @ mean) ** 2)
+            noise = errors / max(n_rows - determined.sum(), 1.0) + 1e-12
+    return mean, root

@@ -1,0 +1,163 @@
+"""The contract of a member."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import ndtri
+from sklearn.base import BaseEstimator
+
+from priorflow.distributions.components import Components
+from priorflow.distributions.predictor import Predictor
+from priorflow.members.noise import Noise, Temperature
+from priorflow.members.task import Candidate, Examples, Task
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats, Plain
+from priorflow.table.rows import Rows
+
+_N_GUESSES = 7
+
+
+class Member(BaseEstimator, Plain):
+    """One kind of model in the stack. A subclass writes `learn` and `predict`.
+
+    The stack cross-validates it, turns its answers into whole distributions by their out-of-fold
+    errors, weighs it against the other members, and has it learn once more from all the rows.
+    Its options are keywords of `__init__`, kept under their own names, as in scikit-learn.
+
+    >>> from priorflow import Regressor
+    >>> class LeastSquares(Member):
+    ...     def learn(self, examples, rng):
+    ...         return {"slopes": np.linalg.lstsq(examples.rows.dense(), examples.y)[0]}
+    ...     def predict(self, state, rows):
+    ...         return rows.dense() @ state["slopes"]
+    >>> X = np.random.default_rng(0).normal(size=(50, 2))
+    >>> Regressor(members=[LeastSquares()]).fit(X, X[:, 0] + X[:, 1] ** 2).member_weights_
+    {'leastsquares': 1.0}
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {}
+
+    @property
+    def name(self) -> str:
+        """Its key in `member_weights_`."""
+        return type(self).__name__.lower()
+
+    def learn(self, examples: Examples, rng: np.random.Generator) -> Any:
+        """The fitted state: arrays, numbers and text, in dicts and lists.
+
+        `examples` has `rows`, `weights`, (N,), `n_classes`, and `y`, (N,): the standardised target
+        or the class's position. `rows.dense()` is an (N, columns) matrix with no gaps.
+        """
+        raise NotImplementedError
+
+    def predict(self, state: Any, rows: Rows) -> Floats | tuple[Floats, Floats]:
+        """Logits, (N, n_classes), or means of `y`, (N,), alone or with their variances."""
+        raise NotImplementedError
+
+    def audition(self, task: Task, rng: np.random.Generator) -> list[Candidate]:
+        """Cross-validate. Only a member that shapes its own distributions replaces this."""
+        return [variant._candidate(task, rng) for variant in self._variants(task)]
+
+    def contents(self) -> dict[str, Any]:
+        return dict(self.get_params(deep=False))
+
+    def _variants(self, task: Task) -> list[Any]:
+        """Copies with every choice made, each to be weighed on its own."""
+        return [self]
+
+    def _own_scale(self, target: Target) -> Target:
+        """The scale on which it learns a numeric target."""
+        return target
+
+    def _cross_fit(
+        self, task: Task, rng: np.random.Generator
+    ) -> tuple[list[Any], Callable[[], Any]]:
+        """The states that the first folds give, and a way to learn the final one."""
+        states = [self.learn(task.examples.take(fold.training), rng) for fold in task.folds]
+        return states, lambda: self.learn(task.examples.take(task.training), rng)
+
+    def _candidate(self, task: Task, rng: np.random.Generator) -> Candidate:
+        examples, own_task = task.examples, task
+        if not examples.n_classes:
+            target = examples.targets[0]
+            own = self._own_scale(target)
+            low, high = (own.to_z(target.to_y(end)) for end in examples.observed[:2])
+            observed = examples.observed._replace(low=low, high=high)
+            own_task = replace(task, examples=replace(examples, observed=observed, targets=[own]))
+        states, learn_all = self._cross_fit(own_task, rng)
+        codes = examples.rows.codes[task.training]
+        knows_unseen = (codes == 0).any(0)
+        answers = [
+            _answer(self, state, examples.rows.take(fold.held), knows_unseen, examples.n_classes)
+            for state, fold in zip(states, task.folds, strict=False)
+        ]
+        means, doubts = map(np.concatenate, zip(*answers, strict=True))
+        held_out = own_task.held_out(len(states))
+        errors: Noise | Temperature
+        if examples.n_classes:
+            errors = Temperature.fit(means, held_out, examples.take(task.training).shares)
+        else:
+            errors = Noise.fit(means, doubts, held_out, own, target)
+        return Candidate(
+            errors.components(means, doubts),
+            len(states),
+            lambda weight: Fitted(self, learn_all(), errors, knows_unseen, examples.n_classes),
+        )
+
+
+@dataclass(frozen=True)
+class Fitted(Predictor):
+    """A member with its state, and what its out-of-fold errors were like."""
+
+    member: Member
+    state: Any
+    errors: Noise | Temperature
+    knows_unseen: Any  # (C,): whether training had rows with a column's code 0
+    n_classes: int
+
+    def components(self, rows: Rows) -> Components:
+        answer = _answer(self.member, self.state, rows, self.knows_unseen, self.n_classes)
+        return self.errors.components(*answer)
+
+
+def _answer(
+    member: Member, state: Any, rows: Rows, knows_unseen: Any, n_classes: int
+) -> tuple[Floats, Floats]:
+    """Means or logits, and doubts, (N, 2): the member's own variance, and that of `_guesses`."""
+
+    def ask(rows: Rows) -> tuple[Floats, Floats]:
+        answer = member.predict(state, rows)
+        means, variances = answer if isinstance(answer, tuple) else (answer, np.zeros(len(rows)))
+        means, shape = np.array(means, np.float64), (len(rows), n_classes)[: 1 + bool(n_classes)]
+        if means.shape != shape or not (np.isfinite(means).all() and (variances >= 0).all()):
+            raise ValueError(
+                f"{type(member).__name__}.predict must give finite numbers of shape {shape}, and "
+                f"no negative variance; got shape {means.shape}"
+            )
+        return means, np.stack([variances, np.zeros(len(rows))], 1)
+
+    is_unseen = (rows.codes == 0) & ~knows_unseen
+    is_open = np.isnan(rows.numbers).any(1) | is_unseen.any(1)
+    means, doubts = ask(replace(rows, numbers=np.nan_to_num(rows.numbers)))
+    if is_open.any():
+        guesses = _guesses(rows.take(is_open), is_unseen[is_open])
+        each = np.stack([ask(guess)[0] for guess in guesses])
+        means[is_open] = each.mean(0)
+        doubts[is_open, 1] = 0.0 if n_classes else each.var(0)
+    return means, doubts
+
+
+def _guesses(rows: Rows, is_unseen: Any) -> list[Rows]:
+    """`rows` with plausible values for gaps and levels of a kind that training never showed."""
+    guesses = []
+    for guess in range(_N_GUESSES):
+        ranks = (guess + 3 * np.arange(rows.numbers.shape[1])) % _N_GUESSES
+        values = ndtri((ranks + 0.5) / _N_GUESSES).astype(np.float32)
+        levels = (guess % np.array(rows.n_levels, np.int32)) + 1
+        numbers = np.where(np.isnan(rows.numbers), values, rows.numbers)
+        guesses.append(
+            replace(rows, numbers=numbers, codes=np.where(is_unseen, levels, rows.codes))
+        )
+    return guesses

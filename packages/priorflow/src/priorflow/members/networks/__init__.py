@@ -1,0 +1,1 @@
+"""Bayesian networks as a member. Only training, and the single models, import torch."""

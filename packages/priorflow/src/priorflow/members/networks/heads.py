@@ -1,0 +1,171 @@
+"""The likelihoods that networks are trained on. `outputs` reads the same parameters in NumPy."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from flows import MAF, NSF, Chain, RealNVP, Spline
+from priorflow.distributions.components import LARGEST_NOISE
+from priorflow.members.networks.outputs import (
+    LARGEST_LOG_RATIO,
+    LARGEST_LOG_SCALE,
+    LARGEST_OFFSET,
+    Outputs,
+)
+from priorflow.outcome.target import SMALLEST_SCALE, Target
+from priorflow.plain import Floats
+from priorflow.seeding import normal_like, uniform_like
+
+_FLOWS: dict[str, Any] = {
+    "maf": partial(MAF, batch_norm=False),
+    "realnvp": partial(RealNVP, batch_norm=False),
+    "nsf": NSF,
+}
+_N_CONDITIONS = 16
+
+
+class Head(nn.Module):
+    """A family of distributions, of which a network's `n_params` outputs pick one for each row."""
+
+    n_params: int
+
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """The log-likelihood, (..., B), of the observed ranges under `params`, (..., B, P)."""
+        raise NotImplementedError
+
+    def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        """Standardised values to normal noise, or back, with the log of the slope."""
+        raise NotImplementedError
+
+    def bend_arrays(self, values: Floats, shape: Floats, inverse: bool) -> tuple[Floats, Floats]:
+        mapped, log_slope = self.bend(torch.tensor(values), torch.tensor(shape), inverse)
+        return mapped.numpy(), log_slope.numpy()
+
+
+class ClassHead(Head):
+    def __init__(self, n_classes: int) -> None:
+        super().__init__()
+        self.n_params = n_classes
+
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        # Classes go first, so that the softmax runs along rows: far quicker for few classes.
+        log_shares = params.movedim(-1, 0).contiguous().log_softmax(0)
+        return log_shares.gather(0, low.long().expand(1, *params.shape[:-1]))[0]
+
+
+class ScalarHead(Head):
+    """A mixture of Gaussians, or one that a `flow` bends, as `n_shape` more parameters say.
+
+    The parameters are a shift and a log-scale for the whole row, then the rest. Components lie in
+    units of that scale. Free ones that the data leave idle would stay as wide as the whole target,
+    and at a weight of 0.1% still rule the variance.
+    """
+
+    def __init__(
+        self, target: Target | None, n_components: int, flow: Any = None, n_shape: int = 0
+    ) -> None:
+        super().__init__()
+        self.target, self.n_components, self.flow, self.n_shape = (
+            target,
+            n_components,
+            flow,
+            n_shape,
+        )
+        self.n_params = 2 + (3 * n_components if n_components > 1 else 0) + n_shape
+
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        k, n_plain = self.n_components, self.n_params - self.n_shape
+        plain = params[..., :n_plain].movedim(-1, 0).contiguous()
+        loc, log_scale, own = plain.split([1, 1, n_plain - 2])
+        log_scale, log_weight = log_scale.clamp(max=LARGEST_LOG_SCALE), torch.zeros_like(loc)
+        if k > 1:
+            logits, offsets, log_ratios = own.chunk(3)
+            # Set apart, so that they do not start as copies of each other.
+            starts = torch.linspace(-0.5, 0.5, k, dtype=loc.dtype, device=loc.device)
+            offsets = offsets + starts.view(-1, *[1] * (loc.dim() - 1))
+            loc = loc + log_scale.exp() * offsets.clamp(-LARGEST_OFFSET, LARGEST_OFFSET)
+            log_scale = log_scale + log_ratios.clamp(max=LARGEST_LOG_RATIO)
+            log_scale, log_weight = log_scale.clamp(max=LARGEST_LOG_SCALE), logits.log_softmax(0)
+        scale = log_scale.exp() + self._floor(loc.detach())
+
+        def to_noise(z: Tensor) -> tuple[Tensor, Tensor | float]:
+            t = ((z - loc) / scale).clamp(-LARGEST_NOISE, LARGEST_NOISE)
+            return self.bend(t, params[None, ..., n_plain:], False) if self.n_shape else (t, 0.0)
+
+        is_exact = low == high
+        n_exact, each = int(is_exact.sum()), None
+        if n_exact < is_exact.numel():
+            each = _log_normal_mass(to_noise(low)[0], to_noise(high)[0])
+        if n_exact:
+            # A bend could undo the floor on the scale; blurring the target takes away the reward.
+            is_blurred = self.training and self.n_shape
+            u, log_slope = to_noise(
+                low + normal_like(low) * self._floor(low) if is_blurred else low
+            )
+            heights = torch.addcmul(
+                log_slope - 0.5 * math.log(2 * math.pi) - scale.log(), u, u, value=-0.5
+            )
+            each = heights if each is None else torch.where(is_exact, heights, each)
+        return (log_weight + each).logsumexp(0)  # type: ignore[operator]
+
+    def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        direction = self.flow.inverse if inverse else self.flow
+        if isinstance(self.flow, Chain):
+            return direction(values, shape)
+        mapped, log_det = direction(values.unsqueeze(-1), shape)
+        return mapped.squeeze(-1), log_det.squeeze(-1)
+
+    def _floor(self, z: Tensor) -> Tensor | float:
+        """As `Target.floor`."""
+        assert self.target is not None
+        if not self.target.is_bent:
+            return self.target.smallest_scale
+        low, high = map(math.asinh, self.target.bend)
+        bent = (z * self.target.scale + self.target.shift).clamp_(low, high)
+        return self.target.smallest_scale / bent.cosh_()
+
+
+class JointHead(Head):
+    """The parameters are each target's shift and log-scale, then the flow's condition."""
+
+    def __init__(self, flow: Any) -> None:
+        super().__init__()
+        self.flow = flow
+        self.sizes = [flow.input_size, flow.input_size, _N_CONDITIONS]
+        self.n_params = sum(self.sizes)
+
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """In training, at a random point of the bin, so that no spike on the grid pays."""
+        z = (low + high) / 2
+        if self.training:
+            z = low.lerp(high, uniform_like(z)) + normal_like(z) * SMALLEST_SCALE
+        loc, log_scale, condition = params.split(self.sizes, -1)
+        scale = log_scale.clamp(max=LARGEST_LOG_SCALE).exp() + SMALLEST_SCALE
+        return self.flow.log_prob((z - loc) / scale, condition) - scale.log().sum(-1)
+
+    def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
+        return (self.flow.inverse if inverse else self.flow)(values, shape)
+
+
+def build_head(outputs: Outputs, target: Target | None) -> Head:
+    if outputs.kind == "classes":
+        return ClassHead(outputs.size)
+    if outputs.kind == "mixture":
+        return ScalarHead(target, outputs.size)
+    if outputs.kind == "spline":
+        splines = Chain(*[Spline() for _ in range(outputs.size)])
+        return ScalarHead(target, 1, splines, splines.n_params)
+    flow = _FLOWS[outputs.kind](outputs.size, outputs.n_targets, outputs.width, 0, _N_CONDITIONS)
+    return JointHead(flow) if outputs.n_targets > 1 else ScalarHead(target, 1, flow, _N_CONDITIONS)
+
+
+def _log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
+    """log(Φ(high) − Φ(low)), mirrored into the lower tail, where Φ keeps its precision."""
+    dtype = low.dtype
+    is_upper = low + high > 0
+    ends = torch.stack([torch.where(is_upper, -high, low), torch.where(is_upper, -low, high)])
+    log_low, log_high = torch.special.log_ndtr(ends.double())
+    return (log_high + (log_low - log_high).clamp(max=-1e-100).expm1().neg().log()).to(dtype)

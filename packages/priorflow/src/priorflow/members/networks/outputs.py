@@ -1,0 +1,70 @@
+"""What a network's outputs mean: the NumPy twin of `heads`, which trains them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from priorflow.distributions.components import Components, Gaussians, Logits, Vectors, log_sum
+from priorflow.plain import Arrays, Floats, Plain
+
+LARGEST_LOG_SCALE = 1.0
+LARGEST_OFFSET = 6.0
+LARGEST_LOG_RATIO = 1.5
+FLOW_MODELS = ("maf", "realnvp", "nsf")
+
+
+@dataclass(frozen=True)
+class Outputs(Plain):
+    """`kind` is `classes`, `mixture`, `spline` or a flow's name.
+
+    `size` counts classes, components, splines or blocks, and `width` a flow's hidden units.
+    `state` holds a flow's weights.
+    """
+
+    kind: str
+    size: int
+    n_targets: int = 1
+    width: int = 0
+    state: Arrays = field(default_factory=dict)
+
+    def components(self, params: Floats) -> Components:
+        """From D draws' outputs, (D, B, P). The K components of draw d are at d, D + d, ..."""
+        draw, zeros = np.arange(len(params)), np.zeros(params.shape[:2])
+        if self.kind == "classes":
+            return Logits(zeros, params, draw)
+        loc, log_scale, rest = np.split(params, [self.n_targets, 2 * self.n_targets], -1)
+        log_scale = np.minimum(log_scale, LARGEST_LOG_SCALE)
+        if self.n_targets > 1:
+            return Vectors(zeros, loc, draw, np.exp(log_scale), rest, self)
+        loc, log_scale = loc[..., 0], log_scale[..., 0]
+        if self.kind != "mixture":
+            return Gaussians(zeros, loc, draw, np.exp(log_scale), zeros, rest, self)
+        if self.size == 1:
+            return Gaussians(zeros, loc, draw, np.exp(log_scale), zeros)
+        logits, offsets, log_ratios = np.split(np.moveaxis(rest, -1, 0).copy(), 3)
+        offsets += np.linspace(-0.5, 0.5, self.size)[:, None, None]
+        loc = loc + np.exp(log_scale) * offsets.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
+        log_scale = log_scale + np.minimum(log_ratios, LARGEST_LOG_RATIO)
+        log_weight, loc, scale = (
+            part.reshape(-1, params.shape[1])
+            for part in (
+                logits - log_sum(logits),
+                loc,
+                np.exp(log_scale.clip(max=LARGEST_LOG_SCALE)),
+            )
+        )
+        return Gaussians(log_weight, loc, np.tile(draw, self.size), scale, np.zeros_like(scale))
+
+    def to_noise(self, values: Floats, shape: Floats) -> tuple[Floats, Floats]:
+        return self._head.bend_arrays(values, shape, inverse=False)
+
+    def from_noise(self, noise: Floats, shape: Floats) -> Floats:
+        return self._head.bend_arrays(noise, shape, inverse=True)[0]
+
+    @cached_property
+    def _head(self) -> Any:
+        from priorflow.members.networks.freezing import thaw_head
+
+        return thaw_head(self)

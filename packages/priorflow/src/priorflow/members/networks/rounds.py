@@ -1,0 +1,120 @@
+"""The networks' two rounds: settings compete on held-out rows, then the best train on all rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from priorflow.distributions.components import Components
+from priorflow.distributions.pooling import HeldOut, PoolingPrior, fit_pooling
+from priorflow.distributions.predictor import Pooling, row_blocks
+from priorflow.members.networks.freezing import state_arrays
+from priorflow.members.networks.frozen import FrozenNetworks, drawn_components
+from priorflow.members.networks.outputs import Outputs
+from priorflow.members.networks.plan import Plan, apportion, choose_outputs, make_plan
+from priorflow.members.networks.trainer import Trainer
+from priorflow.members.task import Candidate, Fold, Task
+from priorflow.progress import Progress
+
+# A member of the first round saw fewer rows, so it counts for this much of a second-round one.
+_FIRST_ROUND_SHARE = 0.5
+# Under this held-out NLL of the standardised target, steps limit a fit more than noise does.
+_NEARLY_NOISELESS = -1.2
+# The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
+SECOND_ROUND_SPREAD, SECOND_ROUND_WIDTH = 0.72, 0.96
+# From this weight in the stack the second round is whole. Under it, it has fewer members or none.
+_WEIGHT_FOR_ALL_FINALISTS = 0.6
+
+
+@dataclass(frozen=True)
+class FirstRound:
+    plan: Plan
+    body: Any
+    outputs: Outputs
+    pooling: Pooling  # of the settings
+    held_out: Components
+
+
+def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -> Candidate:
+    outputs = choose_outputs(task, options)
+    plan = make_plan(task, options, outputs)
+    trainer, clock = Trainer(task, options, outputs, plan, rng), _Clock(task.report)
+    first = _first_round(task, trainer, plan, outputs, clock)
+    if (
+        plan.may_run_longer
+        and _standard_nll(first, task.held_out(plan.n_folds)) < _NEARLY_NOISELESS
+    ):
+        first = _first_round(
+            task, trainer, plan.longer(first.pooling.weights.tolist()), outputs, clock
+        )
+
+    def finish(weight: float) -> FrozenNetworks:
+        plan, pooling, bodies = first.plan, first.pooling, [first.body]
+        owners = list(range(len(plan.settings))) * plan.n_folds
+        shares = [_FIRST_ROUND_SHARE] * len(owners)
+        earned = min(1.0, weight / _WEIGHT_FOR_ALL_FINALISTS)
+        if n_finalists := int(plan.n_finalists * earned + 0.25):
+            finalists = apportion(pooling.weights.tolist(), n_finalists)
+            settings = [plan.settings[owner] for owner in finalists]
+            everything = Fold(task.training, task.training[:0])
+            bodies.append(trainer.run(plan, settings, [everything], clock.next_round(0)))
+            owners += finalists
+            shares += [1.0] * n_finalists
+            # Members that are each sure of a noisy label show its noise only by disagreeing.
+            if not task.examples.n_classes:
+                pooling = replace(
+                    pooling,
+                    spread=pooling.spread * SECOND_ROUND_SPREAD**earned,
+                    width=pooling.width * SECOND_ROUND_WIDTH**earned,
+                )
+        weights = pooling.weights[owners] * shares / np.bincount(owners, shares)[owners]
+        return FrozenNetworks(bodies, first.outputs, replace(pooling, weights=weights))
+
+    return Candidate(first.held_out, plan.n_folds, finish)
+
+
+def _first_round(
+    task: Task, trainer: Trainer, plan: Plan, outputs: Outputs, clock: "_Clock"
+) -> FirstRound:
+    folds, n_settings = task.folds[: plan.n_folds], len(plan.settings)
+    report = clock.next_round(plan.steps if plan.n_finalists else 0)
+    body = trainer.run(plan, plan.settings, folds, report)
+    outputs = replace(outputs, state=state_arrays(trainer.head))
+    params = [
+        body.outputs(rows)[:, position * n_settings : (position + 1) * n_settings]
+        for position, fold in enumerate(folds)
+        for _, rows in row_blocks(task.examples.rows.take(fold.held))
+    ]
+    components, owners = drawn_components(outputs, np.concatenate(params, 2))
+    pooling = Pooling(np.ones(1))
+    if plan.pools:
+        prior, held_out = PoolingPrior(np.ones(n_settings)), task.held_out(plan.n_folds)
+        pooling = fit_pooling(components, owners, components.draw, held_out, prior, jointly=False)
+    return FirstRound(
+        plan, body, outputs, pooling, pooling.apply(components, owners, components.draw)
+    )
+
+
+def _standard_nll(first: FirstRound, held_out: HeldOut) -> float:
+    """The NLL on the standardised scale, where a bin's mass counts over its width."""
+    low, high, _ = held_out.observed
+    offset = -np.log(np.where(high > low, high - low, 1.0))
+    return held_out._replace(observed=held_out.observed._replace(offset=offset)).nll(first.held_out)
+
+
+class _Clock:
+    """Counts steps on from round to round."""
+
+    def __init__(self, report: Callable[[Progress], None]) -> None:
+        self.report, self.step = report, 0
+
+    def next_round(self, steps_after: int) -> Callable[[Progress], None]:
+        start = self.step
+
+        def report(check: Progress) -> None:
+            self.step = start + check.step
+            total = start + check.total_steps + steps_after
+            self.report(replace(check, step=self.step, total_steps=total))
+
+        return report

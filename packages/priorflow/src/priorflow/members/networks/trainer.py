@@ -1,0 +1,153 @@
+"""Training one batch of members, each on its own rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bayes import BayesianLinear, BayesianModule, kl_divergence, quantile_knots
+from priorflow.distributions.components import log_sum
+from priorflow.distributions.pooling import stacking_weights
+from priorflow.distributions.predictor import block_size
+from priorflow.members.networks.bodies import build_body
+from priorflow.members.networks.freezing import drawn, freeze_draws, state_arrays
+from priorflow.members.networks.frozen import Blueprint, DrawnMlps, TorchNetwork
+from priorflow.members.networks.heads import build_head
+from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
+from priorflow.members.networks.plan import Plan, Setting
+from priorflow.members.task import Fold, Task
+from priorflow.progress import Progress
+from priorflow.seeding import SeededBuilding, checked_device, seeded_training
+from priorflow.training import shuffled_batches, train
+
+_ROWS_FOR_KNOTS = 100_000
+
+
+class Trainer:
+    """The task's examples as tensors, and the head that all its networks share."""
+
+    def __init__(
+        self,
+        task: Task,
+        options: Mapping[str, Any],
+        outputs: Outputs,
+        plan: Plan,
+        rng: np.random.Generator,
+    ) -> None:
+        self.rng, self.device = rng, checked_device(options["device"])
+        examples, rows = task.examples, task.examples.rows
+        self.numbers, self.low, self.high, self.offsets, self.weights = (
+            torch.as_tensor(values, dtype=torch.float32, device=self.device)
+            for values in (np.nan_to_num(rows.numbers), *examples.observed, examples.weights)
+        )
+        self.codes = torch.as_tensor(rows.codes, device=self.device)
+        sample = task.training[:: len(task.training) // _ROWS_FOR_KNOTS + 1]
+        self.knots = quantile_knots(torch.from_numpy(rows.numbers[sample]), plan.n_knots)
+        with SeededBuilding(self._seed()):
+            head = build_head(outputs, examples.targets[0] if examples.targets else None)
+        self.head = head.to(self.device, torch.float32)
+        self.blueprint = Blueprint(
+            kind="ensemble" if options["model"] in FLOW_MODELS else options["model"],
+            n_numbers=rows.numbers.shape[1],
+            n_levels=rows.n_levels,
+            n_outputs=head.n_params,
+            hidden_dims=plan.hidden_dims,
+            prior=plan.prior,
+            crosses=options["crosses"],
+        )
+
+    def run(
+        self,
+        plan: Plan,
+        settings: Sequence[Setting],
+        folds: Sequence[Fold],
+        report: Callable[[Progress], None],
+    ) -> DrawnMlps | TorchNetwork:
+        """Train a member for each fold and setting, fold by fold. A fold may hold no rows out."""
+        members = [setting.member() for _ in folds for setting in settings]
+        blueprint, draw_seed = replace(self.blueprint, members=members), self._seed()
+        with SeededBuilding(self._seed()):
+            network = build_body(blueprint, self.knots).to(self.device, torch.float32)
+        rows = self._lines([fold.training for fold in folds], len(settings))
+        held = self._lines([fold.held for fold in folds], len(settings))
+        layers = [layer for layer in network.modules() if isinstance(layer, BayesianModule)]
+        dense = nn.ModuleList(layer for layer in layers if isinstance(layer, BayesianLinear))
+        tables = nn.ModuleList(layer for layer in layers if not isinstance(layer, BayesianLinear))
+        kl_weights = [[s.kl_weight, s.table_kl_weight] for _ in folds for s in settings]
+        kl_shares = self.weights.new_tensor(kl_weights).T / rows.numel()
+        priors = [pair for pair in zip((dense, tables), kl_shares, strict=True) if len(pair[0])]
+        batches = shuffled_batches(rows, plan.batch_size)
+
+        def batch_loss() -> tuple[Tensor, Tensor]:
+            if plan.n_draws is None:
+                for layer in layers:
+                    layer.eval()
+            log_probs, weights = self._log_probs(network, next(batches))
+            nll = -(log_probs * weights).mean()
+            if plan.n_draws is None:
+                return nll, nll
+            return sum(((share * kl_divergence(part)).sum() for part, share in priors), nll), nll
+
+        def validation_loss() -> float:
+            with drawn(network, plan.n_draws, draw_seed):
+                return self._mixture_nll(network, held, len(folds))
+
+        with seeded_training(self._seed(), self.device):
+            train(
+                nn.ModuleList([network, self.head]),
+                batch_loss,
+                validation_loss if held.numel() else None,
+                steps=plan.steps,
+                learning_rate=plan.learning_rate,
+                n_checks=plan.n_checks,
+                patience=plan.patience if held.numel() else None,
+                max_gradient_norm=plan.max_gradient_norm,
+                callback=lambda check: report(
+                    check if plan.n_draws else replace(check, posterior_sd=None)
+                ),
+            )
+        if blueprint.kind != "ensemble":
+            state = state_arrays(network)
+            return TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
+        with drawn(network, plan.n_draws, draw_seed):
+            return freeze_draws(network)
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**31))
+
+    def _lines(self, each_fold: Sequence[Any], n_settings: int) -> Tensor:
+        """(M, n): each member's rows. A shorter fold repeats its first ones."""
+        longest = max(map(len, each_fold))
+        lines = np.stack([np.resize(rows, longest) for rows in each_fold]).repeat(n_settings, 0)
+        return torch.as_tensor(lines, device=self.device)
+
+    def _log_probs(self, network: nn.Module, index: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the rows at `index`, (M, B), in the target's units, and their weights."""
+        numbers, codes, low, high, offsets, weights = (
+            column.index_select(0, index.flatten()).unflatten(0, index.shape)
+            for column in (
+                self.numbers,
+                self.codes,
+                self.low,
+                self.high,
+                self.offsets,
+                self.weights,
+            )
+        )
+        return self.head.log_prob(network(numbers, codes), low, high) + offsets, weights
+
+    def _mixture_nll(self, network: nn.Module, held: Tensor, n_folds: int) -> float:
+        """The held rows' NLL under the best mixture of the settings."""
+        blocks = held.split(block_size(self.numbers.shape[1] + self.codes.shape[1]), 1)
+        each = torch.cat([self._log_probs(network, block)[0] for block in blocks], -1)
+        draws = (
+            each.reshape(-1, n_folds, len(held) // n_folds, held.shape[1]).double().cpu().numpy()
+        )
+        by_setting = np.hstack(list(log_sum(draws) - np.log(len(draws))))
+        row_weights = self.weights[held[:: len(held) // n_folds]].flatten().double().cpu().numpy()
+        weights = stacking_weights(by_setting, row_weights, 1.0)
+        log_likelihoods = log_sum(by_setting + np.log(weights)[:, None])
+        return -float(np.average(log_likelihoods, weights=row_weights))

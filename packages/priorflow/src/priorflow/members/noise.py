@@ -1,0 +1,99 @@
+"""From a member's point answers to whole distributions, by its out-of-fold errors."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit
+
+from priorflow.distributions.components import Gaussians, Logits
+from priorflow.distributions.pooling import HeldOut
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats, Plain
+
+_MOST_ROWS = 2500
+# The prior on `Noise.shape`, in its order.
+_PRIOR_MEANS = np.array([0.0, 0.0, 0.0, 0.0, -1.5, 0.0, 0.5])
+_PRIOR_SDS = np.array([2.0, 0.25, 0.1, 1.0, 1.0, 0.5, 0.4])
+_TEMPERATURE_SD = 0.3  # of its logarithm
+
+
+@dataclass(frozen=True)
+class Noise(Plain):
+    """Two Gaussians around a mean, on the member's `own` scale, for a skewed or long tail.
+
+    `shape` holds the noise's log-scale with its slope and curvature in the mean, the log-factor
+    on the member's own variance, and the second Gaussian's log-odds, distance and log-ratio.
+    """
+
+    shape: Floats
+    unit: float
+    doubt_unit: float
+    mean_range: tuple[float, float]
+    own: Target
+    target: Target
+
+    @classmethod
+    def fit(
+        cls, means: Floats, doubts: Floats, held_out: HeldOut, own: Target, target: Target
+    ) -> "Noise":
+        rows = slice(None, None, len(means) // _MOST_ROWS + 1)
+        means, doubts = means[rows], doubts[rows]
+        observed, weights = held_out.observed.take(rows), held_out.weights[rows]
+        unit = float(np.abs(observed.middle - means).mean()) + own.smallest_scale
+        # A variance that far exceeds the errors, as a forest's does, tells only which rows are hard.
+        doubt_unit = min(1.0, unit**2 / (2 * float(doubts[:, 0].mean()) + 1e-300))
+        low, high = np.quantile(means, [0.01, 0.99]).tolist()
+        start = cls(_PRIOR_MEANS, unit, doubt_unit, (low, high), own, own)
+
+        def loss(steps: Floats) -> float:
+            noise = replace(start, shape=_PRIOR_MEANS + _PRIOR_SDS * steps)
+            fit = noise.components(means, doubts).finished(own).log_likelihood(observed) @ weights
+            return float(steps @ steps / 2 - fit) / math.sqrt(weights.sum())
+
+        steps = minimize(
+            loss,
+            np.zeros(len(_PRIOR_MEANS)),
+            method="L-BFGS-B",
+            bounds=[(-6, 6)] * len(_PRIOR_MEANS),
+            options={"maxiter": 25, "gtol": 1e-2, "ftol": 1e-5, "eps": 1e-5},
+        ).x
+        return replace(start, shape=_PRIOR_MEANS + _PRIOR_SDS * steps, target=target)
+
+    def components(self, means: Floats, doubts: Floats) -> Gaussians:
+        level, slope, curvature, doubt_factor, odds, distance, ratio = self.shape
+        inside = means.clip(*self.mean_range)
+        sd = self.unit * np.exp(level + inside * (slope + curvature * inside))
+        share = expit(odds)
+        loc = means + np.array([[-share], [1 - share]]) * distance * sd
+        doubt = math.exp(doubt_factor) * self.doubt_unit * doubts[:, 0] + doubts[:, 1]
+        variance = (np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd) ** 2 + doubt
+        scale = np.sqrt(variance)
+        if self.own != self.target:
+            y = self.own.to_y(loc)
+            loc = self.target.to_z(y)
+            scale = scale * np.exp(self.target.log_slope(y) - self.own.log_slope(y))
+        log_weight = np.log([[1 - share], [share]]).repeat(len(means), 1)
+        return Gaussians(log_weight, loc, np.zeros(2, np.intp), scale, doubt / variance)
+
+
+@dataclass(frozen=True)
+class Temperature(Plain):
+    """Multiplies by `gain` how far a member's logits are from those of the base rates."""
+
+    gain: float
+    base: Floats
+
+    @classmethod
+    def fit(cls, logits: Floats, held_out: HeldOut, shares: Floats) -> "Temperature":
+        def loss(log_gain: float) -> float:
+            heated = cls(math.exp(log_gain), np.log(shares)).components(logits, None)
+            fit = heated.log_likelihood(held_out.observed) @ held_out.weights
+            return float((log_gain / _TEMPERATURE_SD) ** 2 / 2 - fit)
+
+        optimum = minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 1e-3})
+        return cls(math.exp(optimum.x), np.log(shares))
+
+    def components(self, logits: Floats, doubts: Floats | None) -> Logits:
+        return Logits.of(self.base + self.gain * (logits - self.base))

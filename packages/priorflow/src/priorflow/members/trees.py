@@ -1,0 +1,184 @@
+"""Gradient-boosted trees, grown by LightGBM."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
+
+from priorflow.distributions.components import Logits
+from priorflow.members.member import Member
+from priorflow.members.task import Examples, Task
+from priorflow.plain import Floats, Plain
+from priorflow.table.rows import Rows
+
+STYLES: dict[str, dict[str, Any]] = {
+    "greedy": {"feature_fraction_bynode": 0.5, "bagging_fraction": 0.8, "bagging_freq": 1},
+    "random": {"extra_trees": True, "feature_fraction_bynode": 0.7, "learning_rate": 0.08},
+    "shallow": {"num_leaves": 4, "bagging_fraction": 0.7, "bagging_freq": 1, "learning_rate": 0.08},
+}
+_MOST_ROUNDS, _ROUNDS_A_CHECK = 2000, 10
+_ROWS_FOR_THREADS = 50_000
+# Over this many rows · columns · classes, fewer folds are run, and they learn faster.
+_WORK_FOR_ALL_FOLDS = 200_000
+
+
+@dataclass(frozen=True)
+class Boosted(Plain):
+    """LightGBM's text model, which holds no code, and the logits or mean that it starts from."""
+
+    text: str
+    start: Floats
+
+    @cached_property
+    def booster(self) -> Any:
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.text, params={"verbose": -1})
+
+
+class Trees(Member):
+    """Boosted trees. All folds stop together, at the round that suits their held rows best.
+
+    Args:
+        style: `greedy` trees take the best of all cuts, `random` ones the best of one random cut
+            for each column, and `shallow` ones have four leaves. None lets the table's size choose.
+
+    >>> from priorflow import Classifier
+    >>> X = np.arange(100.0)[:, None]
+    >>> Classifier(members=[Trees()], random_state=0).fit(X, X[:, 0] > 60).predict([[9], [90]])
+    array([False,  True])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {"style": [StrOptions(set(STYLES)), None]}
+
+    def __init__(self, *, style: str | None = None) -> None:
+        self.style = style
+
+    def predict(self, state: Boosted, rows: Rows) -> Floats:
+        scores = state.booster.predict(_matrix(rows), raw_score=True, num_threads=1)
+        return _outputs(scores, state.start)
+
+    def _variants(self, task: Task) -> list["Trees"]:
+        if self.style is not None:
+            return [self]
+        styles = list(STYLES)
+        if task.is_fast or _work(task) > _WORK_FOR_ALL_FOLDS:
+            styles = styles[:1]
+        return [Trees(style=style) for style in styles]
+
+    def _cross_fit(
+        self, task: Task, rng: np.random.Generator
+    ) -> tuple[list[Any], Callable[[], Any]]:
+        examples, load = task.examples, _work(task) / _WORK_FOR_ALL_FOLDS
+        folds = task.folds if load <= 1 else task.folds[:1]
+        options = self._options(task, load) | {"seed": int(rng.integers(2**31))}
+        runs = [_Run(examples.take(fold.training), options) for fold in folds]
+        held = [examples.take(fold.held) for fold in folds]
+        matrices = [_matrix(part.rows) for part in held]
+        scores: list[Any] = [0.0] * len(folds)
+        best_loss, best_rounds, patience = math.inf, 0, 3 / options["learning_rate"]
+        for rounds in range(_ROUNDS_A_CHECK, _MOST_ROUNDS + 1, _ROUNDS_A_CHECK):
+            scores = [s + run.grow(m) for s, run, m in zip(scores, runs, matrices, strict=True)]
+            outputs = (_outputs(s, run.start) for s, run in zip(scores, runs, strict=True))
+            loss = sum(map(_loss, outputs, held))
+            if loss < best_loss * (1 - 2e-4):
+                best_loss, best_rounds = loss, rounds
+            elif rounds - best_rounds >= patience:
+                break
+
+        def learn_all() -> Boosted:
+            run = _Run(examples.take(task.training), options)
+            n_rounds = round(best_rounds * math.sqrt(len(task.training) / len(folds[0].training)))
+            for _ in range(n_rounds):
+                run.booster.update()
+            return run.freeze(n_rounds)
+
+        return [run.freeze(best_rounds) for run in runs], learn_all
+
+    def _options(self, task: Task, load: float) -> dict[str, Any]:
+        n_rows, n_classes = len(task.training), task.examples.n_classes
+        objective = "multiclass" if n_classes > 2 else "binary" if n_classes else "l2"
+        options = {
+            "objective": objective,
+            "num_class": n_classes if n_classes > 2 else 1,
+            "learning_rate": 0.04,
+            "num_leaves": int(np.clip(math.sqrt(n_rows) / 2.5, 6, 255)),
+            "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
+            "lambda_l2": 1.0,
+            "max_bin": 63 if n_rows < 2000 else 255,
+            "min_data_in_bin": 1,
+            "min_data_per_group": 10,
+            "max_cat_to_onehot": 8,
+            "boost_from_average": False,
+            "feature_pre_filter": False,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": int(n_rows < _ROWS_FOR_THREADS),
+            "verbose": -1,
+        } | STYLES[self.style or "greedy"]
+        haste = (1.5 if task.is_fast else 1.0) * float(np.clip(load, 1, 30)) ** 0.3
+        return options | {"learning_rate": options["learning_rate"] * haste}  # type: ignore[operator]
+
+
+class _Run:
+    """One booster as it grows."""
+
+    def __init__(self, examples: Examples, options: dict[str, Any]) -> None:
+        import lightgbm
+
+        rows, n_numbers = examples.rows, examples.rows.numbers.shape[1]
+        if examples.n_classes:
+            self.start = np.log(examples.shares)
+            first = np.diff(self.start) if examples.n_classes == 2 else self.start
+        else:
+            self.start = first = np.average(examples.y, weights=examples.weights, keepdims=True)
+        table = lightgbm.Dataset(
+            _matrix(rows),
+            examples.y,
+            weight=examples.weights,
+            init_score=np.tile(first, (len(rows), 1))
+            if len(first) > 1
+            else first.repeat(len(rows)),
+            categorical_feature=[n_numbers + i for i, n in enumerate(rows.n_levels) if n > 2],
+            params=options,
+        )
+        if len(rows) < 10:  # a bag could be empty
+            options = options | {"bagging_freq": 0}
+        self.booster = lightgbm.Booster(options, table)
+
+    def grow(self, held: Floats) -> Any:
+        """Add some rounds, and return what they add to the scores of the rows `held`."""
+        before = self.booster.current_iteration()
+        for _ in range(_ROUNDS_A_CHECK):
+            self.booster.update()
+        scores = self.booster.predict(held, before, raw_score=True, num_threads=1)
+        return scores * (self.booster.current_iteration() > before)
+
+    def freeze(self, n_rounds: int) -> Boosted:
+        return Boosted(self.booster.model_to_string(n_rounds), self.start)
+
+
+def _matrix(rows: Rows) -> Any:
+    return np.hstack([rows.numbers, rows.codes], dtype=np.float32, casting="unsafe")
+
+
+def _outputs(scores: Floats, start: Floats) -> Floats:
+    if scores.ndim == 1 and len(start) == 2:
+        return start + np.stack([np.zeros(len(scores)), scores], 1)
+    return start + scores
+
+
+def _loss(outputs: Floats, held: Examples) -> float:
+    if held.n_classes:
+        return -float(Logits.of(outputs).log_likelihood(held.observed) @ held.weights)
+    return float((outputs - held.y) ** 2 @ held.weights)
+
+
+def _work(task: Task) -> int:
+    rows, n_classes = task.examples.rows, task.examples.n_classes
+    n_columns = rows.numbers.shape[1] + rows.codes.shape[1]
+    return len(task.training) * max(n_columns, 15) * (n_classes if n_classes > 2 else 1)

@@ -1,0 +1,1 @@
+"""What was observed of the target: its scale, grid and support. Internal."""

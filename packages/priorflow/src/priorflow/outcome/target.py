@@ -1,0 +1,176 @@
+"""A numeric target's units, grid and support, and the map to the scale that networks work on."""
+
+import math
+import sys
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorflow.outcome.observed import Observed
+from priorflow.plain import Floats, Plain
+
+# No component of a predictive distribution is narrower than this share of `Target.sd`.
+SMALLEST_SCALE = 1e-3
+# A component far narrower than a bin gains no mass, and has no gradient once in the wrong one.
+_SMALLEST_SHARE_OF_A_STEP = 0.05
+# On a finer grid than this share of the sd, that floor already rules out spikes.
+_FINEST_GRID = 2 * SMALLEST_SCALE
+_GRID_TOLERANCE = 0.01  # of a step
+# How much closer to normal, in nats a row, a bent target must be than the plain one.
+_GAIN_WORTH_A_BEND, _GAIN_WORTH_A_STEEP_BEND = 0.1, 0.5
+_NARROWEST_BEND = 0.05  # of the bulk's sd
+_VALUES_FOR_A_STEEP_BEND = 50
+
+
+def detect_grid_step(values: Floats) -> float | None:
+    """The step of the grid that repeated values lie on, or None if they are continuous.
+
+    >>> detect_grid_step(np.array([3.0, 5.0, 5.0, 8.0])), detect_grid_step(np.array([0.31, 0.5]))
+    (1.0, None)
+    """
+    distinct = np.unique(values)
+    if not 1 < len(distinct) < len(values):
+        return None
+    offsets = distinct - distinct[0]
+    gaps = np.diff(distinct)
+    gaps = gaps[gaps > 1e-9 * offsets[-1]]  # 0.1 + 0.2 and 0.3 are one value
+    for parts in range(1, 11):
+        rough = gaps.min() / parts
+        step = offsets[-1] / np.round(gaps / rough).sum()
+        if step < _FINEST_GRID * min(_sd(values), _bulk_sd(values) or math.inf):
+            break
+        if np.abs(offsets / step - np.round(offsets / step)).max() < _GRID_TOLERANCE:
+            return float(f"{step:.12g}")
+    return None
+
+
+def _sd(values: Floats) -> float:
+    """The sd, also of values whose squares would leave the range of a float."""
+    unit = float(np.abs(values).max()) or 1.0
+    return float((values / unit).std()) * unit
+
+
+def _bulk_sd(values: Floats) -> float:
+    """The sd that a normal with the same central 90% would have; outliers do not move it."""
+    low, high = np.quantile(values, [0.05, 0.95])
+    return float(high - low) / 3.29
+
+
+@dataclass(frozen=True)
+class Target(Plain):
+    """The increasing map from a target `y` to the standardised `z`, with its grid and support.
+
+    `z` is an affine function of `asinh((y − centre) / width)`, which draws in a long tail as a
+    logarithm would. Outside `bend`, the training values' range, it goes on as a straight line, so
+    that moments stay tame. An empty `bend` makes the whole map affine. `sd` is that of the bulk
+    of the values, or less where they span decades.
+    """
+
+    centre: float
+    width: float
+    bend: tuple[float, float]
+    shift: float
+    scale: float
+    sd: float
+    grid_step: float | None
+    grid_origin: float
+    support: tuple[float, float]
+
+    @classmethod
+    def fit(cls, y: Floats, step: float | None, support: tuple[float, float]) -> "Target":
+        """Choose the bend that makes the training values `y` most nearly normal."""
+        is_constant = y.min() == y.max()
+        sd = 1e-6 * (abs(float(y[0])) or 1.0) if is_constant else _sd(y)
+        bulk = min(sd, _bulk_sd(y) or sd)
+        sample = np.sort(y)[np.linspace(0, len(y) - 1, min(len(y), 5000)).astype(int)]
+
+        def candidate(centre: float, width: float, is_bent: bool = True) -> "Target":
+            low, high = (float(end - centre) / width * is_bent for end in (y.min(), y.max()))
+            local_sd = min(bulk, width / _NARROWEST_BEND)
+            raw = cls(centre, width, (low, high), 0.0, 1.0, local_sd, step, float(y.min()), support)
+            z = raw.to_z(sample)
+            return replace(raw, shift=float(z.mean()), scale=float(z.std()) or 1.0)
+
+        def normality(target: Target) -> float:
+            return float(target.log_slope(sample).mean())
+
+        best = candidate(float(np.median(y)), sd, is_bent=False)
+        if is_constant:
+            return best
+        # A narrower bend would win by spiking on tied values rather than by taming a tail.
+        narrowest = max(_NARROWEST_BEND * (_bulk_sd(y) or sd), 2 * (step or 0.0))
+        centres = np.quantile(y, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
+        bent = [candidate(c, narrowest * 3**power) for c in centres for power in range(5)]
+        # Unless the values span decades: then a tenth of the distinct ones sets the width.
+        distinct = np.unique(sample)
+        widths = [float(np.quantile(np.abs(distinct - c), 0.1)) for c in centres]
+        steep = [
+            candidate(centre, max(width, 2 * (step or 0.0), 1e-12 * narrowest))
+            for centre, width in zip(centres, widths, strict=True)
+            if width < narrowest and len(distinct) >= _VALUES_FOR_A_STEEP_BEND
+        ]
+        for rivals, gain in ((bent, _GAIN_WORTH_A_BEND), (steep, _GAIN_WORTH_A_STEEP_BEND)):
+            rival = max(rivals, key=normality, default=best)
+            best = rival if normality(rival) > normality(best) + gain else best
+        return best
+
+    @property
+    def is_bent(self) -> bool:
+        return self.bend[0] < self.bend[1]
+
+    @property
+    def smallest_scale(self) -> float:
+        """The floor on a component's scale in z, where the map is steepest."""
+        smallest = max(SMALLEST_SCALE * self.sd, _SMALLEST_SHARE_OF_A_STEP * (self.grid_step or 0))
+        return smallest / (self.width * self.scale)
+
+    def floor(self, z: Floats) -> Floats | float:
+        """The smallest scale, which is fixed in the target's units, at `z`."""
+        if not self.is_bent:
+            return self.smallest_scale
+        bent = (z * self.scale + self.shift).clip(*np.arcsinh(self.bend))
+        return self.smallest_scale / np.cosh(bent)
+
+    def to_z(self, y: Floats) -> Floats:
+        t = (y - self.centre) / self.width
+        inside = t.clip(*self.bend)
+        return (np.arcsinh(inside) + (t - inside) / np.hypot(1, inside) - self.shift) / self.scale
+
+    def to_y(self, z: Floats) -> Floats:
+        t = z * self.scale + self.shift
+        if self.is_bent:
+            inside = t.clip(*np.arcsinh(self.bend))
+            t = np.sinh(inside) + (t - inside) * np.cosh(inside)
+        return t * self.width + self.centre
+
+    def log_slope(self, y: Floats) -> Floats:
+        """log dz/dy."""
+        inside = ((y - self.centre) / self.width).clip(*self.bend)
+        return -np.log(np.hypot(1, inside) * self.width * self.scale)
+
+    def snap(self, y: Floats) -> Floats:
+        """The nearest grid value, or `y` itself without a grid."""
+        if self.grid_step is None:
+            return y
+        snapped = self.grid_origin + self.grid_step * np.round(
+            (y - self.grid_origin) / self.grid_step
+        )
+        # Rounding far below the step turns 0.30000000000000004 into the 0.3 that users hold.
+        decimals = max(0, 9 - math.floor(math.log10(self.grid_step)))
+        return snapped.round(decimals) if decimals < sys.float_info.max_10_exp else snapped
+
+    def observe(self, y: Floats) -> Observed:
+        """Values as ranges in z: points, or on a grid their bins."""
+        if self.grid_step is None:
+            z = self.to_z(y)
+            return Observed(z, z, self.log_slope(y))
+        low, high = (self.to_z(self.snap(y) + side * self.grid_step) for side in (-0.5, 0.5))
+        return Observed(low, high, np.full(y.shape, -math.log(self.grid_step)))
+
+    def extremes(self) -> Floats:
+        """The lowest and highest possible outcome: the support, drawn in to the grid."""
+        support = np.array(self.support)
+        if self.grid_step is None:
+            return support
+        inward = np.array([1, -1]) * self.grid_step * (0.5 - _GRID_TOLERANCE)
+        return self.snap(support + inward).clip(*self.support)
