@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from ruamel.yaml import YAML, YAMLError
 
 from experiments.errors import PipelineError, unknown
+from priorflow.io.options import ReadingOptions
 
 Task = Literal["regression", "classification", "density"]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=80)]  # names become folders
@@ -88,7 +89,7 @@ class Model(Section):
         return self.method or _OWN_METHODS[task]
 
 
-class Dataset(Section):
+class Dataset(Section, ReadingOptions):
     """A registered data set, or with `path` a user's file."""
 
     models: list[Name] = Field(min_length=1)
@@ -100,14 +101,7 @@ class Dataset(Section):
     task: Task | None = None
     drop: list[str] = []
     column_kinds: dict[str, Literal["numeric", "categorical", "date"]] = {}
-    sheet: str | None = None
-    no_header: bool = False
-    header_row: Count | None = None
     skip_missing_target: bool = False
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
     group_by: str | None = None
     order_by: str | None = None
     test_fraction: float = Field(default=0.2, gt=0, le=0.5)

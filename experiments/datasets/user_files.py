@@ -1,7 +1,7 @@
 """A user's own file, read as the command line reads it."""
 
 import hashlib
-import re
+from dataclasses import fields
 from pathlib import Path
 
 from experiments import settings
@@ -9,24 +9,23 @@ from experiments.config import Dataset
 from experiments.datasets import splits
 from experiments.datasets.prepared import Table
 from experiments.errors import PipelineError, unknown
-from priorflow.cli.reader import read_table
-from priorflow.cli.text import match_names
+from priorflow.io.options import ReadingOptions, respell_flags
+from priorflow.io.reader import read_for_fit
+from priorflow.io.text import match_names
 
-_READER_KEYS = {
-    *("target", "task", "drop", "sheet", "no_header", "header_row", "skip_missing_target"),
-    *("encoding", "separator", "decimal", "date_order"),
-}
+_READER_KEYS = {"target", "task", "drop", "skip_missing_target"}
+_READER_KEYS |= {option.name for option in fields(ReadingOptions)}
 
 
 def read_users_table(name: str, entry: Dataset) -> Table:
     path = settings.checkout() / Path(str(entry.path)).expanduser()
     kinds = ({entry.group_by: "categorical"} if entry.group_by else {}) | entry.column_kinds
     try:
-        table = read_table(path, kinds=kinds, **entry.model_dump(include=_READER_KEYS))
+        table = read_for_fit(path, kinds=kinds, **entry.model_dump(include=_READER_KEYS))
     except ValueError as error:
-        raise PipelineError(f"datasets.{name}: {_as_keys(str(error))}") from None
+        raise PipelineError(f"datasets.{name}: {respell_flags(str(error), ': ')}") from None
     for note in table.sheet.notes:
-        print(f"prepare  {name}: {_as_keys(note)}", flush=True)
+        print(f"prepare  {name}: {respell_flags(note, ': ')}", flush=True)
     frame, column_kinds = table.features.copy(), dict(table.kinds)
 
     kind, cuts = "random", splits.random_splits(len(frame), entry.splits, entry.test_fraction)
@@ -53,13 +52,3 @@ def read_users_table(name: str, entry: Dataset) -> Table:
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     return Table(frame, table.task, target, column_kinds, cuts, kind, sha256)
-
-
-def _as_keys(message: str) -> str:
-    """The reader speaks of command-line flags. Here they are keys of params.yaml.
-
-    >>> _as_keys("pass --date-order dmy, or --categorical")
-    'pass `date_order:` dmy, or `column_kinds:`'
-    """
-    message = re.sub(r"(?<= )--(categorical|numeric|date)(?![\w-])", "--column-kinds", message)
-    return re.sub(r"(?<= )--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}:`", message)

@@ -1,1 +1,1 @@
-"""The `priorflow` command, and the reading and writing of users' files."""
+"""The `priorflow` command."""

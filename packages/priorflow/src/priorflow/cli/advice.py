@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from priorflow.cli.errors import listed, quoted
-from priorflow.cli.reader import Table
+from priorflow.io.errors import listed, quoted
+from priorflow.io.reader import TypedTable
 
 _FEWEST_ROWS = 10
 _ROWS_TO_COMPARE = 20_000
@@ -15,7 +15,7 @@ _IDENTIFIER_NAME = r"(?i:(?<![a-z])(id|key|index|uuid|no|nr|number|serial)(?![a-
 _QUANTITY_OR_DATE = r"[<>~$€£]? ?\d[\d.,]* ?\D{1,12}|\d\d?\W+\w.*\b(19|20)\d\d\b.*|\d{4}-.*:\d\d.*"
 
 
-def column_warnings(table: Table) -> Iterator[str]:
+def column_warnings(table: TypedTable) -> Iterator[str]:
     """One sentence for each suspect column."""
     if len(table.features) < _FEWEST_ROWS:
         return

@@ -13,12 +13,12 @@ from rich.console import Console
 from rich.table import Table as Grid
 
 from priorflow import metrics
-from priorflow.cli.errors import InputError, listed, quoted
-from priorflow.cli.reader import Table
 from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say
-from priorflow.cli.text import level_key
-from priorflow.cli.writer import check_output
+from priorflow.io.errors import InputError, listed, quoted
+from priorflow.io.reader import TypedTable as Table
+from priorflow.io.text import level_key
+from priorflow.io.writer import check_output
 
 MEANINGS = {
     "nll": "log-loss; lower is better",

@@ -11,11 +11,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 
 import priorflow
 from priorflow.cli.advice import column_warnings
-from priorflow.cli.errors import InputError, listed, quoted
-from priorflow.cli.reader import Table, read_table
 from priorflow.cli.saved import ESTIMATORS, blaming, remember
 from priorflow.cli.shell import say
-from priorflow.cli.writer import check_output
+from priorflow.io.errors import InputError, listed, quoted
+from priorflow.io.reader import TypedTable, read_for_fit
+from priorflow.io.writer import check_output
 from priorflow.table.schema import KINDS
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def run_fit(
     if len(kinds) < sum(len(set(names)) for names in names_by_kind.values()):
         raise InputError("a column can be only one of --numeric, --categorical and --date")
     parameters = _parameters(choices)
-    table = read_table(data, target=target, task=task, kinds=kinds, **reading)
+    table = read_for_fit(data, target=target, task=task, kinds=kinds, **reading)
     estimator = _estimator(table, parameters)
     _describe(table)
     with blaming(data), _progress() as callback:
@@ -72,7 +72,7 @@ def _parameters(choices: dict[str, Any]) -> dict[str, Any]:
     return parameters
 
 
-def _estimator(table: Table, parameters: dict[str, Any]) -> Any:
+def _estimator(table: TypedTable, parameters: dict[str, Any]) -> Any:
     estimator = getattr(priorflow, ESTIMATORS[table.task])(column_kinds=table.kinds)
     for name in parameters.keys() - estimator.get_params().keys():
         raise InputError(f"--{name} does not apply to {table.task}")
@@ -83,7 +83,7 @@ def _estimator(table: Table, parameters: dict[str, Any]) -> Any:
     return estimator
 
 
-def _describe(table: Table) -> None:
+def _describe(table: TypedTable) -> None:
     """Print what was decided, each decision with the flag that overrules it."""
     n_rows, n_gaps = len(table.features), table.features.isna().sum().sum()
     lines = [f"Read {n_rows:,} rows of {table.sheet.source.path}; {n_gaps:,} cells are missing"]

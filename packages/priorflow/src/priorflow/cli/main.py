@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from priorflow.cli.shell import table_command
+from priorflow.cli.shell import TableCommand
 
 app = typer.Typer(
     help="Honest predictive distributions for tables in CSV, TSV, Excel or Parquet files.",
@@ -34,7 +34,7 @@ SkipMissingTarget = Annotated[
 ]
 
 
-@table_command(app)
+@app.command(cls=TableCommand)
 def fit(
     data: TableFile,
     *,
@@ -73,13 +73,13 @@ def fit(
     max_steps: Annotated[int | None, Option(min=1, help="Training steps in each round.")] = None,
     device: Annotated[str, Option(help="Where to train: cpu or cuda.")] = "cpu",
     seed: Seed = 0,
-    reading: dict[str, Any],
+    context: typer.Context,
 ) -> None:
     """Learn from a table, and write one model file."""
     from priorflow.cli.fit import run_fit
 
     kinds = {"numeric": numeric or [], "categorical": categorical or [], "date": date or []}
-    reading |= {"drop": drop or (), "skip_missing_target": skip_missing_target}
+    reading = context.obj | {"drop": drop or (), "skip_missing_target": skip_missing_target}
     choices = {
         "preset": preset,
         "model": model,
@@ -93,7 +93,7 @@ def fit(
     run_fit(data, output, target, task, kinds, reading, choices)
 
 
-@table_command(app)
+@app.command(cls=TableCommand)
 def predict(
     model: ModelFile,
     data: TableFile,
@@ -104,15 +104,15 @@ def predict(
         list[float] | None,
         Option(help="A quantile to add. Repeat for several. By default 0.1, 0.5 and 0.9."),
     ] = None,
-    reading: dict[str, Any],
+    context: typer.Context,
 ) -> None:
     """Write the rows back with ranges or class probabilities."""
     from priorflow.cli.predict import run_predict
 
-    run_predict(model, data, output, level, quantile or [0.1, 0.5, 0.9], reading)
+    run_predict(model, data, output, level, quantile or [0.1, 0.5, 0.9], context.obj)
 
 
-@table_command(app)
+@app.command(cls=TableCommand)
 def sample(
     model: ModelFile,
     data: Annotated[
@@ -124,15 +124,15 @@ def sample(
         int, Option("--draws", "-n", min=1, help="Outcomes for each row, or synthetic rows.")
     ] = 100,
     seed: Seed = 0,
-    reading: dict[str, Any],
+    context: typer.Context,
 ) -> None:
     """Draw outcomes for each row, or synthetic rows."""
     from priorflow.cli.predict import run_sample
 
-    run_sample(model, data, output, draws, seed, reading)
+    run_sample(model, data, output, draws, seed, context.obj)
 
 
-@table_command(app)
+@app.command(cls=TableCommand)
 def evaluate(
     model: ModelFile,
     data: TableFile,
@@ -143,12 +143,12 @@ def evaluate(
         str | None, Option(metavar="COLUMN", help="The outcomes, if their name has changed.")
     ] = None,
     skip_missing_target: SkipMissingTarget = False,
-    reading: dict[str, Any],
+    context: typer.Context,
 ) -> None:
     """Score a model on rows that it has not seen."""
     from priorflow.cli.evaluate import run_evaluate
 
-    reading["skip_missing_target"] = skip_missing_target
+    reading = context.obj | {"skip_missing_target": skip_missing_target}
     run_evaluate(model, data, target, report, as_json, reading)
 
 

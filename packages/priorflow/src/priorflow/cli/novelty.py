@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorflow.cli.errors import quoted
-from priorflow.cli.reader import Table
-from priorflow.cli.text import level_key
+from priorflow.io.errors import quoted
+from priorflow.io.reader import TypedTable
+from priorflow.io.text import level_key
 
 _MOST_LEVELS = 100
 _NAMED_COLUMNS = 3
 
 
-def extents(table: Table) -> dict[str, dict[str, Any]]:
+def extents(table: TypedTable) -> dict[str, dict[str, Any]]:
     """What each column holds, for JSON: whether it has gaps, and its range or its few levels."""
     found: dict[str, dict[str, Any]] = {}
     for name, column in table.features.items():
@@ -26,7 +26,7 @@ def extents(table: Table) -> dict[str, dict[str, Any]]:
     return found
 
 
-def describe_unfamiliar(table: Table, is_unfamiliar: np.ndarray) -> str:
+def describe_unfamiliar(table: TypedTable, is_unfamiliar: np.ndarray) -> str:
     """A sentence that counts the unfamiliar rows, and names the columns most often to blame."""
     rows, counts = table.features[is_unfamiliar], {}
     for name, extent in table.memory.get("extents", {}).items():

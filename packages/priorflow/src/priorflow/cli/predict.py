@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorflow.cli.columns import ColumnReader
-from priorflow.cli.errors import InputError, check_limit
 from priorflow.cli.novelty import describe_unfamiliar
-from priorflow.cli.reader import Table
 from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say
-from priorflow.cli.text import as_text, match_names
-from priorflow.cli.writer import check_shape, check_table_output, keeps_types, write_table
+from priorflow.io.columns import ColumnReader
+from priorflow.io.errors import InputError, check_limit
+from priorflow.io.reader import TypedTable
+from priorflow.io.text import as_text, match_names
+from priorflow.io.writer import check_shape, check_table_output, keeps_types, write_table
 
 
 def run_predict(
@@ -86,7 +86,7 @@ def run_sample(
     _write_back(table, {f"draw_{at}": draw for at, draw in enumerate(draws, 1)}, output)
 
 
-def _write_back(table: Table, answers: dict[str, Any], output: Path) -> None:
+def _write_back(table: TypedTable, answers: dict[str, Any], output: Path) -> None:
     rows, added = _users_rows(table, keeps_types(output)), {}
     for name, values in answers.items():
         new_name = name
@@ -101,7 +101,7 @@ def _write_back(table: Table, answers: dict[str, Any], output: Path) -> None:
     say(f"Wrote {len(rows):,} rows to {output}", aside=False)
 
 
-def _users_rows(table: Table, is_typed: bool) -> pd.DataFrame:
+def _users_rows(table: TypedTable, is_typed: bool) -> pd.DataFrame:
     """The cells as they were, but for numbers and dates in a typed format, and decimal commas."""
     sheet = table.sheet
     if sheet.separator is None:

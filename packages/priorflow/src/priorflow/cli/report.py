@@ -19,10 +19,10 @@ from sklearn.inspection import permutation_importance
 
 from priorflow import metrics, plots
 from priorflow.atomic import atomic_path
-from priorflow.cli.dates import in_utc
 from priorflow.cli.evaluate import Evaluation, figure
 from priorflow.cli.novelty import describe_unfamiliar
-from priorflow.cli.text import as_text, read_categories
+from priorflow.io.dates import in_utc
+from priorflow.io.text import as_text, read_categories
 
 _SAMPLE_ROWS = 6
 _SHOWN_COLUMNS = 10

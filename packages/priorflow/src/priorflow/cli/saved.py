@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 import priorflow
-from priorflow.cli.errors import InputError
 from priorflow.cli.novelty import extents
-from priorflow.cli.reader import Table, read_for_model
+from priorflow.io.errors import InputError
+from priorflow.io.reader import TypedTable, read_for_model
 
 ESTIMATORS = {
     "regression": "Regressor",
@@ -22,7 +22,7 @@ ESTIMATORS = {
 _KEY = "training_file"
 
 
-def remember(estimator: Any, table: Table) -> None:
+def remember(estimator: Any, table: TypedTable) -> None:
     estimator.metadata_[_KEY] = table.memory | {"sha256": _digest(table), "extents": extents(table)}
 
 
@@ -35,7 +35,7 @@ class SavedModel:
         self.task = {name: task for task, name in ESTIMATORS.items()}[type(self.estimator).__name__]
         self._memory = self.estimator.metadata_.get(_KEY, {})
 
-    def read(self, data: Path, **options: Any) -> Table:
+    def read(self, data: Path, **options: Any) -> TypedTable:
         kinds = self.estimator.column_kinds_
         memory = {"target": self.estimator.target_name_} | self._memory
         table = read_for_model(data, kinds, self.task, memory, **options)
@@ -49,7 +49,7 @@ class SavedModel:
         rows = self.estimator.sample(n_rows, random_state=seed)
         return pd.DataFrame(rows, columns=list(self.estimator.column_kinds_)).infer_objects()
 
-    def was_fitted_on(self, table: Table) -> bool:
+    def was_fitted_on(self, table: TypedTable) -> bool:
         return self._memory.get("sha256") == _digest(table)
 
 
@@ -64,7 +64,7 @@ def blaming(data: Path) -> Iterator[None]:
         raise InputError(f"{data}: {error}") from error
 
 
-def _digest(table: Table) -> str:
+def _digest(table: TypedTable) -> str:
     """Of the first rows as they were read, so that it is the same in every file format."""
     head = table.features[:100].to_csv(index=False, lineterminator="\n")
     return hashlib.sha256(f"{len(table.features)}\n{head}".encode()).hexdigest()

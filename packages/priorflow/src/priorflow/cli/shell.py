@@ -1,61 +1,33 @@
 """What all commands share: the options for reading a file, messages, and one-line errors."""
 
-import functools
-import inspect
 import warnings
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from dataclasses import fields
+from typing import Any
 
 import typer
-from typer import Option
+from typer.core import TyperCommand
 
-Command = Callable[..., None]
-
-_READING_OPTIONS: dict[str, Any] = {
-    "sheet": Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read.")],
-    "no_header": Annotated[
-        bool, Option("--no-header", help="There are no names: use column_1, column_2, ...")
-    ],
-    "header_row": Annotated[int | None, Option(min=1, help="The line that holds the names.")],
-    "separator": Annotated[str | None, Option(help="A character, 'tab' or 'space'.")],
-    "decimal": Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")],
-    "date_order": Annotated[
-        Literal["dmy", "mdy", "ymd"] | None, Option(help="The order of the parts in 01/02/24.")
-    ],
-    "encoding": Annotated[str | None, Option(help="Such as cp1251 or shift_jis.")],
-}
+from priorflow.io.options import ReadingOptions
 
 
-def table_command(app: typer.Typer) -> Callable[[Command], Command]:
-    """Register a command, whose parameter `reading` stands for the options above, as a dict."""
+class TableCommand(TyperCommand):
+    """A command that also takes the `ReadingOptions`, which it finds as a dict in `context.obj`."""
 
-    def register(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**arguments: Any) -> None:
-            reading = {name: arguments.pop(name) for name in _READING_OPTIONS}
-            try:
-                with warnings.catch_warnings():
-                    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-                    command(**arguments, reading=reading)
-            except (ValueError, OSError, FloatingPointError, MemoryError) as error:
-                say(f"error: {_in_words(error)}")
-                raise typer.Exit(1) from error
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        reading = typer.Typer(add_completion=False)
+        reading.command()(ReadingOptions)
+        self.params += typer.main.get_command(reading).params
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-        shared = [
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=False if name == "no_header" else None,
-                annotation=annotation,
-            )
-            for name, annotation in _READING_OPTIONS.items()
-        ]
-        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        run.__annotations__ = {p.name: p.annotation for p in [*own, *shared]}
-        return app.command()(run)
-
-    return register
+    def invoke(self, context: Any) -> None:
+        context.obj = {each.name: context.params.pop(each.name) for each in fields(ReadingOptions)}
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+                super().invoke(context)
+        except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+            say(f"error: {_in_words(error)}")
+            raise typer.Exit(1) from error
 
 
 def _in_words(error: Exception) -> str:

@@ -2,9 +2,7 @@
 
 import pandas as pd
 
-from priorflow.cli.text import TEXT, plain_forms
-
-ORDERS = ("dmy", "mdy", "ymd")
+from priorflow.io.text import TEXT, plain_forms
 
 _TIME = r"(,?[T ] *\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?)?"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"

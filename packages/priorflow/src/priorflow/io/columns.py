@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from priorflow.cli.dates import Dates, are_compact_dates, are_serials, in_utc, read_clock
-from priorflow.cli.errors import quoted
-from priorflow.cli.files import Sheet
-from priorflow.cli.numbers import Numerals, has_codes, read_plain
-from priorflow.cli.text import TEXT, as_text, name_key, read_categories, without_gaps
+from priorflow.io.dates import Dates, are_compact_dates, are_serials, in_utc, read_clock
+from priorflow.io.errors import quoted
+from priorflow.io.files import Sheet
+from priorflow.io.numbers import Numerals, has_codes, read_plain
+from priorflow.io.text import TEXT, as_text, name_key, read_categories, without_gaps
 
 _CLOCK = "hours:minutes"
 

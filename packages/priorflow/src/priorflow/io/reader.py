@@ -1,4 +1,4 @@
-"""The one way from a user's file to a table that an estimator takes. It does not import torch."""
+"""The one way from a user's file to a table that an estimator takes."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,12 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from priorflow.cli.columns import ColumnReader
-from priorflow.cli.dates import ORDERS
-from priorflow.cli.errors import InputError, check_limit, listed, quoted
-from priorflow.cli.files import Sheet, read_sheet
-from priorflow.cli.layout import Source
-from priorflow.cli.text import as_text, match_names, name_key
+from priorflow.io.columns import ColumnReader
+from priorflow.io.errors import InputError, check_choice, check_limit, listed, quoted
+from priorflow.io.files import Sheet, read_sheet
+from priorflow.io.layout import Source
+from priorflow.io.text import as_text, match_names, name_key
 from priorflow.table.schema import KINDS
 
 TASKS = ("regression", "classification", "density")
@@ -23,7 +22,7 @@ _FEW_CLASSES = 20
 
 
 @dataclass
-class Table:
+class TypedTable:
     """Typed columns, indexed by line or row number, and the sheet that they were read from."""
 
     features: pd.DataFrame
@@ -34,7 +33,7 @@ class Table:
     memory: dict[str, Any]  # what `read_for_model` should know of this file; JSON holds it
 
 
-def read_table(
+def read_for_fit(
     path: str | os.PathLike[str],
     *,
     target: str | None = None,
@@ -43,26 +42,25 @@ def read_table(
     kinds: Mapping[str, str] | None = None,
     skip_missing_target: bool = False,
     **options: Any,
-) -> Table:
+) -> TypedTable:
     """Read a table to fit on, inferring the task and the kinds that are not given.
 
-    `options` are `sheet`, `no_header`, `header_row`, `encoding`, `separator`, `decimal` and
-    `date_order`. Any fault raises `InputError`, a `ValueError` that names its place.
+    `options` are those of `ReadingOptions`. Any fault raises `InputError`, which names its place.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = Path(folder, "a.csv").write_text("Zip;Price\\n007;1,5\\n120;2\\n007;3\\n")
-    ...     table = read_table(Path(folder, "a.csv"), target="price")
+    ...     table = read_for_fit(Path(folder, "a.csv"), target="price")
     >>> table.task, table.kinds, table.target.tolist()
     ('regression', {'Zip': 'categorical'}, [1.5, 2.0, 3.0])
     """
-    _check_choice("--task", task, TASKS)
+    check_choice("--task", task, TASKS)
     if task is not None and (task == "density") != (target is None):
         need = "models every column and takes no" if target else "needs"
         raise InputError(f"{path}: --task {task} {need} --target")
     for kind in (kinds or {}).values():
-        _check_choice("a column's kind", kind, KINDS)
-    sheet = read_sheet(_source(path, options, wanted=[target] if target else []))
+        check_choice("a column's kind", kind, KINDS)
+    sheet = read_sheet(Source(path=Path(path), wanted=[target] if target else [], **options))
     reader = ColumnReader(sheet)
     declared = {_find(sheet, name): kind for name, kind in (kinds or {}).items()}
     left_out = {_find(sheet, name) for name in drop}
@@ -79,7 +77,7 @@ def read_table(
     remedy = "; correct the cell, or pass --categorical or --drop with the column's name"
     features = pd.DataFrame({name: reader.read(name, found[name], remedy) for name in names})
     memory = {"habits": reader.habits, "columns": list(sheet.cells), "has_header": sheet.has_header}
-    return Table(features, outcomes, task or "density", found, sheet, memory)
+    return TypedTable(features, outcomes, task or "density", found, sheet, memory)
 
 
 def read_for_model(
@@ -91,11 +89,11 @@ def read_for_model(
     target: str | None = None,
     skip_missing_target: bool = False,
     **options: Any,
-) -> Table:
+) -> TypedTable:
     """Read the columns of a fitted model as their fitted `kinds`, and `target` if it is given."""
     was_unnamed = not memory.get("has_header", True)
     sheet = read_sheet(
-        _source(path, options, wanted=list(kinds), fitted_without_header=was_unnamed)
+        Source(path=Path(path), wanted=list(kinds), fitted_without_header=was_unnamed, **options)
     )
     if not sheet.has_header:
         _name_by_position(sheet, list(kinds), memory.get("columns"), memory.get("target") or target)
@@ -110,18 +108,7 @@ def read_for_model(
     if target is not None:
         outcomes = _read_target(reader, _find(sheet, target), task, skip_missing_target)
     features = pd.DataFrame({name: reader.read(columns[name], kinds[name]) for name in kinds})
-    return Table(features, outcomes, task, dict(kinds), sheet, dict(memory))
-
-
-def _source(path: str | os.PathLike[str], options: dict[str, Any], **hints: Any) -> Source:
-    _check_choice("--decimal", options.get("decimal"), (".", ","))
-    _check_choice("--date-order", options.get("date_order"), ORDERS)
-    return Source(Path(path), **options, **hints)
-
-
-def _check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
-    if value is not None and value not in choices:
-        raise InputError(f"{option} must be one of {listed(choices)}; got {quoted(value)}")
+    return TypedTable(features, outcomes, task, dict(kinds), sheet, dict(memory))
 
 
 def _find(sheet: Sheet, name: str) -> str:

@@ -8,8 +8,8 @@ import pandas as pd
 from pandas.api import types
 
 from priorflow.atomic import atomic_path
-from priorflow.cli.errors import InputError, listed
-from priorflow.cli.text import TEXT
+from priorflow.io.errors import InputError, listed
+from priorflow.io.text import TEXT
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".xlsx", ".parquet")

@@ -7,27 +7,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from priorflow.cli.errors import InputError, check_limit, quoted
-from priorflow.cli.numbers import is_number
-from priorflow.cli.text import TEXT, match_names, tidy, without_gaps
+from priorflow.io.errors import InputError, check_limit, quoted
+from priorflow.io.numbers import is_number
+from priorflow.io.options import ReadingOptions
+from priorflow.io.text import TEXT, match_names, tidy, without_gaps
 
 HEAD_ROWS = 200
 
 Row = tuple[int, list[str]]  # its number in the file, from 1, and its cells
 
 
-@dataclass(frozen=True)
-class Source:
-    """A file, and what the user has said about it. None means "work it out"."""
+@dataclass(frozen=True, kw_only=True)
+class Source(ReadingOptions):
+    """A file, and what the user and the model have said about it."""
 
     path: Path
-    sheet: str | None = None
-    no_header: bool = False
-    header_row: int | None = None
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
     wanted: Sequence[str] = ()  # column names that help to find the right sheet and header
     fitted_without_header: bool = False
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from priorflow.cli import columns, errors
-from priorflow.cli.errors import InputError
-from priorflow.cli.reader import read_for_model, read_table
+from priorflow.io import columns, errors
+from priorflow.io.errors import InputError
+from priorflow.io.reader import read_for_fit, read_for_model
 
 CLEAN = """\
 mass,plant,cast_date,strength
@@ -108,7 +108,7 @@ SAME_AS_CLEAN = {
 
 @pytest.mark.parametrize("how", SAME_AS_CLEAN)
 def test_a_table_is_the_same_however_it_is_saved(save, how):
-    assert_clean(read_table(save(SAME_AS_CLEAN[how]), target="Strength "))
+    assert_clean(read_for_fit(save(SAME_AS_CLEAN[how]), target="Strength "))
 
 
 def test_a_workbook_with_notes_a_title_and_margins(tmp_path):
@@ -117,25 +117,25 @@ def test_a_workbook_with_notes_a_title_and_margins(tmp_path):
         EXPECTED.to_excel(book, sheet_name="Cubes", index=False, startrow=2, startcol=1)
         book.sheets["Cubes"].cell(1, 2, "Cube tests")
         EXPECTED[:3].to_excel(book, sheet_name="Spring", index=False)
-    table = read_table(tmp_path / "book.xlsx", target="strength")
+    table = read_for_fit(tmp_path / "book.xlsx", target="strength")
     assert_clean(table)
     assert list(table.features.index) == [4, 5, 6, 7, 8]
-    assert len(read_table(tmp_path / "book.xlsx", target="last", sheet="spring").target) == 3
+    assert len(read_for_fit(tmp_path / "book.xlsx", target="last", sheet="spring").target) == 3
     with pytest.raises(InputError, match=r"no sheet 'Autumn'.*'Cubes'"):
-        read_table(tmp_path / "book.xlsx", target="last", sheet="Autumn")
+        read_for_fit(tmp_path / "book.xlsx", target="last", sheet="Autumn")
 
 
 def test_parquet_and_serial_dates(tmp_path):
     EXPECTED.set_index("mass").to_parquet(tmp_path / "a.parquet")
-    assert_clean(read_table(tmp_path / "a.parquet", target="strength"))
+    assert_clean(read_for_fit(tmp_path / "a.parquet", target="strength"))
     serials = (EXPECTED["cast_date"] - datetime.datetime(1899, 12, 30)).dt.days
     EXPECTED.assign(cast_date=serials).to_csv(tmp_path / "a.csv", index=False)
-    assert_clean(read_table(tmp_path / "a.csv", target="strength"))
+    assert_clean(read_for_fit(tmp_path / "a.csv", target="strength"))
 
 
 def first_column(save, cells, **options):
     content = "x,z\n" + "".join(f'"{cell}",1\n' for cell in cells)
-    return read_table(save(content), **options).features["x"].tolist()
+    return read_for_fit(save(content), **options).features["x"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -174,19 +174,19 @@ def test_months_and_short_years(save, cells, days):
 
 def test_stored_numbers_beside_text_keep_their_value(tmp_path):
     pd.DataFrame({"x": [1.234, "2,5", 3.125], "z": 1}).to_excel(tmp_path / "a.xlsx", index=False)
-    assert read_table(tmp_path / "a.xlsx").features["x"].tolist() == [1.234, 2.5, 3.125]
+    assert read_for_fit(tmp_path / "a.xlsx").features["x"].tolist() == [1.234, 2.5, 3.125]
     pd.DataFrame({"x": [Decimal("1.234")], "z": [b"\xff"]}).to_parquet(tmp_path / "a.parquet")
-    features = read_table(tmp_path / "a.parquet", decimal=",").features
+    features = read_for_fit(tmp_path / "a.parquet", decimal=",").features
     assert features.loc[1].tolist() == [1.234, r"\xff"]
 
 
 def test_a_header_may_leave_its_first_columns_unnamed(save):
-    table = read_table(save(",,x,y\n1,a,2,3\n2,b,4,5\n3,c,5,7\n"), target="y")
+    table = read_for_fit(save(",,x,y\n1,a,2,3\n2,b,4,5\n3,c,5,7\n"), target="y")
     assert table.target.tolist() == [3, 5, 7]
 
 
 def test_later_files_keep_the_units_and_the_year_first(save):
-    fitted = read_table(save("mass,day\n2 kg,21-03-01\n3 kg,21-03-14\n"), date_order="ymd")
+    fitted = read_for_fit(save("mass,day\n2 kg,21-03-01\n3 kg,21-03-14\n"), date_order="ymd")
     model = fitted.kinds, fitted.task, fitted.memory
     table = read_for_model(save("Mass,day\n4,22-01-05\n"), *model)
     assert table.features.loc[2].tolist() == [4, pd.Timestamp("2022-01-05")]
@@ -197,7 +197,7 @@ def test_later_files_keep_the_units_and_the_year_first(save):
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=3, max_size=4))
 def test_numbers_are_read_to_the_last_bit(tmp_path, numbers):
     (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{x!r},a\n" for x in numbers))
-    assert read_table(tmp_path / "a.csv").features["x"].tolist() == numbers
+    assert read_for_fit(tmp_path / "a.csv").features["x"].tolist() == numbers
 
 
 REFUSALS = [
@@ -239,42 +239,42 @@ REFUSALS = [
 @pytest.mark.parametrize(("content", "message"), REFUSALS, ids=[m for _, m in REFUSALS])
 def test_a_fault_is_named_in_one_line(save, content, message):
     with pytest.raises(InputError, match=rf"table\.csv.*{message}") as refusal:
-        read_table(save(content), target="strength")
+        read_for_fit(save(content), target="strength")
     assert "\n" not in str(refusal.value)
 
 
 def test_options_settle_what_is_ambiguous(save):
     path = save("x;day;город\n1.234;01/02/2024;Москва\n".encode("cp1251"))
-    table = read_table(path, decimal=",", date_order="mdy", encoding="cp1251")
+    table = read_for_fit(path, decimal=",", date_order="mdy", encoding="cp1251")
     assert table.features.loc[2].tolist() == [1234, pd.Timestamp("2024-01-02"), "Москва"]
-    years = read_table(save("city,2019,2020\na,1,2\nb,3,4\n"), header_row=1)
+    years = read_for_fit(save("city,2019,2020\na,1,2\nb,3,4\n"), header_row=1)
     assert list(years.kinds) == ["city", "2019", "2020"]
 
 
 @pytest.mark.parametrize("word", ["€40", "Łódź", "Москва", "東京", "20 °C", "✅ ㎡"])
 def test_valid_utf_8_is_never_taken_for_another_encoding(save, word):
-    assert read_table(save(CLEAN.replace("Leeds", word))).features["plant"][3] == word
+    assert read_for_fit(save(CLEAN.replace("Leeds", word))).features["plant"][3] == word
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "no-such-encoding"])
 def test_an_encoding_that_does_not_fit_is_refused(save, encoding):
     with pytest.raises(InputError, match=f"text in '{encoding}'"):
-        read_table(save(CLEAN.encode("cp1252")), encoding=encoding)
+        read_for_fit(save(CLEAN.encode("cp1252")), encoding=encoding)
 
 
 @pytest.mark.parametrize("cells", [["1.234", "7"], ["1.25", ""], ["1.234e3", "-0"], ["12", "07"]])
 @pytest.mark.parametrize("other", ["0,5", "0.5"])
 def test_the_quick_way_to_plain_numbers_changes_nothing(save, monkeypatch, cells, other):
     path = save("x;z\n" + "".join(f"{cell};{other}\n" for cell in cells))
-    quick = read_table(path)
+    quick = read_for_fit(path)
     monkeypatch.setattr(columns, "read_plain", lambda column: None)
-    slow = read_table(path)
+    slow = read_for_fit(path)
     pd.testing.assert_frame_equal(quick.features, slow.features)
     assert quick.memory == slow.memory
 
 
 def test_one_column_settles_another(save):
-    table = read_table(save("a;b;c;d\n1,234;0,5;01/02/2024;13/02/2024\n"))
+    table = read_for_fit(save("a;b;c;d\n1,234;0,5;01/02/2024;13/02/2024\n"))
     assert table.features.loc[2, ["a", "c"]].tolist() == [1.234, pd.Timestamp("2024-02-01")]
 
 
@@ -284,16 +284,16 @@ def test_one_column_settles_another(save):
 )
 def test_the_task_follows_the_target(save, values, task):
     rows = "".join(f"1,{value}\n" for value in values.split())
-    assert read_table(save("x,y\n" + rows), target="y").task == task
+    assert read_for_fit(save("x,y\n" + rows), target="y").task == task
 
 
 def test_rows_without_a_target_are_skipped_only_on_request(save):
-    table = read_table(save(CLEAN.replace("40.25", "?")), target="last", skip_missing_target=True)
+    table = read_for_fit(save(CLEAN.replace("40.25", "?")), target="last", skip_missing_target=True)
     assert list(table.features.index) == list(table.target.index) == [2, 4, 5, 6]
 
 
 def test_new_rows_are_read_with_the_fitted_kinds_and_habits(save):
-    fitted = read_table(save("zip code,day,y\n007,13/01/2024,1\nA12,14/01/2024,2\n"), target="y")
+    fitted = read_for_fit(save("zip code,day,y\n007,13/01/2024,1\nA12,14/01/2024,2\n"), target="y")
     path = save("note,Day,Zip_Code\nx,01/02/2024,007\ny,01/02/2024,120\n")
     table = read_for_model(path, fitted.kinds, fitted.task, fitted.memory)
     assert table.features["zip code"].tolist() == ["007", "120"]
@@ -301,7 +301,7 @@ def test_new_rows_are_read_with_the_fitted_kinds_and_habits(save):
 
 
 def test_files_without_a_header_match_by_position(save):
-    fitted = read_table(save("| a comment\n1, a, 5\n2, b, 6\n"), target="first", no_header=True)
+    fitted = read_for_fit(save("| a comment\n1, a, 5\n2, b, 6\n"), target="first", no_header=True)
     assert fitted.kinds == {"column_2": "categorical", "column_3": "numeric"}
     memory = fitted.memory | {"target": "column_1"}
     for content in ("9, c, 7\n", "c, 7\n", "column_3,column_2\n7,c\n"):
@@ -313,10 +313,10 @@ def test_files_without_a_header_match_by_position(save):
 def test_a_file_past_a_limit_is_refused(save, monkeypatch, unit):
     monkeypatch.setitem(errors.LIMITS, unit, 3)
     with pytest.raises(InputError, match=f"{unit} are past the limit of 3"):
-        read_table(save(CLEAN), target="strength", task="classification")
+        read_for_fit(save(CLEAN), target="strength", task="classification")
 
 
-@pytest.mark.parametrize(("module", "heavy"), [("main", "numpy"), ("reader", "torch")])
+@pytest.mark.parametrize(("module", "heavy"), [("cli.main", "numpy"), ("io.reader", "torch")])
 def test_start_up_imports_nothing_heavy(module, heavy):
-    code = f"import sys, priorflow.cli.{module}; sys.exit({heavy!r} in sys.modules)"
+    code = f"import sys, priorflow.{module}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

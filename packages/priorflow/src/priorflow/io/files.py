@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow.parquet as pq
 
-from priorflow.cli.delimited import read_delimited
-from priorflow.cli.errors import InputError, check_limit, listed, quoted
-from priorflow.cli.layout import HEAD_ROWS, Layout, Row, Source, find_layout
-from priorflow.cli.text import as_text, level_key, match_names, tidy
+from priorflow.io.delimited import read_delimited
+from priorflow.io.errors import InputError, check_limit, listed, quoted
+from priorflow.io.layout import HEAD_ROWS, Layout, Row, Source, find_layout
+from priorflow.io.text import as_text, level_key, match_names, tidy
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")

@@ -20,6 +20,11 @@ def check_limit(where: object, count: int, unit: str) -> None:
         raise InputError(f"{where}: {count:,} {unit} are past the limit of {LIMITS[unit]:,}")
 
 
+def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{option} must be one of {listed(choices)}; got {quoted(value)}")
+
+
 def quoted(value: object) -> str:
     """A user's text on one short line, with control characters spelled out."""
     text = str(value)

@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 from bs4.dammit import UnicodeDammit
 
-from priorflow.cli.errors import InputError, check_limit, listed, quoted
-from priorflow.cli.layout import HEAD_ROWS, Layout, Row, Source, commonest_length, find_layout
-from priorflow.cli.text import TEXT
+from priorflow.io.errors import InputError, check_limit, listed, quoted
+from priorflow.io.layout import HEAD_ROWS, Layout, Row, Source, commonest_length, find_layout
+from priorflow.io.text import TEXT
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from priorflow.cli.text import TEXT, plain_forms
+from priorflow.io.text import TEXT, plain_forms
 
 _SYMBOL = "[$¢-¥฿₠-₿]"
 _CURRENCY = (
