@@ -1,26 +1,32 @@
-"""What kind of values each column holds, and reading a column as that kind."""
+"""What kind of values each column holds, and reading a column as that kind.
 
-import unicodedata
-from collections.abc import Mapping
-from numbers import Real
+A value is read the same whatever the type of its column, and whatever the other rows hold.
+"""
+
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api import types
 
+from priorflow.table.levels import level_key
+from priorflow.table.values import MOMENT_TYPES, NO_MOMENT, NUMBER_TYPES, to_moment, to_number
+
 KINDS = ("numeric", "categorical", "date")
 
-_NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-_ISO_DATE = r"\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*"
-_EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
+_ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*")
 
 
 def infer_column_kinds(
     frame: pd.DataFrame, declared: Mapping[Any, str] | None = None
 ) -> dict[str, str]:
     """The kind of each column, by name, unless it is `declared`.
+
+    An empty column is categorical, the kind that takes whatever comes later.
 
     >>> infer_column_kinds(pd.DataFrame({"age": [3.5], "zip": ["007"], "day": ["2021-03-01"]}))
     {'age': 'numeric', 'zip': 'categorical', 'day': 'date'}
@@ -35,79 +41,98 @@ def infer_column_kinds(
 
 
 def _kind(column: pd.Series) -> str:
-    if types.is_bool_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+    column = without_arrow(column).dropna()
+    if column.empty or types.is_bool_dtype(column) or column.dtype == "category":
         return "categorical"
     if types.is_numeric_dtype(column) or types.is_timedelta64_dtype(column):
         return "numeric"
-    present = column.dropna()
-    content = types.infer_dtype(present)
-    if content in _NUMBER_TYPES:
-        return "numeric"
-    if content in ("datetime64", "datetime", "date", "period"):
+    if types.is_datetime64_any_dtype(column):
         return "date"
-    looks_dated = content == "string" and present.str.fullmatch(_ISO_DATE).all()
-    return "date" if looks_dated and _parse_dates(present).notna().all() else "categorical"
+    kinds = set()
+    for value in _distinct(column)[1]:
+        if isinstance(value, NUMBER_TYPES) and not isinstance(value, bool):
+            kinds.add("numeric")
+        elif isinstance(value, MOMENT_TYPES) or _is_iso_date(value):
+            kinds.add("date")
+        elif level_key(value) is not None:
+            return "categorical"
+    return kinds.pop() if len(kinds) == 1 else "categorical"
+
+
+def _is_iso_date(value: Any) -> bool:
+    is_alike = isinstance(value, str) and _ISO_DATE.fullmatch(value)
+    return bool(is_alike and not np.isnat(to_moment(value)))
 
 
 def read_numbers(column: pd.Series) -> NDArray[np.float64]:
-    """The column as a new float64 array, with NaN where it is missing."""
+    """The column as a new float64 array, with NaN where it is missing. Durations are seconds."""
+    column = without_arrow(column)
     if types.is_complex_dtype(column):
         raise ValueError(f"Complex data not supported: column {column.name!r}")
     if types.is_timedelta64_dtype(column):
         column = column.dt.total_seconds()
-    if not types.is_numeric_dtype(column):
-        parsed = pd.to_numeric(column.astype(object), errors="coerce")
-        _check_all_read(column, parsed, "a number")
-        column = parsed
-    numbers = np.array(column.to_numpy(dtype=np.float64, na_value=np.nan))
+    if types.is_numeric_dtype(column):
+        numbers = np.array(column.to_numpy(dtype=np.float64, na_value=np.nan))
+    else:
+        numbers = _read_each(column, to_number, np.nan, "a number")
     if np.isinf(numbers).any():
         _refuse(column, np.isinf(numbers), "a finite number")
     return numbers
 
 
+def read_moments(column: pd.Series) -> NDArray[np.datetime64]:
+    """Dates as microseconds in UTC, with NaT where they are missing."""
+    column = without_arrow(column)
+    if not types.is_datetime64_any_dtype(column):
+        return _read_each(column, to_moment, NO_MOMENT, "a date such as 2021-03-31")
+    naive = column if column.dt.tz is None else column.dt.tz_convert(None)
+    return naive.to_numpy().astype("datetime64[us]")
+
+
 def read_days(column: pd.Series) -> NDArray[np.float64]:
     """Dates as days since 1970 in UTC, with NaN where they are missing."""
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    dates = _parse_dates(column)
-    _check_all_read(column, dates, "a date such as 2021-03-31")
-    return np.array((dates - _EPOCH) / pd.Timedelta(days=1), dtype=np.float64)
+    return (read_moments(column) - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def read_levels(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
-    """Each row's position in a list of the column's levels. Missing is the level `""`.
+    """Each row's position in a list of the column's `level_key`s. Missing is the level `""`."""
+    codes, values = _distinct(without_arrow(column))
+    positions: dict[str, int] = {}
+    merged = [positions.setdefault(level_key(value) or "", len(positions)) for value in values]
+    return np.array(merged, np.intp)[codes], list(positions)
 
-    Letter case, spacing and Unicode form do not count, and 7 is the same level as 7.0 and "7".
-    """
+
+def without_arrow(column: pd.Series) -> pd.Series:
+    """A column of an Arrow type in pandas' own. Integers beside a gap keep all their digits."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    values = pa.array(column.array)
+    if pa.types.is_integer(values.type) and values.null_count:
+        return column.astype("UInt64" if values.type == pa.uint64() else "Int64")
+    if pa.types.is_nested(values.type):
+        return pd.Series(values.to_pylist(), column.index, object, column.name)
+    return values.to_pandas(date_as_object=False).set_axis(column.index).rename(column.name)
+
+
+def _distinct(column: pd.Series) -> tuple[NDArray[np.intp], Any]:
     try:
-        codes, values = pd.factorize(column, use_na_sentinel=False)
+        return pd.factorize(column, use_na_sentinel=False)
     except TypeError as error:
         raise TypeError(
             f"column {column.name!r}: each argument must be a string, a number or a date ({error})"
         ) from error
-    merged, levels = pd.factorize(np.array([_level(value) for value in values], dtype=object))
-    return merged[codes], list(levels)
 
 
-def _level(value: Any) -> str:
-    if pd.isna(value) is True:
-        return ""
-    if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
-        return str(int(value))  # type: ignore[call-overload]
-    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
-
-
-def _parse_dates(column: pd.Series) -> pd.Series:
-    if not types.is_datetime64_any_dtype(column):
-        column = column.astype("string").str.strip()
-    return pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-
-
-def _check_all_read(column: pd.Series, parsed: pd.Series, expected: str) -> None:
-    lost = np.array(parsed.isna() & column.notna())
-    lost[lost] = [bool(str(value).strip()) for value in column[lost]]
-    if lost.any():
-        _refuse(column, lost, expected)
+def _read_each(column: pd.Series, read: Callable[[Any], Any], gap: Any, expected: str) -> NDArray:
+    codes, distinct = _distinct(column)
+    values = np.array(
+        [gap if pd.isna(each) else read(each) for each in distinct], np.array(gap).dtype
+    )
+    is_lost = pd.isna(values)
+    is_lost[is_lost] = [level_key(each) is not None for each in distinct[is_lost]]
+    if is_lost.any():
+        _refuse(column, is_lost[codes], expected)
+    return values[codes]
 
 
 def _refuse(column: pd.Series, is_bad: NDArray[np.bool_], expected: str) -> NoReturn:

@@ -1,0 +1,75 @@
+"""One value as a number or as a moment in time, whatever its type and its neighbours."""
+
+import datetime
+import re
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorflow.table.levels import level_key
+
+NUMBER_TYPES = (Real, Decimal, datetime.timedelta, np.timedelta64, datetime.time)
+MOMENT_TYPES = (datetime.date, np.datetime64, pd.Period)
+NO_MOMENT = np.datetime64("NaT", "us")
+
+_DURATION = re.compile(r"(-?\d+ days?,? )?[+-]?\d+:\d\d:\d\d(\.\d+)?|-?P[\dT][\dDTHMS.]+")
+_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/. ](\d\d?)(?:[-/. ](\d\d?)(?:[T ]+(\d.*))?)?)?")
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:\.0|[T ](\d.*))?")
+
+
+def to_number(value: Any) -> float:
+    """A float, or NaN for what is no number. Durations and times of day count in seconds.
+
+    >>> [to_number(value) for value in (" 1.5", "TRUE", datetime.time(0, 1), "0:01:00", "tall")]
+    [1.5, 1.0, 60.0, 60.0, nan]
+    """
+    try:
+        if isinstance(value, datetime.time):
+            value = value.replace(tzinfo=None).isoformat()
+        is_duration = isinstance(value, str) and _DURATION.fullmatch(value.strip())
+        if is_duration or isinstance(value, datetime.timedelta | np.timedelta64):
+            return pd.Timedelta(value) / pd.Timedelta(seconds=1)
+        if not isinstance(value, str):
+            return float(value)
+        if "_" in value:  # Python alone takes 1_2 for 12
+            return np.nan
+        return float({"true": 1, "false": 0}.get(value.strip().lower(), value))
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def to_moment(value: Any) -> np.datetime64:
+    """A date, or text that starts with its year, in UTC; or NaT. Years run from 1 to 9999.
+
+    >>> print(to_moment("9999-12-31"), to_moment(20210301), to_moment("01/02/2021"))
+    9999-12-31T00:00:00.000000 2021-03-01T00:00:00.000000 NaT
+    """
+    if isinstance(value, pd.Period):
+        return np.datetime64(value.asfreq("s", "start").ordinal, "s").astype("datetime64[us]")
+    if isinstance(value, MOMENT_TYPES):
+        return parse_moment(value)
+    text = value.strip() if isinstance(value, str) else level_key(value) or ""
+    parts = _YEAR_FIRST.fullmatch(text) or _COMPACT.fullmatch(text)
+    if not parts:
+        return NO_MOMENT
+    try:
+        # Checked here, as pandas would take month 13 for a day.
+        day = datetime.date(*(int(part or 1) for part in parts.groups()[:3]))
+    except ValueError:
+        return NO_MOMENT
+    return parse_moment(f"{day} {parts[4]}" if parts[4] else day)
+
+
+def parse_moment(value: Any) -> np.datetime64:
+    """Whatever pandas takes for a date, in UTC; or NaT. Without a time zone it counts as UTC.
+
+    One value at a time: in a column, pandas 2 loses the years past 2262, and lends one cell's
+    time zone to the next.
+    """
+    try:
+        return pd.Timestamp(value).to_datetime64().astype("datetime64[us]")
+    except (ValueError, OverflowError):
+        return NO_MOMENT
