@@ -10,6 +10,7 @@ from experiments.datasets import splits
 from experiments.datasets.prepared import Table
 from experiments.errors import PipelineError, unknown
 from priorflow.io.options import ReadingOptions, respell_flags
+from priorflow.io.parquet import files_of
 from priorflow.io.reader import read_for_fit
 from priorflow.io.text import match_names
 
@@ -49,6 +50,13 @@ def read_users_table(name: str, entry: Dataset) -> Table:
     target = None if table.target is None else str(table.target.name)
     if target is not None:
         frame[target] = table.target
-    with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    return Table(frame, table.task, target, column_kinds, cuts, kind, sha256)
+    return Table(frame, table.task, target, column_kinds, cuts, kind, _sha256(path))
+
+
+def _sha256(path: Path) -> str:
+    """Of the file, or of a folder's Parquet parts end to end."""
+    digest = hashlib.sha256()
+    for part in files_of(path):
+        with part.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()

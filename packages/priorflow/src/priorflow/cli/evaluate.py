@@ -17,8 +17,8 @@ from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say
 from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable as Table
-from priorflow.io.text import level_key
 from priorflow.io.writer import check_output
+from priorflow.table.levels import level_key
 
 MEANINGS = {
     "nll": "log-loss; lower is better",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
-from priorflow.io.text import level_key
+from priorflow.table.levels import level_key
 
 _MOST_LEVELS = 100
 _NAMED_COLUMNS = 3
@@ -37,7 +37,7 @@ def describe_unfamiliar(table: TypedTable, is_unfamiliar: np.ndarray) -> str:
             is_inside = _numbers(present).between(*extent["range"])
             counts[f"{quoted(name)} is outside the training range"] = (~is_inside).sum()
         elif "levels" in extent:
-            is_known = present.astype(str).map(level_key).isin(extent["levels"])
+            is_known = present.astype(str).map(level_key).isin(map(level_key, extent["levels"]))
             counts[f"{quoted(name)} has a new value"] = (~is_known).sum()
     commonest = sorted(counts.items(), key=lambda item: -item[1])[:_NAMED_COLUMNS]
     causes = ", ".join(f"{cause} in {count:,}" for cause, count in commonest if count)

@@ -1,7 +1,5 @@
 """`priorflow predict` and `priorflow sample`: the user's rows, with the model's answers added."""
 
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,10 @@ import pandas as pd
 from priorflow.cli.novelty import describe_unfamiliar
 from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say
-from priorflow.io.columns import ColumnReader
 from priorflow.io.errors import InputError, check_limit
+from priorflow.io.passthrough import rows_to_write
 from priorflow.io.reader import TypedTable
-from priorflow.io.text import as_text, match_names
-from priorflow.io.writer import check_shape, check_table_output, keeps_types, write_table
+from priorflow.io.writer import check_shape, check_table_output, write_table
 
 
 def run_predict(
@@ -68,7 +65,8 @@ def run_sample(
         rows = saved.synthetic_rows(n_draws, seed)
         numbers = rows.select_dtypes(float).fillna(0)
         whole = numbers.columns[((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()]
-        write_table(rows.astype(dict.fromkeys(whole, "Int64")), output)
+        for note in write_table(rows.astype(dict.fromkeys(whole, "Int64")), output):
+            say(f"note: {note}")
         say(f"Wrote {n_draws:,} synthetic rows to {output}", aside=False)
         return
     if data is None:
@@ -87,7 +85,7 @@ def run_sample(
 
 
 def _write_back(table: TypedTable, answers: dict[str, Any], output: Path) -> None:
-    rows, added = _users_rows(table, keeps_types(output)), {}
+    rows, added = rows_to_write(table, output.suffix.lower()), {}
     for name, values in answers.items():
         new_name = name
         while new_name in rows:
@@ -95,32 +93,7 @@ def _write_back(table: TypedTable, answers: dict[str, Any], output: Path) -> Non
         if new_name != name:
             table.sheet.notes.append(f"the file has a column {name!r}; the new one is {new_name!r}")
         added[new_name] = values
-    write_table(pd.concat([rows, pd.DataFrame(added, rows.index)], axis=1), output)
-    for note in table.sheet.notes:
+    answered = pd.concat([rows, pd.DataFrame(added, rows.index)], axis=1)
+    for note in table.sheet.notes + write_table(answered, output, table.sheet.pandas_types):
         say(f"note: {note}")
     say(f"Wrote {len(rows):,} rows to {output}", aside=False)
-
-
-def _users_rows(table: TypedTable, is_typed: bool) -> pd.DataFrame:
-    """The cells as they were, but for numbers and dates in a typed format, and decimal commas."""
-    sheet = table.sheet
-    if sheet.separator is None:
-        return sheet.cells
-    fitted = {found: name for name, found in match_names(table.kinds, sheet.cells).items()}
-    reader = ColumnReader(replace(sheet, notes=[]), table.memory.get("habits"))
-    columns = dict(sheet.cells.items())
-    for name, cells in sheet.cells.items():
-        if not is_typed and not cells.str.contains(r"\d,\d").any():
-            continue
-        kind = table.kinds[fitted[name]] if name in fitted else reader.infer_kind(name)
-        # Times, and numbers that may be codes, would not look the same as numbers.
-        as_written = r"\d+:" if name in fitted else r"(\d+:|0\d|\+)"
-        if kind == "categorical" or (
-            kind == "numeric" and as_text(cells).str.match(as_written).any()
-        ):
-            continue
-        with suppress(InputError):  # a column that the model does not use may hold anything
-            if is_typed or (kind == "numeric" and reader.has_decimal_commas(name)):
-                is_read = name in fitted
-                columns[name] = table.features[fitted[name]] if is_read else reader.read(name, kind)
-    return pd.DataFrame(columns)

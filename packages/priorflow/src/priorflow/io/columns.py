@@ -1,19 +1,22 @@
 """A sheet's cells as numbers, dates or categories."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from numbers import Number
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from priorflow.io.dates import Dates, are_compact_dates, are_serials, in_utc, read_clock
-from priorflow.io.errors import quoted
+from priorflow.io.errors import RECOMPUTE, quoted
 from priorflow.io.files import Sheet
 from priorflow.io.numbers import Numerals, has_codes, read_plain
-from priorflow.io.text import TEXT, as_text, name_key, read_categories, without_gaps
+from priorflow.io.text import TEXT, as_text, exact_text, name_key, read_categories, without_gaps
+from priorflow.table.levels import level_key
+from priorflow.table.schema import read_levels, without_arrow
+from priorflow.table.values import NUMBER_TYPES, to_number
 
 _CLOCK = "hours:minutes"
 
@@ -29,23 +32,26 @@ class ColumnReader:
     def __init__(self, sheet: Sheet, habits: dict[str, str] | None = None) -> None:
         self.sheet = sheet
         self.habits: dict[str, str] = {}
+        self.marked: dict[str, dict[str, None]] = {}  # the columns in which each --missing applied
         self._earlier_habits = habits or {}
 
     def infer_kind(self, name: str, *, stray_share: float = 0.1) -> str:
         """The kind of the column. Up to `stray_share` of its cells, or one, may be mistakes."""
-        column = self.sheet.cells[name]
+        column = self._cells(name)
+        if column.isna().all() or (column.dtype == TEXT and column.eq("").all()):
+            return "categorical"  # the kind that takes whatever a later file holds
         if types.is_datetime64_any_dtype(column):
             return "date"
         if isinstance(column.dtype, pd.CategoricalDtype):
             return "categorical"
         if _holds_numbers(column):
             return "date" if _are_dates(name, column.dropna()) else "numeric"
+        if types.infer_dtype(column.dropna()) in ("decimal", "time", "timedelta"):
+            return "numeric"
         if plain := self._plain(column):
             return "date" if _are_dates(name, pd.Series(plain[0]).dropna()) else "numeric"
         text, first_rows = _distinct(column)
-        if text.empty:
-            return "numeric" if read_categories(column).isna().all() else "categorical"
-        if has_codes(text):
+        if text.empty or has_codes(text):
             return "categorical"
 
         counts = first_rows.value_counts()[text.index]
@@ -63,7 +69,41 @@ class ColumnReader:
 
     def read(self, name: str, kind: str, remedy: str = "") -> pd.Series:
         """The column as `kind`. `remedy` ends the message about a cell that is not of that kind."""
-        column = self.sheet.cells[name]
+        values = self._read(name, self._cells(name), kind, remedy)
+        if kind == "numeric":  # again, as -200 may be written -200,0 or -200 ppm
+            values = self._without_marks(name, values, lambda mark: values == to_number(mark))
+        return values
+
+    def _cells(self, name: str) -> pd.Series:
+        """The column in pandas' own types, with a gap for each value that is declared missing."""
+        if name in self.sheet.uncomputed:
+            problem = f"its formula was saved without a value; {RECOMPUTE}"
+            raise self.sheet.error(name, self.sheet.uncomputed[name], problem)
+        column = without_arrow(self.sheet.cells[name])
+        if not self._marks(name):
+            return column
+        codes, levels = read_levels(as_text(column))
+        keys = np.array(levels, object)[codes]
+        return self._without_marks(name, column, lambda mark: keys == level_key(mark))
+
+    def _marks(self, name: str) -> dict[str, str]:
+        """The values that mean a gap in this column, each under the option that declared it."""
+        marks = {}
+        for option in self.sheet.source.missing or ():
+            column, _, value = option.rpartition("=")
+            if not column or name_key(column) == name_key(name):
+                marks[option] = value
+        return marks
+
+    def _without_marks(self, name: str, column: pd.Series, find: Callable[[str], Any]) -> pd.Series:
+        for option, mark in self._marks(name).items():
+            if (is_marked := find(mark)).any():
+                self.marked.setdefault(option, {})[name] = None
+                exact = column.convert_dtypes() if column.dtype.kind in "iub" else column
+                column = exact.mask(is_marked)
+        return column
+
+    def _read(self, name: str, column: pd.Series, kind: str, remedy: str) -> pd.Series:
         if kind == "categorical":
             return read_categories(column)
         if kind == "date" and types.is_datetime64_any_dtype(column):
@@ -91,9 +131,11 @@ class ColumnReader:
 
     def _plain(self, column: pd.Series) -> tuple[np.ndarray, bool] | None:
         is_possible = column.dtype == TEXT and self.sheet.source.decimal != ","
-        return read_plain(column) if is_possible else None
+        return read_plain(column.fillna("")) if is_possible else None
 
     def _read_numerals(self, name: str, text: pd.Series, remedy: str) -> pd.Series:
+        if len(text) and text.str.fullmatch("(?i)(true|false|[01])").all():
+            return text.astype(object).map(to_number)
         values = read_clock(text)
         if values.notna().mean() > 0.5:
             self._refuse_first(name, text[values.isna()], "a time written like the rest", remedy)
@@ -190,13 +232,14 @@ class ColumnReader:
         return _unanimous(Dates(text).evident_order for text in self._text_columns())
 
     def _text_columns(self) -> Iterable[pd.Series]:
-        columns = (each for _, each in self.sheet.cells.items() if not _holds_numbers(each))
+        every = (without_arrow(each) for _, each in self.sheet.cells.items())
+        columns = (each for each in every if not _holds_numbers(each))
         return (_distinct(_split_numbers(each)[1])[0] for each in columns)
 
 
 def _distinct(column: pd.Series) -> tuple[pd.Series, pd.Index]:
     """Each different cell but the gaps, under its first row's number; and that number by row."""
-    codes, cells = column.astype(TEXT).fillna("").factorize()
+    codes, cells = exact_text(column).fillna("").factorize()
     first_rows = column.index[np.unique(codes, return_index=True)[1]]
     text = as_text(pd.Series(cells.array, first_rows))
     return without_gaps(text, words_count=False), first_rows[codes]
@@ -208,8 +251,8 @@ def _split_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
         column = column.dt.total_seconds()
     is_stored = np.full(len(column), _holds_numbers(column))
     if column.dtype == object:
-        is_stored[:] = [isinstance(cell, Number) and not isinstance(cell, bool) for cell in column]
-    numbers = column[is_stored]
+        is_stored[:] = [isinstance(cell, NUMBER_TYPES) for cell in column]
+    numbers = column[is_stored].map(to_number) if column.dtype == object else column[is_stored]
     return pd.Series(numbers.to_numpy(float, na_value=np.nan), numbers.index), column[~is_stored]
 
 

@@ -1,8 +1,11 @@
 """Dates as people write them: 2024-01-31, 31/01/2024, 1/31/24 5:30 PM, 31 Jan 2024."""
 
+import numpy as np
 import pandas as pd
 
-from priorflow.io.text import TEXT, plain_forms
+from priorflow.io.text import plain_forms
+from priorflow.table.schema import read_moments
+from priorflow.table.values import parse_moment, to_moment
 
 _TIME = r"(,?[T ] *\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?)?"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
@@ -13,7 +16,7 @@ _DAY = r"\d\d?(st|nd|rd|th|\.)?"
 _WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _NAMED = rf"({_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?\d{{4}}|{_MONTH}[ -]\d{{4}}"
 _PARTS = r"^(\d+)[-/.](\d+)[-/.](\d+),?[Tt]?(.*)$"
-_COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0)?$"
+_COMPACT = r"^((?:19|20)\d\d|9999)(\d\d)(\d\d)(?:\.0)?$"
 
 # Rarer spellings, each with what turns it into one of those above.
 _RESPELLINGS = {
@@ -57,6 +60,12 @@ class Dates:
         """The cells that look like dates. Numbers do not, nor versions such as 3.9.18."""
         found = _matches(self._text, f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
         are_versions = len(found) and self._text.str.fullmatch(r"\d\.\d+\.\d\d?").all()
+        # Nor do times and codes, such as 18.00.00, that are no date in the order that fits most.
+        short = self._year_last[_matches(self._year_last, r"\d+.\d+.\d\d")]
+        first, second, third = (_part(short, position) for position in (1, 2, 3))
+        months_and_days = (second, first), (first, second), (second, third)
+        fits = max((m.between(1, 12) & d.between(1, 31) for m, d in months_and_days), key=np.sum)
+        found[short.index] = fits
         return (found & (not are_versions)).reindex(self._rows, fill_value=False)
 
     @property
@@ -95,13 +104,11 @@ class Dates:
         reordered = reordered.str.replace(r"^([0-4]\d-)", r"20\1", regex=True)
         reordered = reordered.str.replace(r"^(\d\d-)", r"19\1", regex=True)
         in_digits = pd.concat([text[_matches(text, _YEAR_FIRST)], reordered])
-        # The lenient parser below would read month 13 as a day, so the day is checked first.
-        days = in_digits.str.replace(_PARTS, r"\1-\2-\3", regex=True)
-        in_digits = in_digits[pd.to_datetime(days, format="%Y-%m-%d", errors="coerce").notna()]
         in_digits = in_digits.str.replace(_PARTS, r"\1-\2-\3 \4", regex=True)
         in_digits = in_digits.str.replace("  ", " ").str.strip()
-        written = pd.concat([in_digits, text[_matches(text, _NAMED)]]).astype(TEXT)
-        dates = in_utc(pd.to_datetime(written, format="mixed", utc=True, errors="coerce"))
+        named = text[_matches(text, _NAMED)]
+        moments = np.array([*map(to_moment, in_digits), *map(parse_moment, named)], "M8[us]")
+        dates = pd.Series(moments, in_digits.index.append(named.index))
 
         numbers = text[text.str.fullmatch(r"\d{5}([.,]\d+)?")].str.replace(",", ".").astype(float)
         serials = pd.to_datetime(numbers[are_serials(numbers)], unit="D", origin=_SERIAL_ORIGIN)
@@ -114,10 +121,9 @@ def are_serials(numbers: pd.Series) -> pd.Series:
 
 def are_compact_dates(numbers: pd.Series) -> bool:
     """Whether all the numbers are dates such as 20240131."""
-    if not all(19000101 <= number <= 20991231 and number % 1 == 0 for number in numbers):
-        return False
-    digits = numbers.drop_duplicates().astype(int).astype(str)
-    return bool(pd.to_datetime(digits, format="%Y%m%d", errors="coerce").notna().all())
+    distinct = numbers.unique()
+    is_likely = (19000101 <= number <= 20991231 or number == 99991231 for number in distinct)
+    return all(is_likely) and not any(np.isnat(to_moment(number)) for number in distinct)
 
 
 def read_clock(text: pd.Series) -> pd.Series:
@@ -128,6 +134,7 @@ def read_clock(text: pd.Series) -> pd.Series:
     >>> read_clock(pd.Series(["0:30", "12:30 AM", "1:00 pm", "1:02:00"], dtype=TEXT)).tolist()
     [1800.0, 1800.0, 46800.0, nan]
     """
+    text = text.str.replace(r"^([01]\d|2[0-3])\.([0-5]\d)\.([0-5]\d)$", r"\1:\2:\3", regex=True)
     cells = plain_forms(text[text.str.contains(":", regex=False)]).str.upper()
     forms = (rf"\d{{1,3}}:[0-5]\d{end} ?([AP]M)?" for end in ("", r":[0-5]\d(\.\d+)?"))
     cells = max((cells[cells.str.fullmatch(form)] for form in forms), key=len)
@@ -142,7 +149,7 @@ def read_clock(text: pd.Series) -> pd.Series:
 
 def in_utc(dates: pd.Series) -> pd.Series:
     """One type for dates from every source. Those without a time zone count as UTC."""
-    return pd.to_datetime(dates, utc=True).dt.tz_localize(None).astype("datetime64[us]")
+    return pd.Series(read_moments(dates), dates.index, name=dates.name)
 
 
 def _matches(text: pd.Series, day: str) -> pd.Series:

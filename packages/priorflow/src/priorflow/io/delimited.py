@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
@@ -13,8 +14,18 @@ import pyarrow as pa
 from bs4.dammit import UnicodeDammit
 
 from priorflow.io.errors import InputError, check_limit, listed, quoted
-from priorflow.io.layout import HEAD_ROWS, Layout, Row, Source, commonest_length, find_layout
-from priorflow.io.text import TEXT
+from priorflow.io.footer import FOOT_ROWS, count_footer
+from priorflow.io.layout import (
+    HEAD_ROWS,
+    Layout,
+    Row,
+    Source,
+    commonest_length,
+    find_layout,
+    numeric_positions,
+)
+from priorflow.io.numbers import is_number
+from priorflow.io.text import TEXT, match_names
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -24,20 +35,26 @@ SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "spa
 
 _ENCODINGS = ["utf-8", "cp1252"]  # after what a byte order mark says
 _GZIP = "\x1f"
+_CODE_FENCE = re.compile(r"```\w*\s*")
 _CELLS_AT_ONCE = 500_000
+_BYTES_AT_ONCE = 2**24
 
 
 def read_delimited(source: Source) -> tuple[pd.DataFrame, Layout, str]:
     """The rows under the header as text, indexed by line number; the layout; the separator."""
+    _check_size(source)
     lines, encoding = _read_lines(source)
-    separator = _given_separator(source, lines) or _likeliest_separator(lines)
+    separator = _given_separator(source, lines) or _likeliest_separator(lines, source)
     rows = _rows(lines, separator, source)
     head = list(islice(rows, HEAD_ROWS))
     layout = find_layout(head, source, "line")
+    if separator == " " and not source.separator and source.path.suffix.lower() == ".csv":
+        layout.notes.append("split the lines at their spaces (--separator overrules)")
     if not encoding.startswith("utf") and not source.encoding:
         layout.notes.append(f"read the text as {encoding}; if letters look wrong, pass --encoding")
-    check_limit(source.path, len(lines) * len(layout.names), "cells")
-    body = _even_rows(chain(head, rows), layout, source)
+    check_limit(source.path, (len(lines) - 1) * len(layout.names), "cells")
+    under = (row for row in chain(head, rows) if row[0] >= layout.first_row)
+    body = _even_rows(_without_footer(under, layout, source), layout, source)
     width, numbers, blocks = len(layout.names), [], []
     while block := list(islice(body, _CELLS_AT_ONCE // width)):
         numbers += [number for number, _ in block]
@@ -48,9 +65,28 @@ def read_delimited(source: Source) -> tuple[pd.DataFrame, Layout, str]:
     return frame.set_axis(pd.Index(numbers, dtype=int)), layout, separator
 
 
+def _check_size(source: Source) -> None:
+    """Refuse a file past a limit before it is held. Counting needs no more than its ASCII."""
+    with source.path.open("rb") as file:
+        start = file.read(_BYTES_AT_ONCE // 8).replace(b"\0", b"").decode("ascii", "replace")
+        lines = list(islice(io.StringIO(start, newline=""), HEAD_ROWS))
+        width = _evenness(
+            lines, _given_separator(source, lines) or _likeliest_separator(lines, source)
+        )[1]
+        check_limit(source.path, width, "columns")
+        file.seek(0)
+        n_feeds = n_returns = 0
+        while block := file.read(_BYTES_AT_ONCE):
+            if len(block) == _BYTES_AT_ONCE and b"\n" not in block and b"\r" not in block:
+                raise InputError(f"{source.path}: a line is over {_BYTES_AT_ONCE:,} bytes long")
+            n_feeds, n_returns = n_feeds + block.count(b"\n"), n_returns + block.count(b"\r")
+    n_rows = max(n_feeds, n_returns) - 1
+    check_limit(source.path, n_rows, "rows")
+    check_limit(source.path, n_rows * width, "cells")
+
+
 def _read_lines(source: Source) -> tuple[list[str], str]:
     content = source.path.read_bytes()
-    check_limit(source.path, max(content.count(b"\n"), content.count(b"\r")) - 1, "rows")
     is_empty = content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE)
     given = [source.encoding.lower()] if source.encoding else []
     # It tries each encoding strictly and in order. Detectors that guess garble some valid UTF-8.
@@ -63,13 +99,12 @@ def _read_lines(source: Source) -> tuple[list[str], str]:
             f"{source.path}: not a workbook, Parquet, or text in {listed(given or _ENCODINGS)}; "
             "if it is text, name its encoding with --encoding, or save it as UTF-8"
         )
-    lines = io.StringIO(text.rstrip("\x1a"), newline=None)
-    return ["\n" if line.startswith("```") else line for line in lines], encoding
+    return list(islice(io.StringIO(text.rstrip("\x1a"), newline=""), source.last_row)), encoding
 
 
 def _given_separator(source: Source, lines: list[str]) -> str | None:
     """The user's separator, or that of Excel's first line `sep=;`, which is then blanked."""
-    hint = re.fullmatch(r'"?sep=(.)"?\n', lines[0]) if lines else None
+    hint = re.fullmatch(r'"?sep=(.)"?[\r\n]+', lines[0]) if lines else None
     if hint:
         lines[0] = "\n"
     if source.separator is None:
@@ -84,36 +119,61 @@ def _given_separator(source: Source, lines: list[str]) -> str | None:
     return separator
 
 
-def _likeliest_separator(lines: list[str]) -> str:
+def _likeliest_separator(lines: list[str], source: Source) -> str:
     """The one that splits the most rows into the same number of cells."""
-    sample = [line[:100_000] for line in islice(filter(str.strip, lines), HEAD_ROWS)]
-
-    def evenness(separator: str) -> float:
-        try:
-            rows = list(_reader(sample, separator))
-        except csv.Error:
-            return 0.0
-        length, count = commonest_length(rows)
-        return (length > 1) * count / len(rows) * (0.6 if separator == " " else 1) if rows else 0.0
-
-    best = max(SEPARATORS, key=evenness)
-    return best if evenness(best) else ","
+    sample = list(islice(filter(str.strip, lines), HEAD_ROWS))
+    shares = {separator: _evenness(sample, separator)[0] for separator in SEPARATORS}
+    shares[" "] *= 0.6 if shares[" "] and _spaces_part_columns(sample, source) else 0
+    best = max(shares, key=lambda separator: shares[separator])
+    return best if shares[best] else ","
 
 
-def _reader(lines: list[str], separator: str, *, strict: bool = False) -> "Reader":
+def _evenness(sample: list[str], separator: str) -> tuple[float, int]:
+    """The share of the rows that have the commonest number of cells, if over one; that number."""
+    try:
+        rows = list(_reader([line[:100_000] for line in sample if line.strip()], separator))
+    except csv.Error:
+        return 0.0, 1
+    length, count = commonest_length(rows)
+    return count / len(rows) if length > 1 else 0.0, length
+
+
+def _spaces_part_columns(sample: list[str], source: Source) -> bool:
+    """Whether the spaces do more than part the words of one column, such as people's names."""
+    if match_names(source.wanted, [sample[0].strip().strip('"')]):
+        return False
+    first, *rest = (line.split() for line in sample)
+    has_numbers = bool(numeric_positions(rest or [first]))
+    if len(first) == 1:  # a title, if a header follows; else the one column's name
+        return has_numbers and (source.no_header or not any(map(is_number, rest[0])))
+    return has_numbers or source.path.suffix.lower() != ".csv"
+
+
+def _reader(
+    lines: list[str], separator: str, *, strict: bool = False, is_padded: bool = True
+) -> "Reader":
     spaced = (line.replace("\t", " ").strip() for line in lines) if separator == " " else lines
-    return csv.reader(spaced, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(spaced, delimiter=separator, skipinitialspace=is_padded, strict=strict)
 
 
 def _rows(lines: list[str], separator: str, source: Source) -> Iterator[Row]:
     """The rows that hold something, each with the line on which it starts."""
-    reader, done = _reader(lines, separator), 0
+    # A cell keeps its leading spaces, unless in this file they stand before opening quotes.
+    padded_quote = re.compile(f'(^|{re.escape(separator)}) +"(?!"|{re.escape(separator)}|\\s*$)')
+    is_padded = separator == " " or any(
+        ' "' in line and padded_quote.search(line) for line in lines
+    )
+    reader, done = _reader(lines, separator, is_padded=is_padded), 0
     try:
         for cells in reader:
             if reader.line_num > done + 1:
                 # A stray quote would silently swallow the rows that follow it.
-                list(_reader(lines[done : reader.line_num], separator, strict=True))
-            if any(map(str.strip, cells)):
+                list(
+                    _reader(
+                        lines[done : reader.line_num], separator, strict=True, is_padded=is_padded
+                    )
+                )
+            if any(map(str.strip, cells)) and not _CODE_FENCE.fullmatch(lines[done]):
                 yield done + 1, cells
             done = reader.line_num
     except csv.Error as error:
@@ -122,19 +182,28 @@ def _rows(lines: list[str], separator: str, source: Source) -> Iterator[Row]:
         ) from error
 
 
+def _without_footer(rows: Iterator[Row], layout: Layout, source: Source) -> Iterator[Row]:
+    first = list(islice(rows, HEAD_ROWS))
+    last: deque[Row] = deque()
+    for row in chain(first, rows):
+        last.append(row)
+        if len(last) > FOOT_ROWS:
+            yield last.popleft()
+    yield from islice(last, len(last) - count_footer(first, list(last), layout, source, "line"))
+
+
 def _even_rows(rows: Iterator[Row], layout: Layout, source: Source) -> Iterator[Row]:
     """The rows of data, each as wide as the header. Only unnamed, empty cells may differ."""
     width = len(layout.names)
     named_width = max((at for at, name in enumerate(layout.names, 1) if name), default=width)
     for number, cells in rows:
-        if number < layout.first_row:
-            continue
         if len(cells) != width:
             if len(cells) < named_width or any(map(str.strip, cells[width:])):
                 others = "the header has" if layout.has_header else "most lines have"
                 raise InputError(
                     f"{source.path}, line {number}: the row has {len(cells)} cells, "
-                    f"but {others} {width}"
+                    f"but {others} {width}; correct it, or if the table ends above it, "
+                    "pass --last-row"
                 )
             cells = (cells + [""] * width)[:width]
         yield number, cells

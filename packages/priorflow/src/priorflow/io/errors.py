@@ -1,6 +1,8 @@
 """Refusals, and the limits of size past which a file is refused."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 LIMITS = {
     "bytes": 2_000_000_000,
@@ -9,6 +11,7 @@ LIMITS = {
     "cells": 200_000_000,
     "classes": 1_000,
 }
+RECOMPUTE = "open the workbook in a spreadsheet program, and save it"
 
 
 class InputError(ValueError):
@@ -23,6 +26,21 @@ def check_limit(where: object, count: int, unit: str) -> None:
 def check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
     if value is not None and value not in choices:
         raise InputError(f"{option} must be one of {listed(choices)}; got {quoted(value)}")
+
+
+@contextmanager
+def unreadable_as(path: object, kind: str) -> Iterator[None]:
+    """A damaged file makes the libraries raise nearly anything, and warn of styles they drop."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path}: cannot be read as {kind}; it may be cut off or locked with a "
+            f"password ({quoted(error)})"
+        ) from error
 
 
 def quoted(value: object) -> str:

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,6 +13,7 @@ from priorflow.io.errors import InputError, check_limit, quoted
 from priorflow.io.numbers import is_number
 from priorflow.io.options import ReadingOptions
 from priorflow.io.text import TEXT, match_names, tidy, without_gaps
+from priorflow.table.levels import level_key
 
 HEAD_ROWS = 200
 
@@ -32,6 +35,8 @@ class Layout:
     first_row: int
     has_header: bool
     notes: list[str] = field(default_factory=list)
+    uncomputed: dict[int, dict[int, str]] = field(default_factory=dict)  # see `Marks`
+    pandas_types: dict[str, Any] = field(default_factory=dict)  # as Parquet describes them
 
 
 def find_layout(head: list[Row], source: Source, unit: str) -> Layout:
@@ -64,7 +69,8 @@ def find_layout(head: list[Row], source: Source, unit: str) -> Layout:
         )
     _refuse_duplicates(names, f"{source.path}, {unit} {number}")
     layout = Layout(names, number + 1, True, _title_notes(head, start, unit))
-    if body and _is_units(body[0], body[1:]):
+    marks = {level_key(mark.rpartition("=")[2]) for mark in source.missing or ()}
+    if body and _is_units(["" if level_key(cell) in marks else cell for cell in body[0]], body[1:]):
         layout.first_row = head[start + 1][0] + 1
         layout.notes.append(f"skipped {unit} {layout.first_row - 1}, which holds units")
     return layout
@@ -86,7 +92,9 @@ def _layout_without_header(head: list[Row], unit: str) -> Layout:
 def _first_full_row(head: list[Row]) -> int:
     """The first row that fills most of the columns in use, which titles and details do not."""
     filled = [{at for at, cell in enumerate(cells) if cell} for _, cells in head]
-    later = filled[len(filled) // 2 :]
+    several = [row for row in filled if len(row) > 1]  # footnotes say nothing of the columns
+    rows = several if len(several) > 1 else filled
+    later = rows[len(rows) // 2 :]
     uses = Counter(at for row in later for at in row)
     used = {at for at, count in uses.items() if 2 * count > len(later)}
     for start, row in enumerate(filled):
@@ -109,14 +117,15 @@ def _names_all(cells: list[str], wanted: Sequence[str]) -> bool:
     return len(match_names(wanted, cells)) == len(wanted)
 
 
+def numeric_positions(body: list[list[str]]) -> list[int]:
+    """The columns in which most of the first rows' values are numbers."""
+    columns = (list(filter(None, cells)) for cells in zip_longest(*body[:20], fillvalue=""))
+    return [at for at, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > len(cells)]
+
+
 def _above_numbers(cells: list[str], body: list[list[str]]) -> list[str]:
     """Those of `cells` that stand above a column of numbers."""
-    above = []
-    for at, cell in enumerate(cells):
-        below = [row[at] for row in body[:20] if at < len(row) and row[at]]
-        if 2 * sum(map(is_number, below)) > len(below):
-            above.append(cell)
-    return above
+    return [cells[at] for at in numeric_positions(body) if at < len(cells)]
 
 
 def _is_data(cells: list[str], body: list[list[str]]) -> bool:

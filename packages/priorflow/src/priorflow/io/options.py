@@ -1,6 +1,7 @@
 """What a user can say about a file: `read_table`'s keywords, the flags and params.yaml's keys."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
@@ -23,16 +24,25 @@ class ReadingOptions:
         bool, Option("--no-header", help="There are no names: use column_1, column_2, ...")
     ] = False
     header_row: Annotated[int | None, Option(min=1, help="The line that holds the names.")] = None
+    last_row: Annotated[int | None, Option(min=1, help="The line on which the table ends.")] = None
     separator: Annotated[str | None, Option(help="A character, 'tab' or 'space'.")] = None
     decimal: Annotated[DecimalMark | None, Option(help="The decimal mark.")] = None
     date_order: Annotated[DateOrder | None, Option(help="The order of the parts in 01/02/24.")] = (
         None
     )
     encoding: Annotated[str | None, Option(help="Such as cp1251 or shift_jis.")] = None
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="[COLUMN=]VALUE", help="A value that marks a gap. Repeat for several."),
+    ] = None
 
     def __post_init__(self) -> None:
         check_choice("the option --decimal", self.decimal, get_args(DecimalMark))
         check_choice("the option --date-order", self.date_order, get_args(DateOrder))
+        if self.missing is not None:  # Python callers give numbers too, and one without a list
+            is_one = isinstance(self.missing, str) or not isinstance(self.missing, Iterable)
+            marks = [self.missing] if is_one else self.missing
+            object.__setattr__(self, "missing", [str(mark) for mark in marks])
 
 
 def respell_flags(message: str, sign: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from priorflow.io.columns import ColumnReader
 from priorflow.io.errors import InputError, check_choice, check_limit, listed, quoted
 from priorflow.io.files import Sheet, read_sheet
 from priorflow.io.layout import Source
-from priorflow.io.text import as_text, match_names, name_key
+from priorflow.io.text import as_text, match_names, name_key, without_gaps
 from priorflow.table.schema import KINDS
 
 TASKS = ("regression", "classification", "density")
@@ -74,9 +74,18 @@ def read_for_fit(
     if not names:
         raise InputError(f"{path}: no column is left to learn from; is --separator needed?")
     found = {name: declared.get(name) or reader.infer_kind(name) for name in names}
-    remedy = "; correct the cell, or pass --categorical or --drop with the column's name"
+    remedy = (
+        "; correct the cell, declare it a gap with --missing, or pass "
+        "--categorical or --drop with the column's name"
+    )
     features = pd.DataFrame({name: reader.read(name, found[name], remedy) for name in names})
-    memory = {"habits": reader.habits, "columns": list(sheet.cells), "has_header": sheet.has_header}
+    _note_marks(reader, sheet.source.missing or ())
+    memory = {
+        "habits": reader.habits,
+        "columns": list(sheet.cells),
+        "has_header": sheet.has_header,
+        "missing": sheet.source.missing,
+    }
     return TypedTable(features, outcomes, task or "density", found, sheet, memory)
 
 
@@ -92,9 +101,9 @@ def read_for_model(
 ) -> TypedTable:
     """Read the columns of a fitted model as their fitted `kinds`, and `target` if it is given."""
     was_unnamed = not memory.get("has_header", True)
-    sheet = read_sheet(
-        Source(path=Path(path), wanted=list(kinds), fitted_without_header=was_unnamed, **options)
-    )
+    source = Source(path=Path(path), wanted=[*kinds], fitted_without_header=was_unnamed, **options)
+    declared = source.missing or []
+    sheet = read_sheet(replace(source, missing=[*(memory.get("missing") or ()), *declared]))
     if not sheet.has_header:
         _name_by_position(sheet, list(kinds), memory.get("columns"), memory.get("target") or target)
     columns = match_names(kinds, sheet.cells)
@@ -108,7 +117,15 @@ def read_for_model(
     if target is not None:
         outcomes = _read_target(reader, _find(sheet, target), task, skip_missing_target)
     features = pd.DataFrame({name: reader.read(columns[name], kinds[name]) for name in kinds})
+    _note_marks(reader, declared)
     return TypedTable(features, outcomes, task, dict(kinds), sheet, dict(memory))
+
+
+def _note_marks(reader: ColumnReader, declared: Iterable[str]) -> None:
+    for option, names in reader.marked.items():
+        reader.sheet.notes.append(f"took {quoted(option)} for a gap in {listed(names, 8)}")
+    if idle := [option for option in declared if option not in reader.marked]:
+        reader.sheet.notes.append(f"no cell that was read matches --missing {listed(idle)}")
 
 
 def _find(sheet: Sheet, name: str) -> str:
@@ -176,13 +193,16 @@ def _read_target(reader: ColumnReader, name: str, task: str, skip_missing: bool)
     gaps = outcomes.index[outcomes.isna()]
     if len(gaps) == len(outcomes):
         raise sheet.error(name, gaps[0], "the target is missing, here and in every other row")
-    if len(gaps) and not skip_missing:
-        others = f", as in {len(gaps) - 1:,} more" if len(gaps) > 1 else ""
-        cell = as_text(sheet.cells[name])[gaps[0]]
-        cause = f" ({quoted(cell)} marks a gap)" if cell else ""
+    # A cell that holds something can be a gap only by --missing, which is leave enough to skip it.
+    cells = as_text(sheet.cells[name][gaps])
+    is_declared = cells.index.isin(without_gaps(cells, words_count=task != "regression").index)
+    unexpected = cells[~is_declared] if name in set().union(*reader.marked.values()) else cells
+    if len(unexpected) and not skip_missing:
+        others = f", as in {len(unexpected) - 1:,} more" if len(unexpected) > 1 else ""
+        cause = f" ({quoted(unexpected.iloc[0])} marks a gap)" if unexpected.iloc[0] else ""
         raise sheet.error(
             name,
-            gaps[0],
+            unexpected.index[0],
             f"the target is missing{cause}{others}; fill it in, or pass --skip-missing-target",
         )
     if len(gaps):

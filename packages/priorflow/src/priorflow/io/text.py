@@ -1,4 +1,4 @@
-"""Cells as text: tidying them, and telling when two spellings are one name or one category."""
+"""Cells as text: tidying them, and telling when two spellings are one column's name."""
 
 import re
 import unicodedata
@@ -8,17 +8,34 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import infer_dtype
+
+from priorflow.table.levels import GAP, PADDING, level_key
+from priorflow.table.schema import without_arrow
 
 TEXT = pd.StringDtype("pyarrow")
 
-_PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
-_GAP = r"|\?|na|n/a|n\.a\.?|nan|nat|<na>|null|\\n|#n/a|#(div/0|value|ref|num|null)!|#name\?"
-_GAP_AMONG_VALUES = rf"{_GAP}|-+|–|—|\.|none|missing|unknown|0000-00-00( 00:00:00)?"
+_GAP_AMONG_VALUES = rf"{GAP}|[-–—.*_#?:]+|none|missing|unknown|0000-00-00( 00:00:00)?"
 
 
 def as_text(column: pd.Series) -> pd.Series:
     """A column of any type as text without padding. An empty cell is `""`."""
-    return column.astype(TEXT).fillna("").str.strip(_PADDING)
+    return exact_text(column).fillna("").str.strip(PADDING)
+
+
+def exact_text(column: pd.Series) -> pd.Series:
+    """A column of any type as text, with its gaps."""
+    column = without_arrow(column)
+    if column.dtype == "category":
+        column = column.astype(object)
+    if column.dtype == object and infer_dtype(column) != "string":
+        cells = [None if pd.isna(cell) is True else spelled(cell) for cell in column]
+        return pd.Series(cells, column.index, TEXT, column.name)
+    return column.astype(TEXT)
+
+
+def spelled(value: object) -> str:
+    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def plain_forms(text: pd.Series) -> pd.Series:
@@ -28,23 +45,13 @@ def plain_forms(text: pd.Series) -> pd.Series:
 
 def without_gaps(text: pd.Series, *, words_count: bool) -> pd.Series:
     """The cells that hold something. "none" and "-" are gaps only where no `words_count`."""
-    return text[~text.str.fullmatch(f"(?i)({_GAP if words_count else _GAP_AMONG_VALUES})")]
+    return text[~text.str.fullmatch(f"(?i)({GAP if words_count else _GAP_AMONG_VALUES})")]
 
 
 def tidy(cell: str) -> str:
     """One cell with single spaces, composed accents and no spreadsheet's guard apostrophe."""
-    cell = " ".join(unicodedata.normalize("NFC", cell.strip(_PADDING)).split())
+    cell = " ".join(unicodedata.normalize("NFC", cell.strip(PADDING)).split())
     return re.sub(r"^'(?=[=+\-@])", "", cell)
-
-
-def level_key(cell: str) -> str:
-    """What the spellings of one category share.
-
-    >>> level_key("Ｌeeds.") == level_key(" LEEDS"), level_key("7.0"), level_key("007")
-    (True, '7', '007')
-    """
-    key = unicodedata.normalize("NFKC", _without_point_zero(tidy(cell))).casefold()
-    return key.removesuffix(".") or key
 
 
 def read_categories(column: pd.Series) -> pd.Series:
@@ -53,8 +60,9 @@ def read_categories(column: pd.Series) -> pd.Series:
     commonest_first = pd.Series(spellings).iloc[np.argsort(-np.bincount(codes), kind="stable")]
     chosen: dict[str, str] = {}
     levels = np.full(len(spellings), None, dtype=object)
-    for code, spelling in without_gaps(commonest_first, words_count=True).items():
-        levels[code] = chosen.setdefault(level_key(spelling), _without_point_zero(tidy(spelling)))
+    for code, spelling in commonest_first.items():
+        if key := level_key(spelling):
+            levels[code] = chosen.setdefault(key, re.sub(r"^(-?\d+)\.0$", r"\1", tidy(spelling)))
     return pd.Series(levels[codes], column.index, dtype=object, name=column.name)
 
 
@@ -75,7 +83,3 @@ def match_names(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
         resembling.setdefault(name_key(name), []).append(name)
     matches = {name: [name] if name in exact else resembling.get(name_key(name)) for name in wanted}
     return {name: found[0] for name, found in matches.items() if found and len(found) == 1}
-
-
-def _without_point_zero(cell: str) -> str:
-    return re.sub(r"^(-?\d+)\.0$", r"\1", cell)

@@ -1,19 +1,28 @@
 """Writing tables, so that no cell becomes a formula and no failure costs an earlier file."""
 
+import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pandas.api import types
 
 from priorflow.atomic import atomic_path
 from priorflow.io.errors import InputError, listed
-from priorflow.io.text import TEXT
+from priorflow.io.text import exact_text
+from priorflow.table.schema import without_arrow
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".xlsx", ".parquet")
 _WORKSHEET_ROWS, _WORKSHEET_COLUMNS = 1_048_575, 16_384
+
+_GUARDED = "text that a spreadsheet would run as a formula got an apostrophe before it"
+_SPELLED = "a text file cannot hold bytes, lists or records, so they are spelled out"
+_MIXED = "a Parquet column has one type, so mixed values are text"
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:
@@ -42,57 +51,79 @@ def check_shape(path: Path, n_rows: int, n_columns: int) -> None:
         raise InputError(f"{path}: the table is too large for a worksheet; write a .csv")
 
 
-def keeps_types(path: Path) -> bool:
-    return path.suffix.lower() not in _SEPARATORS
+def write_table(
+    frame: pd.DataFrame, path: Path, pandas_types: Mapping[str, Any] | None = None
+) -> list[str]:
+    """Write in the format that the suffix names, and give a note on whatever it cannot hold.
 
-
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Write in the format that the suffix names. Text files are UTF-8 with decimal points."""
+    Text files are UTF-8. `pandas_types` are those of the `Sheet` that the columns came from.
+    """
     suffix = path.suffix.lower()
     check_shape(path, *frame.shape)
     with atomic_path(path) as temporary:
         if suffix == ".xlsx":
-            _write_workbook(frame, temporary)
+            from priorflow.io.workbook_writer import write_workbook  # openpyxl is slow to import
+
+            changes = write_workbook(frame, temporary)
         elif suffix == ".parquet":
-            mixed = [name for name in frame if types.infer_dtype(frame[name]).startswith("mixed")]
-            frame.astype(dict.fromkeys(mixed, TEXT)).to_parquet(temporary, index=False)
+            changes = _write_parquet(frame, temporary, pandas_types or {})
         else:
-            guarded = pd.DataFrame({name: _guard(column) for name, column in frame.items()})
-            names = _guard(pd.Series(frame.columns)).tolist()
-            guarded.to_csv(temporary, sep=_SEPARATORS[suffix], header=names, index=False)
+            changes = _write_text(frame, temporary, _SEPARATORS[suffix])
+    names: dict[str, list[str]] = {}
+    for change, name in changes:
+        names.setdefault(change, []).append(name)
+    return [f"in {listed(names[change], 5)} of {path}: {change}" for change in names]
+
+
+def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> list[tuple[str, str]]:
+    changes, columns = [], {}
+    header = _guard(pd.Series(frame.columns))
+    has_returns = header.str.contains("\r").any()
+    for (name, stored), written_name in zip(frame.items(), header, strict=True):
+        column = columns[name] = without_arrow(stored)
+        is_guarded = written_name != name
+        if not types.is_numeric_dtype(column):
+            text = exact_text(column).fillna("")
+            columns[name] = _guard(text)
+            is_guarded |= columns[name].ne(text).any()
+            has_returns |= text.str.contains("\r").any()
+        if is_guarded:
+            changes.append((_GUARDED, name))
+        if column.dtype == object and any(isinstance(cell, bytes | list | dict) for cell in column):
+            changes.append((_SPELLED, name))
+    # The csv module quotes a carriage return only if the lines end with one.
+    end = "\r\n" if has_returns else os.linesep
+    table = pd.DataFrame(columns)
+    table.to_csv(path, sep=separator, header=header.tolist(), index=False, lineterminator=end)
+    return changes
 
 
 def _guard(column: pd.Series) -> pd.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column):
-        return column
-    text = column.astype(TEXT).fillna("")
+    text = exact_text(column)
     is_signed_number = text.str.fullmatch(r"\s*[+-]\$?[\d., ]*([eE][+-]?\d+)?%?\s*")
     return text.mask(text.str.match(r"\s*[=+@-]") & ~is_signed_number, "'" + text)
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet()
-    sheet.freeze_panes = "A2"
-
-    def cell(value: object) -> object:
-        if pd.isna(value) is True or (isinstance(value, str) and not value):
-            return None
-        if isinstance(value, np.generic):
-            value = value.item()
-        is_zoned = getattr(value, "tzinfo", None) is not None
-        is_native = isinstance(value, int | float) or hasattr(value, "isoformat")
-        if is_native and not is_zoned and value not in (np.inf, -np.inf):
-            return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", str(value)))
-        text.data_type = "s"
-        return text
-
-    sheet.append([cell(name) for name in frame.columns])
-    for row in frame.itertuples(index=False, name=None):
-        sheet.append([cell(value) for value in row])
-    book.save(path)
+def _write_parquet(
+    frame: pd.DataFrame, path: Path, pandas_types: Mapping[str, Any]
+) -> list[tuple[str, str]]:
+    mixed = [
+        name
+        for name, column in frame.items()
+        if column.dtype == object and column.dropna().map(type).nunique() > 1
+    ]
+    columns = {name: exact_text(each) if name in mixed else each for name, each in frame.items()}
+    table = pa.table({name: pa.array(column) for name, column in columns.items()})
+    # Without a description, pandas would read the integers of a column with gaps as floats.
+    gappy = [
+        f.name for f in table.schema if pa.types.is_integer(f.type) and table[f.name].null_count
+    ]
+    nullable = pd.DataFrame({name: without_arrow(frame[name].convert_dtypes()) for name in gappy})
+    description = pa.Schema.from_pandas(nullable, preserve_index=False).pandas_metadata
+    by_name = {each["name"]: each for each in description["columns"]} | dict(pandas_types)
+    description["columns"] = [
+        by_name[name] | {"name": name, "field_name": name} for name in frame if name in by_name
+    ]
+    pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(description)}), path)
+    return [(_MIXED, name) for name in mixed]

@@ -1,0 +1,124 @@
+"""The table in an Excel workbook. Only the cells that hold something take up memory."""
+
+import datetime
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from priorflow.io.errors import RECOMPUTE, InputError, check_limit, listed, quoted, unreadable_as
+from priorflow.io.footer import FOOT_ROWS, count_footer
+from priorflow.io.layout import HEAD_ROWS, Layout, Row, Source, find_layout
+from priorflow.io.sheets import Area, Marks, Worksheet, open_xls, open_xlsx
+from priorflow.io.text import match_names
+
+OPENERS = {b"PK\x03\x04": open_xlsx, b"\xd0\xcf\x11\xe0": open_xls}  # by a file's first bytes
+
+_Values = dict[int, Any]  # a row's values by position
+_ARROW_TYPES = {
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+    frozenset([datetime.datetime]): pa.timestamp("us"),
+    frozenset([datetime.timedelta]): pa.duration("us"),
+}
+
+
+def read_workbook(source: Source, signature: bytes) -> tuple[pd.DataFrame, Layout]:
+    """The rows under the header, indexed by row number, with their columns by position."""
+    with source.path.open("rb") as file, unreadable_as(source.path, "an Excel workbook"):
+        sheets = OPENERS[signature](file)
+        heads = {name: _head(sheet, source) for name, sheet in sheets.items()}
+        name = _choose_sheet(sheets, heads, source)
+        marks = sheets[name].marks()
+        rows = dict(_filled_rows(sheets[name], marks, source))
+    if source.last_row is not None:
+        rows = {number: row for number, row in rows.items() if number <= source.last_row}
+    width = max((max(row) + 1 for row in rows.values()), default=0)
+    check_limit(source.path, width, "columns")
+    check_limit(source.path, width * len(rows), "cells")
+
+    def as_rows(numbers: list[int]) -> list[Row]:
+        return [(number, _as_text(rows[number], width)) for number in numbers]
+
+    layout = find_layout(as_rows(list(islice(rows, HEAD_ROWS))), source, "row")
+    numbers = [number for number in rows if number >= layout.first_row]
+    first, last = as_rows(numbers[:HEAD_ROWS]), as_rows(numbers[-FOOT_ROWS:])
+    del numbers[len(numbers) - count_footer(first, last, layout, source, "row") :]
+    for area in marks.merged:
+        _spread(area, rows, numbers, width)
+    if others := [other for other in sheets if other != name and heads[other]]:
+        layout.notes.append(
+            f"read sheet {quoted(name)} and not {listed(others)} (--sheet overrules)"
+        )
+    if marks.formula_values == {"0"}:
+        layout.notes.append(f"every formula gives 0; if that is wrong, {RECOMPUTE}")
+    layout.uncomputed = marks.uncomputed
+    used = {at for number in numbers for at in rows[number]}
+    used |= {at for at, column in enumerate(layout.names) if column}
+    columns = {at: _column([rows[number].get(at) for number in numbers]) for at in sorted(used)}
+    return pd.DataFrame(columns).set_axis(pd.Index(numbers, dtype=int)), layout
+
+
+def _filled_rows(sheet: Worksheet, marks: Marks, source: Source) -> Iterator[tuple[int, _Values]]:
+    """A formula that was saved without its value stands as its text."""
+    n_cells = 0
+    for number, cells in enumerate(sheet.rows(), 1):
+        n_cells += len(cells)
+        check_limit(source.path, number - 1, "rows")
+        check_limit(source.path, n_cells, "cells")
+        row = {at: value for at, value in enumerate(cells) if value is not None}
+        row |= marks.uncomputed.get(number, {})
+        while row and isinstance(last := row[max(row)], str) and not last.strip():
+            del row[max(row)]
+        if row:
+            yield number, row
+
+
+def _as_text(row: _Values, width: int) -> list[str]:
+    return [str(row.get(at, "")) for at in range(width)]
+
+
+def _head(sheet: Worksheet, source: Source) -> list[list[str]]:
+    rows = islice(_filled_rows(sheet, Marks(), source), HEAD_ROWS)
+    return [[str(value) for value in row.values()] for _, row in rows]
+
+
+def _choose_sheet(
+    sheets: dict[str, Worksheet], heads: dict[str, list[list[str]]], source: Source
+) -> str:
+    """The one asked for; or the first visible one with the wanted columns and the most rows."""
+    if source.sheet is not None:
+        if found := match_names([source.sheet], sheets):
+            return found[source.sheet]
+        raise InputError(f"{source.path}: no sheet {quoted(source.sheet)}; it has {listed(sheets)}")
+
+    def merit(name: str) -> tuple[bool, int, int]:
+        rows = [cells for cells in heads[name] if len(cells) > 1][:20]
+        found = (len(match_names(source.wanted, cells)) for cells in rows)
+        return sheets[name].is_visible and bool(heads[name]), max(found, default=0), len(rows)
+
+    return max(sheets, key=merit)
+
+
+def _spread(area: Area, rows: dict[int, _Values], numbers: list[int], width: int) -> None:
+    """Give a merged cell's value to all that it covers among the rows of data, `numbers`."""
+    down, across = area
+    covered = numbers[bisect_left(numbers, down.start) : bisect_left(numbers, down.stop)]
+    if covered[:1] == [down.start] and across.start in rows[down.start]:
+        spread = dict.fromkeys(across[: width - across.start], rows[down.start][across.start])
+        for number in covered:
+            rows[number] |= spread
+
+
+def _column(values: list[Any]) -> pd.Series:
+    """Of one type if its values are, so that no gap turns an integer into a float."""
+    kind = _ARROW_TYPES.get(frozenset(map(type, values)) - {type(None)})
+    if kind is not None:
+        with suppress(OverflowError, pa.ArrowInvalid):  # an integer that the type cannot hold
+            return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values, kind)))
+    return pd.Series(values, dtype=object)
