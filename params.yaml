@@ -4,10 +4,10 @@ seed: 0
 datasets:
   concrete:
     splits: 2
-    models: [ensemble, bayesian_mlp, nsf, wide, linear]
+    models: [ensemble, networks, lightgbm, bayesian_mlp, nsf, wide, linear]
   german:
     splits: 2
-    models: [bayesian_mlp, wide, linear]
+    models: [ensemble, networks, lightgbm, bayesian_mlp, wide, linear]
   wine_white:
     splits: 2
     models: [maf, realnvp, gaussian_mixture]
@@ -21,6 +21,10 @@ datasets:
 # `params` override a method's defaults. Without `method`, they go to priorflow's estimator.
 models:
   ensemble: {}
+  networks:
+    params: {members: [networks]}
+  lightgbm:
+    method: experiments.methods.lightgbm_trees:LightGBM
   wide:
     params: {model: wide}
   bayesian_mlp:

@@ -1,11 +1,13 @@
 """What the adapters of priorflow's own estimators share."""
 
+import math
 from pathlib import Path
 from typing import Any, Self
 
 from experiments.errors import unknown
 from experiments.methods.base import Method, Problem, Report, Rows
 from priorflow.model_file import load
+from priorflow.progress import Progress
 
 _SET_BY_THE_PIPELINE = {"column_kinds", "random_state", "grid"}
 
@@ -28,10 +30,14 @@ class Estimator(Method):
         raise NotImplementedError
 
     def fit(self, train: Rows, validation: Rows | None, report: Report) -> None:
+        def measured(check: Progress) -> None:
+            if not math.isnan(check.validation_loss):
+                report(check.step, check.train_loss, check.validation_loss)
+
         self.estimator.fit(
             *train,
             validation_data=validation.X if validation and validation.y is None else validation,
-            callback=lambda check: report(check.step, check.train_loss, check.validation_loss),
+            callback=measured,
         )
 
     def save(self, path: Path) -> None:

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
-from priorflow import Regressor, predictive
-from priorflow.conformal import conformal_tail
-from priorflow.heads.scalar import MixtureHead
-from priorflow.mixture import Mixture
+from priorflow import Regressor
+from priorflow.distributions import predictive
+from priorflow.distributions.components import Gaussians
+from priorflow.distributions.conformal import conformal_tail
+from priorflow.distributions.mixture import Mixture
+from priorflow.outcome.observed import Observed
 from priorflow.outcome.target import Target, detect_grid_step
 
 SMALL = {"n_members": 2, "hidden_size": 16, "max_steps": 40, "random_state": 0}
@@ -108,24 +109,31 @@ def test_a_grid_target_is_scored_by_mass(options):
     assert not (dist.sample(50) % 0.5).any()
 
 
+def gaussians(log_weight, loc, scale):
+    return Gaussians(log_weight, loc, np.arange(len(loc)), scale, np.zeros_like(loc))
+
+
 def test_one_gaussian_is_scipys():
-    target = Target(0.0, 1.0, (0.0, 0.0), 0.0, 1.0, 1e-9, None, 0.0, WHOLE_LINE)
-    params = torch.tensor([[[2.0, np.log(2.5)]]], dtype=torch.float64)
-    mixture = Mixture(MixtureHead(target, 1), params, torch.ones(1).double(), (0.0, np.inf))
-    expected = stats.truncnorm(-2 / 2.5, np.inf, 2, 2.5)
-    z = torch.tensor([0.7], dtype=torch.float64)
-    np.testing.assert_allclose(mixture.log_prob(z[:, None]), expected.logpdf(0.7))
+    mixture = Mixture(gaussians(*np.array([0, 2, 2.5]).reshape(3, 1, 1)), (0.0, np.inf))
+    expected, z = stats.truncnorm(-2 / 2.5, np.inf, 2, 2.5), np.array([0.7])
+    np.testing.assert_allclose(mixture.log_prob(Observed.exactly(z)), expected.logpdf(0.7))
     np.testing.assert_allclose(mixture.cdf(z), expected.cdf(0.7))
     np.testing.assert_allclose(mixture.quantile(z), expected.ppf(0.7))
 
 
+def test_points_bins_and_open_ranges_share_one_likelihood():
+    low, high = np.array([0.3, 0.3, 9.0, -np.inf]), np.array([0.3, 0.8, np.inf, -1.0])
+    parts, law = gaussians(*np.array([0, 1, 0.5]).reshape(3, 1, 1).repeat(4, 2)), stats.norm(1, 0.5)
+    expected = [law.logpdf(0.3), np.log(law.cdf(0.8) - law.cdf(0.3)), law.logsf(9), law.logcdf(-1)]
+    np.testing.assert_allclose(parts.log_likelihood(Observed(low, high, np.zeros(4))), expected)
+
+
 @given(st.integers(0, 10_000), st.floats(1e-6, 1 - 1e-6))
 def test_quantiles_of_far_apart_spikes(seed, level):
-    target = Target(0.0, 1.0, (0.0, 0.0), 0.0, 1.0, 1.0, None, 0.0, WHOLE_LINE)
-    params = 6 * torch.randn(4, 8, 11, generator=torch.Generator().manual_seed(seed)).double()
-    mixture = Mixture(MixtureHead(target, 3), params, torch.full((4,), 0.25).double(), WHOLE_LINE)
-    levels = torch.full((8,), level, dtype=torch.float64)
-    torch.testing.assert_close(mixture.cdf(mixture.quantile(levels)), levels, atol=1e-9, rtol=0)
+    logits, loc, log_scale = 6 * np.random.default_rng(seed).normal(size=(3, 12, 8))
+    parts = gaussians(special.log_softmax(logits, 0), loc, np.exp(log_scale.clip(max=1)) + 1e-3)
+    mixture, levels = Mixture(parts, WHOLE_LINE), np.full(8, level)
+    np.testing.assert_allclose(mixture.cdf(mixture.quantile(levels)), levels, atol=1e-9, rtol=0)
 
 
 @given(st.integers(0, 10_000), st.sampled_from([1e-8, 1.0, 1e12]))
@@ -151,7 +159,7 @@ def test_a_rows_answer_is_the_same_alone_in_a_crowd_and_recomputed(monkeypatch):
     X, y = skewed_table(600)
     model = Regressor(**SMALL).fit(X, y)
     alone = model.predict_dist(X[555:556])
-    monkeypatch.setattr(predictive, "_OUTPUTS_TO_KEEP", 0)
+    monkeypatch.setattr(predictive, "_COMPONENTS_TO_KEEP", 0)
     crowd = model.predict_dist(X)
     np.testing.assert_allclose(crowd.quantile(0.9)[555], alone.quantile(0.9), rtol=1e-9)
     np.testing.assert_allclose(crowd.log_prob(y)[555], alone.log_prob(y[555]), rtol=1e-9)
@@ -183,12 +191,13 @@ def test_conformal_intervals_cover_although_the_model_is_poor():
 
 def test_several_targets_are_joint():
     rng = np.random.default_rng(0)
-    X, shared = rng.normal(size=(700, 1)), rng.normal(size=700)
-    y = np.stack([X[:, 0] + shared, 100 * (shared + 0.2 * rng.normal(size=700))], 1)
-    model = Regressor(**SMALL | {"max_steps": 200}).fit(X[:500], y[:500])
+    # Enough rows that neither the fit nor its score is down to chance. Apart, they lose 1.6 nats.
+    X, shared = rng.normal(size=(6000, 1)), rng.normal(size=6000)
+    y = np.stack([X[:, 0] + shared, 100 * (shared + 0.2 * rng.normal(size=6000))], 1)
+    model = Regressor(**SMALL | {"max_steps": 300}).fit(X[:5000], y[:5000])
     truth = stats.norm.logpdf(shared) + stats.norm.logpdf(y[:, 1], 100 * shared, 20)
-    assert model.predict_dist(X[500:]).log_prob(y[500:]).mean() == pytest.approx(
-        truth[500:].mean(), abs=0.2
+    assert model.predict_dist(X[5000:]).log_prob(y[5000:]).mean() == pytest.approx(
+        truth[5000:].mean(), abs=0.2
     )
     dist = model.predict_dist([[1.0]])
     draws = dist.sample(2000, random_state=0)[:, 0]

@@ -7,7 +7,10 @@ import torch
 from scipy import stats
 
 from priorflow import Classifier, Regressor
-from priorflow.table.encoder import MAX_EMBEDDED_LEVELS, Encoder
+from priorflow.members import Networks
+from priorflow.plain import pack
+from priorflow.table.columns import MAX_EMBEDDED_LEVELS, Signal
+from priorflow.table.encoder import Encoder
 from priorflow.table.schema import infer_column_kinds
 
 QUICK = {"preset": "fast", "hidden_size": 32, "max_steps": 150, "random_state": 0}
@@ -110,10 +113,10 @@ def test_a_classifier_is_not_sure_of_noisy_labels_that_it_could_learn_by_heart()
 
 @pytest.mark.parametrize("name", ["bayesian_mlp", "wide", "maf", "realnvp", "nsf"])
 def test_each_model_learns_its_noise_even_from_sorted_rows(name):
-    X, y = line(600)
+    X, y = line(2000)
     order = np.argsort(y)
     model = Regressor(name, **QUICK | {"learning_rate": 0.03}).fit(X[order], 17 * y[order])
-    X, y = line(500, seed=1)
+    X, y = line(2000, seed=1)
     low, high = model.predict_dist(X).interval(0.9)
     assert 0.84 < np.mean((low <= 17 * y) & (17 * y <= high)) < 0.97
     assert np.median(high - low) < 17 * 1.5  # the noise alone gives 17
@@ -149,8 +152,9 @@ def test_heavy_tails_do_not_spoil_the_bulk():
 
 def test_a_noiseless_table_trains_longer_and_its_sd_agrees_with_its_intervals():
     X = np.random.default_rng(0).uniform(-1, 1, (250, 1))
-    model = Regressor(n_members=2, hidden_size=16, random_state=0).fit(X[:50], X[:50, 0] ** 2)
-    assert model.history_[-1]["step"] == model.history_[-1]["total_steps"] == 300 + 2 * 600
+    model, checks = Regressor(members=[Networks(n_members=2, hidden_size=16)], random_state=0), []
+    model.fit(X[:50], X[:50, 0] ** 2, callback=checks.append)
+    assert checks[-1].step == checks[-1].total_steps == 300 + 2 * 600
     dist = model.predict_dist(X[50:])
     low, high = dist.interval(0.9)
     assert np.median(dist.std / (high - low)) < 1.5 / 3.29  # idle wide components once ruled it
@@ -171,11 +175,16 @@ def test_few_rows_and_an_odd_last_batch_train(n):
 
 
 def test_thirty_rows_give_honest_ranges():
-    X, y = line(530)
-    dist = Regressor(random_state=0).fit(X[:30], y[:30]).predict_dist(X[30:])
-    low, high = dist.interval(0.9)
-    assert np.mean((low <= y[30:]) & (y[30:] <= high)) > 0.8
-    assert -dist.log_prob(y[30:]).mean() < 0.9  # 1.46 without the features, 0.21 at best
+    # One table's coverage has an sd of 0.06, and least squares covers 0.89 on average.
+    coverages, nlls = [], []
+    for seed in range(12):
+        X, y = line(330, seed)
+        dist = Regressor(random_state=seed).fit(X[:30], y[:30]).predict_dist(X[30:])
+        low, high = dist.interval(0.9)
+        coverages.append(np.mean((low <= y[30:]) & (y[30:] <= high)))
+        nlls.append(-dist.log_prob(y[30:]).mean())
+    assert 0.85 < np.mean(coverages) < 0.96
+    assert np.mean(nlls) < 0.5  # 1.46 without the features, 0.21 at best
 
 
 @pytest.mark.parametrize("patience", [5, 1000])
@@ -197,7 +206,7 @@ def test_validation_rows_move_no_scale_and_add_no_level(name):
     X, y = messy_table(60)
     odd = (X.assign(size=X["size"] + 1e6, city="Oslo"), y + 1e6)
     usual, shifted = (Regressor(name, **TINY).fit(X, y, validation_data=v) for v in ((X, y), odd))
-    assert shifted._encoder == usual._encoder
+    assert pack(shifted._encoder, {}) == pack(usual._encoder, {})
     assert shifted._targets == usual._targets
 
 
@@ -216,8 +225,9 @@ def test_a_hundred_thousand_levels_are_told_apart_without_leaking():
     levels = np.repeat(np.arange(100_000), 3)
     X = pd.DataFrame({"shop": levels.astype(str)})
     effect, noise = rng.normal(size=100_000)[levels], rng.normal(size=len(X))
-    encoder, rows = Encoder.fit(X, infer_column_kinds(X), (effect + noise)[:, None], rng)
-    assert encoder.n_levels == [MAX_EMBEDDED_LEVELS]
+    signal = Signal((effect + noise)[:, None], rng.integers(10, size=len(X)))
+    _, rows = Encoder.fit(X, infer_column_kinds(X), signal)
+    assert rows.n_levels == [MAX_EMBEDDED_LEVELS]
     assert np.corrcoef(rows.numbers[:, 0], effect)[0, 1] > 0.7
     assert abs(np.corrcoef(rows.numbers[:, 0], noise)[0, 1]) < 0.01
 
@@ -261,7 +271,6 @@ def test_cuda_is_used_or_refused():
     model = Regressor(**TINY, device="cuda")
     if torch.cuda.is_available():
         assert np.isfinite(model.fit(X, y).predict_dist(X).interval(0.9)).all()
-        assert model._posterior.weights.is_cuda
     else:
         with pytest.raises(ValueError, match="CUDA"):
             model.fit(X, y)

@@ -28,7 +28,7 @@ class Fit:
 def default_members(task: Task) -> list[Member]:
     """The members that earn their time on a table of this size."""
     members: list[Member] = [Networks()]
-    if task.examples.n_classes <= _MOST_CLASSES_FOR_TREES:
+    if task.examples.n_classes != 1 and task.examples.n_classes <= _MOST_CLASSES_FOR_TREES:
         members += [Trees(), Linear()]
         if len(task.training) <= MOST_ROWS and not task.is_fast:
             members += [Forest(), Kernel()]

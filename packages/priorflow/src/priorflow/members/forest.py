@@ -32,6 +32,8 @@ class Forest(Member):
             examples.rows.dense(),
             examples.columns[:, int(examples.n_classes == 2) :],
         )
+        # Sums of these are exact, so rounding errors do not decide between equally good cuts.
+        outcomes = np.round(outcomes * 1024) / 1024
         forest = ExtraTreesRegressor(
             _N_TREES,
             min_samples_leaf=max(2, outcomes.size // _MOST_LEAF_VALUES),

@@ -112,7 +112,7 @@ class ScalarHead(Head):
         return (log_weight + each).logsumexp(0)  # type: ignore[operator]
 
     def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
-        direction = self.flow.inverse if inverse else self.flow
+        direction = self.flow.inverse if inverse else self.flow.forward
         if isinstance(self.flow, Chain):
             return direction(values, shape)
         mapped, log_det = direction(values.unsqueeze(-1), shape)
