@@ -42,6 +42,8 @@ class PoolingPrior:
     spread: float = 1.0
     spread_sd: float = 0.3  # of its logarithm, as is the next
     width_sd: float = 0.3
+    squared_error: float = 0.0
+    has_say: bool = False
 
 
 def stacking_weights(
@@ -85,8 +87,11 @@ def fit_pooling(
     start = weights_under(Pooling(np.full(n_members, 1 / n_members)))
 
     def pooling_at(point: Floats) -> Pooling:
-        weights = softmax(np.log(start) + np.append(point[2:], 0.0)) if jointly else start
-        return Pooling(weights, *np.exp(point[:2]).tolist())
+        spread, width = np.exp(point[:2]).tolist()
+        if not jointly:
+            return Pooling(start, spread, width)
+        weights, *say = softmax(np.log(start) + point[2:].reshape(-1, n_members), 1)
+        return Pooling(weights, spread, width, *say)
 
     def loss(point: Floats) -> float:
         pooling = pooling_at(point)
@@ -94,10 +99,14 @@ def fit_pooling(
         penalty = ((point[0] - np.log(prior.spread)) / prior.spread_sd) ** 2 / 2
         penalty += (point[1] / prior.width_sd) ** 2 / 2 - prior.rows @ np.log(pooling.weights)
         penalty += _miscoverage(pooled, held_out)
+        if pooling.say is not None:
+            penalty -= prior.rows @ np.log(pooling.say)
+        if prior.squared_error:
+            penalty += prior.squared_error * _squared_error_loss(pooled, held_out)
         fit = pooled.log_likelihood(held_out.observed) @ held_out.weights
         return float(penalty - fit) / np.sqrt(held_out.weights.sum())
 
-    n_free = (n_members - 1) * jointly
+    n_free = n_members * jointly * (1 + prior.has_say)
     optimum = minimize(
         loss,
         np.array([np.log(prior.spread), 0.0, *np.zeros(n_free)]),
@@ -134,3 +143,13 @@ def _miscoverage(pooled: Components, held_out: HeldOut) -> float:
         return 0.0
     excess = (_is_inside(pooled.mass_below(low)) - _IDEAL.mean()) @ held_out.weights
     return float(_COVERAGE_WEIGHT * excess**2 / (2 * _IDEAL.var() * held_out.weights.sum()))
+
+
+def _squared_error_loss(pooled: Components, held_out: HeldOut) -> float:
+    """The NLL, but for a constant, of one normal for the errors of the means in y's units."""
+    target, weights = held_out.target, held_out.weights
+    if target is None or not isinstance(pooled, Gaussians):
+        return 0.0
+    ends = target.to_y(pooled.loc + pooled.scale) + target.to_y(pooled.loc - pooled.scale)
+    errors = (np.exp(pooled.log_weight) * ends).sum(0) / 2 - target.to_y(held_out.observed.middle)
+    return float(weights.sum() * np.log((errors / target.width) ** 2 @ weights + 1e-300) / 2)

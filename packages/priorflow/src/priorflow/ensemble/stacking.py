@@ -21,6 +21,8 @@ class Shrinkage:
     rows: float  # imagined for each candidate
     rows_across_tiers: float  # for each candidate, or pool of those that more folds have judged
     spread: float
+    squared_error: float = 0.0
+    has_say: bool = False
     smallest_weight: float = 0.04  # a candidate with less is not worth its time
 
 
@@ -72,13 +74,12 @@ def _pool(
     pooling = Pooling(np.ones(1))
     if len(parts) > 1:
         components, owners = joined(rows)
-        prior = PoolingPrior(np.full(len(parts), prior_rows), shrinkage.spread, 0.5)
+        prior = PoolingPrior(np.full(len(parts), prior_rows), shrinkage.spread, 0.5, 0.3, shrinkage.squared_error, shrinkage.has_say)
         pooling = fit_pooling(components, owners, owners, held_out, prior, jointly=True)
-        is_kept = pooling.weights >= min(shrinkage.smallest_weight, pooling.weights.max())
+        is_kept = _shares(pooling) >= min(shrinkage.smallest_weight, _shares(pooling).max())
         parts = [part for part, kept in zip(parts, is_kept, strict=True) if kept]
-        pooling = replace(
-            pooling, weights=pooling.weights[is_kept] / pooling.weights[is_kept].sum()
-        )
+        weights, say = (w if w is None else w[is_kept] / w[is_kept].sum() for w in (pooling.weights, pooling.say))
+        pooling = replace(pooling, weights=weights, say=say)
     components, owners = joined(slice(n_rows))
     if isinstance(pooled := pooling.apply(components, owners, owners), Logits):
         shares = np.bincount(
@@ -87,8 +88,13 @@ def _pool(
         pooling = replace(pooling, bias=base_rate_bias(pooled, everyone, shares / shares.sum()))
 
     def finish(weight: float) -> Predictor:
-        shares = weight * pooling.weights
+        shares = weight * _shares(pooling)
         return Pool([p.whole.finish(s) for p, s in zip(parts, shares, strict=True)], pooling)
 
     whole = Candidate(pooling.apply(components, owners, owners), n_folds, finish)
-    return Stack(whole, pooling.weights @ [part.weights for part in parts])
+    return Stack(whole, _shares(pooling) @ [part.weights for part in parts])
+
+
+def _shares(pooling: Pooling) -> Floats:
+    """Each member's part in the answer: the mean of its weight and its say."""
+    return pooling.weights if pooling.say is None else (pooling.weights + pooling.say) / 2

@@ -59,7 +59,7 @@ class Trees(Member):
         self.style = style
 
     def predict(self, state: Boosted, rows: Rows) -> Floats:
-        scores = state.booster.predict(_matrix(rows), raw_score=True, num_threads=1)
+        scores = state.booster.predict(_matrix(rows, self.style), raw_score=True, num_threads=1)
         return _outputs(scores, state.start)
 
     def _variants(self, task: Task) -> list["Trees"]:
@@ -76,9 +76,9 @@ class Trees(Member):
         examples, load = task.examples, _work(task) / _WORK_FOR_ALL_FOLDS
         folds = task.folds if load <= 1 else task.folds[:1]
         options = self._options(task, load) | {"seed": int(rng.integers(2**31))}
-        runs = [_Run(examples.take(fold.training), options) for fold in folds]
+        runs = [_Run(examples.take(fold.training), options, self.style) for fold in folds]
         held = [examples.take(fold.held) for fold in folds]
-        matrices = [_matrix(part.rows) for part in held]
+        matrices = [_matrix(part.rows, self.style) for part in held]
         scores: list[Any] = [0.0] * len(folds)
         best_loss, best_rounds, patience = math.inf, 0, 3 / options["learning_rate"]
         for rounds in range(_ROUNDS_A_CHECK, _MOST_ROUNDS + 1, _ROUNDS_A_CHECK):
@@ -91,7 +91,7 @@ class Trees(Member):
                 break
 
         def learn_all() -> Boosted:
-            run = _Run(examples.take(task.training), options)
+            run = _Run(examples.take(task.training), options, self.style)
             n_rounds = round(best_rounds * math.sqrt(len(task.training) / len(folds[0].training)))
             for _ in range(n_rounds):
                 run.booster.update()
@@ -127,7 +127,7 @@ class Trees(Member):
 class _Run:
     """One booster as it grows."""
 
-    def __init__(self, examples: Examples, options: dict[str, Any]) -> None:
+    def __init__(self, examples: Examples, options: dict[str, Any], style: str | None) -> None:
         import lightgbm
 
         rows, n_numbers = examples.rows, examples.rows.numbers.shape[1]
@@ -136,14 +136,15 @@ class _Run:
             first = np.diff(self.start) if examples.n_classes == 2 else self.start
         else:
             self.start = first = np.average(examples.y, weights=examples.weights, keepdims=True)
+        categories = [n_numbers + i for i, n in enumerate(rows.n_levels) if n > 2]
         table = lightgbm.Dataset(
-            _matrix(rows),
+            _matrix(rows, style),
             examples.y,
             weight=examples.weights,
             init_score=np.tile(first, (len(rows), 1))
             if len(first) > 1
             else first.repeat(len(rows)),
-            categorical_feature=[n_numbers + i for i, n in enumerate(rows.n_levels) if n > 2],
+            categorical_feature=[] if style == "random" else categories,
             params=options,
         )
         if len(rows) < 10:  # a bag could be empty
@@ -162,7 +163,9 @@ class _Run:
         return Boosted(self.booster.model_to_string(n_rounds), self.start)
 
 
-def _matrix(rows: Rows) -> Any:
+def _matrix(rows: Rows, style: str | None) -> Any:
+    if style == "random":  # LightGBM's random cuts of a category hardly ever tell its levels apart
+        return rows.dense().astype(np.float32)
     return np.hstack([rows.numbers, rows.codes], dtype=np.float32, casting="unsafe")
 
 
