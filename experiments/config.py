@@ -89,7 +89,7 @@ class Model(Section):
         return self.method or _OWN_METHODS[task]
 
 
-class Dataset(Section, ReadingOptions):
+class Dataset(Section, ReadingOptions):  # type: ignore[misc]  # mypy misses that both are frozen
     """A registered data set, or with `path` a user's file."""
 
     models: list[Name] = Field(min_length=1)

@@ -168,6 +168,14 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_cells(project):
     assert prepared(project).about["splits"] == clean
 
 
+def test_the_reading_options_are_the_command_lines(project):
+    days = pd.date_range("2021-03-01", periods=80).strftime("%y-%m-%d")
+    project.table.assign(day=days, reading=[-200, 1.5] * 40).to_csv("table.csv", index=False)
+    project.dataset |= {"date_order": "ymd", "missing": [-200]}
+    rows = prepared(project).rows(0, "train").X
+    assert (set(rows["day"].dt.year), set(rows["reading"].dropna())) == ({2021}, {1.5})
+
+
 def test_grouped_splits_of_a_users_file(project):
     project.table.assign(patient=[f"p{i % 20}" for i in range(80)]).to_csv("table.csv", index=False)
     project.dataset["group_by"] = "patient"

@@ -81,7 +81,20 @@ def test_prices_and_times_are_written_back_as_they_were():
     run("predict y.priorflow prices.csv -o out.csv")
     assert pd.read_csv("out.csv")[names].to_numpy().tolist() == rows[names].to_numpy().tolist()
     run("predict y.priorflow prices.csv -o out.xlsx")
-    assert pd.read_excel("out.xlsx")[names].iloc[0].tolist() == [1200.5, "08:30", 1040.5]
+    assert pd.read_excel("out.xlsx")[names].iloc[0].tolist() == rows[names].iloc[0].tolist()
+
+
+def test_a_column_that_was_empty_takes_text_and_a_declared_gap_is_remembered():
+    dose = TRAIN[MATHEMATICS].mask(TRAIN.index < 30, -200)
+    TRAIN.assign(remark="", **{MATHEMATICS: dose}).to_csv("gaps.csv", index=False)
+    printed = run(f"fit gaps.csv --target y --missing -200 -o g {QUICK}").stdout
+    assert "took '-200' for a gap" in printed
+    later = TEST.iloc[[0, 0]].assign(remark="late", **{MATHEMATICS: [-200, None]})
+    later.to_csv("later.csv", index=False)
+    run("predict g later.csv -o out.csv")
+    written = pd.read_csv("out.csv")
+    assert written["mean"][0] == pytest.approx(written["mean"][1])
+    assert written[MATHEMATICS][0] == -200
 
 
 def test_formulas_stay_text_and_every_output_reads_back():

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from priorflow.io import columns, errors
+from priorflow.io import columns, delimited, errors, read_table
 from priorflow.io.errors import InputError
 from priorflow.io.reader import read_for_fit, read_for_model
 
@@ -84,6 +84,13 @@ SAME_AS_CLEAN = {
     "dashes for units": f"{HEADER}\n-,,,-\n{BODY}",
     "one dash for units": f"{HEADER}\n-,,,\n{BODY}",
     "one unit in brackets": f"{HEADER}\n,,,(MPa)\n{BODY}",
+    "a footer": CLEAN + "-----\n* Cured in air, then in water\n1 Estimate\n© ACME, 2021\n",
+    "a footer as wide as the table": CLEAN + ",,,\nSource: lab,,,\nAll rights reserved,,,\n",
+    "a date in the footer": CLEAN + "___\n1,Estimated from a sample,,\n12/03/2024\n",
+    "a row count": CLEAN + "(5 rows)\n",
+    "totals above a footer": "Cubes\n" + CLEAN + "Total,,,173.49\n\nNotes\nSee the log\nand us\n",
+    "stars for a gap": CLEAN.replace("\n,", "\n***,"),
+    "dots for a gap": CLEAN.replace("\n,", "\n..,"),
     "totals": CLEAN + "Total,,,173.49\n",
     "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,,,\n  \n"),
     "padding": CLEAN.replace(",", " , "),
@@ -149,6 +156,8 @@ def first_column(save, cells, **options):
         (["71 m²", "80.5m²"], [71, 80.5]),
         (["1 year", "2 years"], [1, 2]),
         (["08:30", "5:15 PM"], [8.5 * 3600, 17.25 * 3600]),
+        (["18.00.00", "09.30.00", "10.10.10"], [64800, 34200, 36610]),
+        (["20-45-77", "30-96-26"], ["20-45-77", "30-96-26"]),
         (["0:00:01.5", "30:00:00"], [1.5, 30 * 3600]),
         *((names, names) for names in (["4G", "5G"], ["1980s", "1990s"], ["3.9.18", "3.10.12"])),
     ],
@@ -170,6 +179,86 @@ def test_quantities_are_numbers_and_names_are_not(save, cells, values):
 )
 def test_months_and_short_years(save, cells, days):
     assert first_column(save, cells) == list(pd.to_datetime(days))
+
+
+@pytest.mark.parametrize("last", ["9999-12-31", "31/12/9999", "31 Dec 9999", "99991231"])
+def test_dates_run_from_the_year_1_to_9999(save, last):
+    days = first_column(save, ["2021-03-01", "0001-01-01", last])
+    assert [day.year for day in days] == [2021, 1, 9999]
+
+
+def test_a_time_zone_counts_for_its_own_cell_only(save):
+    days = first_column(save, ["2021-03-01 06:00+06:00", "2021-03-01 00:00"])
+    assert days == [pd.Timestamp("2021-03-01")] * 2
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["name", "Ann Lee", "Bo Chan", "Cy Diaz"],
+        ["full name", "Ann Lee", "Bo Chan", "Cy Diaz"],
+        ["address", "12 Main Street", "7 Park Lane", "9 Mill Road"],
+    ],
+    ids=str,
+)
+def test_the_words_of_one_column_stay_together(save, lines):
+    assert read_table(save("\n".join(lines))).to_dict("list") == {lines[0]: lines[1:]}
+
+
+@pytest.mark.parametrize("last", ["Ann Lee,,", "Ann Marie Lee,Leeds,", "Note: new,York,3", "NA,,"])
+def test_a_last_row_with_gaps_is_no_footer(save, last):
+    assert len(read_table(save(f"name,town,age\nBo,Leeds,1\nCy,York,2\n{last}\n"))) == 3
+
+
+def test_a_footer_gets_a_note_and_an_option_ends_the_table_anywhere(save):
+    with pytest.warns(UserWarning, match="skipped line 7 .*'Source: lab' .`last_row=`"):
+        read_table(save(CLEAN + "Source: lab\n"))
+    path = save(CLEAN + "2021,12\n")
+    with pytest.raises(InputError, match=r"line 7: the row has 2 cells.*--last-row"):
+        read_for_fit(path, target="strength")
+    assert_clean(read_for_fit(path, target="strength", last_row=6))
+
+
+MARKED = "a;b;c;y\n-200,0;0;ND;1,5\n0;ND;x;-200\n2,5;3;-200;2,5\n4;5;x;3,5\n"
+
+
+def test_declared_values_are_gaps_in_any_spelling_and_in_later_files(save):
+    table = read_for_fit(save(MARKED), target="y", missing=[-200, "nd", "B=0", "99"])
+    assert table.target.to_dict() == {2: 1.5, 4: 2.5, 5: 3.5}
+    assert table.features.isna().sum().to_dict() == {"a": 1, "b": 1, "c": 2}
+    assert table.sheet.notes[-1].endswith("matches --missing '99'")
+    later = read_for_model(save("a,b,c\n0,0,-200\n"), table.kinds, table.task, table.memory)
+    assert later.features.isna().loc[2].tolist() == [False, True, True]
+    with pytest.raises(InputError, match="line 5: the target is missing; "):
+        read_for_fit(save(MARKED.replace("3,5", "")), target="y", missing=[-200, "nd"])
+
+
+def test_read_table_speaks_of_keywords(save):
+    path = save("x;day\n-1;01/02/2024\n2;03/04/2024\n")
+    with pytest.raises(InputError, match='pass `date_order="dmy"`'):
+        read_table(path)
+    with pytest.warns(UserWarning, match="took '-1' for a gap in 'x'"):
+        frame = read_table(path, drop="day", missing=-1)
+    pd.testing.assert_frame_equal(frame, pd.DataFrame({"x": [np.nan, 2]}))
+
+
+def test_a_folder_of_parquet_parts(tmp_path):
+    for part, rows in ((2, EXPECTED[:3]), (10, EXPECTED[3:])):
+        (tmp_path / "site=007").mkdir(exist_ok=True)
+        rows.to_parquet(tmp_path / "site=007" / f"part-{part}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    assert_clean(read_for_fit(tmp_path, target="strength", drop=["site"]))
+    assert set(read_table(tmp_path)["site"]) == {"007"}
+    EXPECTED.to_parquet(tmp_path / "stray.parquet")
+    with pytest.raises(InputError, match=r"stray.parquet: its columns differ.*'site'"):
+        read_table(tmp_path)
+
+
+def test_a_text_file_past_a_limit_is_refused_before_it_is_held(save, monkeypatch):
+    monkeypatch.setitem(errors.LIMITS, "cells", 19)
+    monkeypatch.setattr(delimited, "_read_lines", None)
+    with pytest.raises(InputError, match="20 cells are past the limit"):
+        read_table(save(CLEAN))
 
 
 def test_stored_numbers_beside_text_keep_their_value(tmp_path):

@@ -2,6 +2,8 @@
 
 import csv
 import datetime as dt
+import subprocess
+import sys
 from decimal import Decimal
 
 import openpyxl
@@ -91,7 +93,7 @@ def test_ordinary_columns_come_back_with_no_note(tmp_path, values, source, suffi
         pa.array([0.1 + 0.2, float("inf"), 2.0]),
         pa.array([Decimal("12345678901234567890.12"), Decimal("1.25")]),
         pa.array([dt.date(1, 1, 1), dt.date(9999, 12, 31), None]),
-        pa.array([0, 1], pa.timestamp("ms", "Asia/Tokyo")),
+        pa.array([0, 1000], pa.timestamp("ms", "Asia/Tokyo")),
         pa.array([1, None], pa.timestamp("ns")),
         pa.array([dt.time(1, 2, 3), None]),
         pa.array([b"\xff", b"a"]),
@@ -155,7 +157,28 @@ def test_numbers_and_dates_get_their_type_where_nothing_is_lost(tmp_path, suffix
     assert notes == ["wrote decimal points for the commas in 'x', 'y'"]
 
 
-def test_a_workbooks_mixed_column_is_text_in_parquet(tmp_path):
-    output, [note] = pass_through(save(tmp_path / "in.xlsx", [1, "a", 2.5]), ".parquet")
-    assert load(output) == ["1", "a", "2.5"]
+FULL_DISK = """
+import resource, sys, pathlib, pandas
+from priorflow.io.writer import write_table
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+for name in sys.argv[1:]:
+    try:
+        write_table(pandas.DataFrame({"x": range(5000)}), pathlib.Path(name))
+    except OSError as error:
+        print(error.filename)
+"""
+
+
+def test_a_write_that_fails_names_the_file_and_leaves_nothing(tmp_path):
+    pytest.importorskip("resource")
+    names = [str(tmp_path / f"out{suffix}") for suffix in SUFFIXES]
+    ran = subprocess.run([sys.executable, "-Bc", FULL_DISK, *names], capture_output=True, text=True)
+    assert (ran.stdout.splitlines(), ran.stderr, list(tmp_path.iterdir())) == (names, "", [])
+
+
+@pytest.mark.parametrize("values", [[1, "a", 2.5], [1, dt.datetime(2024, 1, 31, 8)], [1, True]])
+def test_a_workbooks_mixed_column_is_text_in_parquet(tmp_path, values):
+    output, [note] = pass_through(save(tmp_path / "in.xlsx", values), ".parquet")
+    assert load(output) == spellings(values)
     assert "'kept'" in note

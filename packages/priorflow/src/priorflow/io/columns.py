@@ -63,9 +63,10 @@ class ColumnReader:
         numerals = Numerals(text)
         if nearly_all(numerals.readable):
             return "date" if _are_dates(name, numerals.values(".")) else "numeric"
-        if nearly_all(Dates(text).readable):
+        are_dates, are_times = Dates(text).readable, read_clock(text).notna()
+        if nearly_all(are_dates) and are_dates.sum() >= are_times.sum():  # 10.10.10 may be both
             return "date"
-        return "numeric" if nearly_all(read_clock(text).notna()) else "categorical"
+        return "numeric" if nearly_all(are_times) else "categorical"
 
     def read(self, name: str, kind: str, remedy: str = "") -> pd.Series:
         """The column as `kind`. `remedy` ends the message about a cell that is not of that kind."""
@@ -197,7 +198,8 @@ class ColumnReader:
         return "." if is_customary and self._earlier_habits.get("decimal") != "," else None
 
     def _date_order(self, name: str, text: pd.Series, dates: Dates) -> str:
-        order, may_start_with_year = self.sheet.source.date_order, dates.may_start_with_year
+        order: str | None = self.sheet.source.date_order
+        may_start_with_year = dates.may_start_with_year
         if not order and may_start_with_year and self._earlier_habits.get("date_order") == "ymd":
             order = "ymd"  # a few rows cannot show it, as 21 is as good a day as a year
         order = order or dates.evident_order

@@ -42,7 +42,7 @@ _SERIAL_ORIGIN, _SERIALS = "1899-12-30", (20_000, 80_000)
 class Dates:
     """A column of text without gaps, read as dates in any order of day, month and year.
 
-    >>> dates = Dates(pd.Series(["02/01/24", "2 Jan 2024", "45293", "31/02/2024"], dtype=TEXT))
+    >>> dates = Dates(pd.Series(["02/01/24", "2 Jan 2024", "45293", "31/02/2024"]).astype("string"))
     >>> dates.evident_order, dates.values("dmy").dt.strftime("%F").tolist()
     ('dmy', ['2024-01-02', '2024-01-02', '2024-01-02', nan])
     """
@@ -131,7 +131,7 @@ def read_clock(text: pd.Series) -> pd.Series:
 
     Only the commoner of h:mm and h:mm:ss counts: beside 1:02:00, 59:30 may be minutes.
 
-    >>> read_clock(pd.Series(["0:30", "12:30 AM", "1:00 pm", "1:02:00"], dtype=TEXT)).tolist()
+    >>> read_clock(pd.Series(["0:30", "12:30 AM", "1:00 pm", "1:02:00"])).tolist()
     [1800.0, 1800.0, 46800.0, nan]
     """
     text = text.str.replace(r"^([01]\d|2[0-3])\.([0-5]\d)\.([0-5]\d)$", r"\1:\2:\3", regex=True)

@@ -70,9 +70,8 @@ def _check_size(source: Source) -> None:
     with source.path.open("rb") as file:
         start = file.read(_BYTES_AT_ONCE // 8).replace(b"\0", b"").decode("ascii", "replace")
         lines = list(islice(io.StringIO(start, newline=""), HEAD_ROWS))
-        width = _evenness(
-            lines, _given_separator(source, lines) or _likeliest_separator(lines, source)
-        )[1]
+        separator = _given_separator(source, lines) or _likeliest_separator(lines, source)
+        _, width = _evenness(lines, separator)
         check_limit(source.path, width, "columns")
         file.seek(0)
         n_feeds = n_returns = 0
@@ -159,20 +158,16 @@ def _reader(
 def _rows(lines: list[str], separator: str, source: Source) -> Iterator[Row]:
     """The rows that hold something, each with the line on which it starts."""
     # A cell keeps its leading spaces, unless in this file they stand before opening quotes.
-    padded_quote = re.compile(f'(^|{re.escape(separator)}) +"(?!"|{re.escape(separator)}|\\s*$)')
-    is_padded = separator == " " or any(
-        ' "' in line and padded_quote.search(line) for line in lines
-    )
+    mark = re.escape(separator)
+    quote = re.compile(rf'(^|{mark}) +"(?!"|{mark}|\s*$)')
+    is_padded = separator == " " or any(' "' in line and quote.search(line) for line in lines)
     reader, done = _reader(lines, separator, is_padded=is_padded), 0
     try:
         for cells in reader:
             if reader.line_num > done + 1:
                 # A stray quote would silently swallow the rows that follow it.
-                list(
-                    _reader(
-                        lines[done : reader.line_num], separator, strict=True, is_padded=is_padded
-                    )
-                )
+                spanned = lines[done : reader.line_num]
+                list(_reader(spanned, separator, strict=True, is_padded=is_padded))
             if any(map(str.strip, cells)) and not _CODE_FENCE.fullmatch(lines[done]):
                 yield done + 1, cells
             done = reader.line_num

@@ -10,7 +10,7 @@ from priorflow.io.errors import InputError, check_limit, listed, quoted
 from priorflow.io.layout import Layout, Source
 from priorflow.io.parquet import files_of, read_parquet
 from priorflow.io.text import as_text
-from priorflow.io.workbook import OPENERS, read_workbook
+from priorflow.io.workbook import OPENERS, read_workbook, with_one_type
 from priorflow.table.levels import level_key
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
@@ -63,6 +63,8 @@ def read_sheet(source: Source) -> Sheet:
         unit = "line" if separator else "row"
         layout.notes.append(f"skipped {unit} {cells.index[-1]}, which holds totals")
         cells = cells.iloc[:-1]
+    if signature in OPENERS:  # only now, as the word Total may have stood among numbers
+        cells = pd.DataFrame({at: with_one_type(cells[at]) for at in cells})
     names = _name_columns(cells, layout)
     uncomputed: dict[str, int] = {}
     for number in cells.index.intersection(list(layout.uncomputed)):

@@ -24,7 +24,7 @@ def count_footer(
     width = len(layout.names)
     if source.last_row is not None or width < 2:
         return 0
-    last = [(number, [cell.strip() for cell in cells]) for number, cells in last]
+    first, last = ([(n, [*map(str.strip, cells)]) for n, cells in rows] for rows in (first, last))
     start = len(last)
     for at in range(len(last) - 1, 0, -1):
         number, cells = last[at]
@@ -51,15 +51,19 @@ def _judge(
     position, text = next(iter(filled.items()))
     if all(map(_RULE.fullmatch, filled.values())):
         return True, True
-    recurs = any(row[position : position + 1] == [cells[position]] for row in above)
-    if recurs or is_number(text) or level_key(text) is None or not any(map(str.isalpha, text)):
-        return False, False
     numeric = numeric_positions(above)
     n_numbers = sum(is_number(filled.get(at, "")) for at in numeric)
     is_ragged, is_lone = len(cells) != width, len(filled) == 1
     if not is_ragged and (2 * n_numbers > len(numeric) if numeric else not is_lone):
         return bool(_CAPTION.match(text)), False
+    recurs = any(row[position : position + 1] == [text] for row in above)
+    if recurs or is_number(text) or level_key(text) is None or not any(map(str.isalpha, text)):
+        return is_ragged or any(map(_is_sentence, cells)), False
     is_misfit = is_ragged or position in numeric
-    is_sentence = len(text.split()) > 2 and not n_numbers
+    is_prose = is_lone or (_is_sentence(text) and not n_numbers)
     is_marked = bool(_CAPTION.match(text) or _REFERENCE.match(text))
-    return True, is_marked or (is_lone and is_apart) or (is_misfit and (is_lone or is_sentence))
+    return True, is_marked or (is_lone and is_apart) or (is_misfit and is_prose)
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) > 2

@@ -38,6 +38,7 @@ def read_parquet(source: Source) -> tuple[pd.DataFrame, Layout]:
         check_limit(source.path, n_rows, "rows")
         check_limit(source.path, size.num_columns, "columns")
         check_limit(source.path, n_rows * size.num_columns, "cells")
+    pa.array(pd.array([], "period[D]"))  # makes pandas teach Arrow its periods and intervals
     tables = [_read_part(part, source.path) for part in parts]
     for part, table in zip(parts, tables, strict=True):
         if odd := sorted(set(table.column_names) ^ set(tables[0].column_names)):

@@ -75,8 +75,8 @@ def read_for_fit(
         raise InputError(f"{path}: no column is left to learn from; is --separator needed?")
     found = {name: declared.get(name) or reader.infer_kind(name) for name in names}
     remedy = (
-        "; correct the cell, declare it a gap with --missing, or pass "
-        "--categorical or --drop with the column's name"
+        "; correct the cell, declare it a gap with --missing, "
+        "or pass --categorical or --drop with the column's name"
     )
     features = pd.DataFrame({name: reader.read(name, found[name], remedy) for name in names})
     _note_marks(reader, sheet.source.missing or ())

@@ -31,6 +31,8 @@ def exact_text(column: pd.Series) -> pd.Series:
     if column.dtype == object and infer_dtype(column) != "string":
         cells = [None if pd.isna(cell) is True else spelled(cell) for cell in column]
         return pd.Series(cells, column.index, TEXT, column.name)
+    if column.dtype.kind == "M":  # pandas writes the year 1 with one digit
+        return ("000" + column.astype(TEXT)).str.replace(r"^0*(\d{4})", r"\1", regex=True)
     return column.astype(TEXT)
 
 

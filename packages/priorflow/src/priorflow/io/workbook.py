@@ -50,7 +50,7 @@ def read_workbook(source: Source, signature: bytes) -> tuple[pd.DataFrame, Layou
     first, last = as_rows(numbers[:HEAD_ROWS]), as_rows(numbers[-FOOT_ROWS:])
     del numbers[len(numbers) - count_footer(first, last, layout, source, "row") :]
     for area in marks.merged:
-        _spread(area, rows, numbers, width)
+        _spread(area, rows, numbers, layout.names)
     if others := [other for other in sheets if other != name and heads[other]]:
         layout.notes.append(
             f"read sheet {quoted(name)} and not {listed(others)} (--sheet overrules)"
@@ -60,7 +60,9 @@ def read_workbook(source: Source, signature: bytes) -> tuple[pd.DataFrame, Layou
     layout.uncomputed = marks.uncomputed
     used = {at for number in numbers for at in rows[number]}
     used |= {at for at, column in enumerate(layout.names) if column}
-    columns = {at: _column([rows[number].get(at) for number in numbers]) for at in sorted(used)}
+    columns = {
+        at: pd.Series([rows[n].get(at) for n in numbers], dtype=object) for at in sorted(used)
+    }
     return pd.DataFrame(columns).set_axis(pd.Index(numbers, dtype=int)), layout
 
 
@@ -73,10 +75,10 @@ def _filled_rows(sheet: Worksheet, marks: Marks, source: Source) -> Iterator[tup
         check_limit(source.path, n_cells, "cells")
         row = {at: value for at, value in enumerate(cells) if value is not None}
         row |= marks.uncomputed.get(number, {})
-        while row and isinstance(last := row[max(row)], str) and not last.strip():
-            del row[max(row)]
-        if row:
-            yield number, row
+        filled = [at for at, value in row.items() if not isinstance(value, str) or value.strip()]
+        if filled:
+            end = max(filled)
+            yield number, {at: value for at, value in row.items() if at <= end}
 
 
 def _as_text(row: _Values, width: int) -> list[str]:
@@ -105,20 +107,22 @@ def _choose_sheet(
     return max(sheets, key=merit)
 
 
-def _spread(area: Area, rows: dict[int, _Values], numbers: list[int], width: int) -> None:
-    """Give a merged cell's value to all that it covers among the rows of data, `numbers`."""
+def _spread(area: Area, rows: dict[int, _Values], numbers: list[int], names: list[str]) -> None:
+    """Give a merged cell's value to the rows of data, `numbers`, and the columns that it covers."""
     down, across = area
     covered = numbers[bisect_left(numbers, down.start) : bisect_left(numbers, down.stop)]
     if covered[:1] == [down.start] and across.start in rows[down.start]:
-        spread = dict.fromkeys(across[: width - across.start], rows[down.start][across.start])
+        # Under a merged name, the further columns only make the first one wider.
+        named = [at for at in across[: len(names) - across.start] if names[at]]
+        spread = dict.fromkeys([across.start, *named], rows[down.start][across.start])
         for number in covered:
             rows[number] |= spread
 
 
-def _column(values: list[Any]) -> pd.Series:
-    """Of one type if its values are, so that no gap turns an integer into a float."""
-    kind = _ARROW_TYPES.get(frozenset(map(type, values)) - {type(None)})
-    if kind is not None:
+def with_one_type(column: pd.Series) -> pd.Series:
+    """Of one type if its values are, and such that no gap turns an integer into a float."""
+    values = column.tolist()
+    if kind := _ARROW_TYPES.get(frozenset(map(type, values)) - {type(None)}):
         with suppress(OverflowError, pa.ArrowInvalid):  # an integer that the type cannot hold
-            return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values, kind)))
-    return pd.Series(values, dtype=object)
+            return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values, kind)), column.index)
+    return column

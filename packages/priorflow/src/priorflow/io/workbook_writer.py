@@ -71,9 +71,8 @@ def write_workbook(frame: pd.DataFrame, path: Path) -> list[tuple[str, str]]:
 
 
 def _is_double(value: Any) -> bool:
-    return isfinite(value) and (
-        not isinstance(value, Decimal) or Decimal(repr(float(value))) == value
-    )
+    is_rounded = isinstance(value, Decimal) and Decimal(repr(float(value))) != value
+    return isfinite(value) and not is_rounded
 
 
 def _is_native(value: Any) -> bool:

@@ -22,7 +22,7 @@ _WORKSHEET_ROWS, _WORKSHEET_COLUMNS = 1_048_575, 16_384
 
 _GUARDED = "text that a spreadsheet would run as a formula got an apostrophe before it"
 _SPELLED = "a text file cannot hold bytes, lists or records, so they are spelled out"
-_MIXED = "a Parquet column has one type, so mixed values are text"
+_MIXED = "no Parquet type holds all the values, so they are text"
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:
@@ -108,17 +108,12 @@ def _guard(column: pd.Series) -> pd.Series:
 def _write_parquet(
     frame: pd.DataFrame, path: Path, pandas_types: Mapping[str, Any]
 ) -> list[tuple[str, str]]:
-    mixed = [
-        name
-        for name, column in frame.items()
-        if column.dtype == object and column.dropna().map(type).nunique() > 1
-    ]
-    columns = {name: exact_text(each) if name in mixed else each for name, each in frame.items()}
-    table = pa.table({name: pa.array(column) for name, column in columns.items()})
+    arrays = {name: _as_array(column) for name, column in frame.items()}
+    mixed = [name for name, array in arrays.items() if array is None]
+    table = pa.table(arrays | {name: pa.array(exact_text(frame[name])) for name in mixed})
     # Without a description, pandas would read the integers of a column with gaps as floats.
-    gappy = [
-        f.name for f in table.schema if pa.types.is_integer(f.type) and table[f.name].null_count
-    ]
+    integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+    gappy = [name for name in integers if table[name].null_count]
     nullable = pd.DataFrame({name: without_arrow(frame[name].convert_dtypes()) for name in gappy})
     description = pa.Schema.from_pandas(nullable, preserve_index=False).pandas_metadata
     by_name = {each["name"]: each for each in description["columns"]} | dict(pandas_types)
@@ -127,3 +122,13 @@ def _write_parquet(
     ]
     pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(description)}), path)
     return [(_MIXED, name) for name in mixed]
+
+
+def _as_array(column: pd.Series) -> Any:
+    """None if no one type holds the values. Arrow alone would take a number for a date."""
+    if column.dtype == object and column.dropna().map(type).nunique() > 1:
+        return None
+    try:
+        return pa.array(column)
+    except OverflowError:
+        return None
