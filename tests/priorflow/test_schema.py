@@ -120,6 +120,7 @@ def test_a_date_owes_nothing_to_its_neighbours():
 def test_durations_and_times_are_seconds_in_every_type():
     spans, times = [dt.timedelta(seconds=90), None], [dt.time(0, 1, 30), None]
     columns = [pd.Series(spans), pd.Series(spans, dtype=object), pd.Series(times), arrow(times)]
+    columns.append(arrow([90 * 10**9 + 1, None], pa.time64("ns")))
     columns += [arrow(spans, pa.duration(unit)) for unit in ("s", "ns")]
     assert {kind_of(column) for column in columns} == {"numeric"}
     for column in [*columns, pd.Series(spans).astype("string"), pd.Series(["P0DT0H1M30S", None])]:

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from priorflow.io.text import plain_forms
+from priorflow.io.text import TEXT, plain_forms
 from priorflow.table.schema import read_moments
 from priorflow.table.values import parse_moment, to_moment
 
@@ -42,7 +44,7 @@ _SERIAL_ORIGIN, _SERIALS = "1899-12-30", (20_000, 80_000)
 class Dates:
     """A column of text without gaps, read as dates in any order of day, month and year.
 
-    >>> dates = Dates(pd.Series(["02/01/24", "2 Jan 2024", "45293", "31/02/2024"]).astype("string"))
+    >>> dates = Dates(pd.Series(["02/01/24", "2 Jan 2024", "45293", "31/02/2024"], dtype=TEXT))
     >>> dates.evident_order, dates.values("dmy").dt.strftime("%F").tolist()
     ('dmy', ['2024-01-02', '2024-01-02', '2024-01-02', nan])
     """
@@ -51,8 +53,10 @@ class Dates:
         self._rows = text.index
         text = plain_forms(text[text.str.len() < 60])
         text = text[text.str.contains(r"\d\d")]
+        cells = pa.array(text)  # pandas would hand these patterns to Python's slower engine
         for spelling, usual in _RESPELLINGS.items() if len(text) else ():
-            text = text.str.replace(f"(?i){spelling}", usual, regex=True)
+            cells = pc.replace_substring_regex(cells, f"(?i){spelling}", usual)
+        text = pd.Series(pd.array(cells, TEXT), text.index)
         self._text, self._year_last = text, text[_matches(text, _YEAR_LAST)]
 
     @property
@@ -121,7 +125,7 @@ def are_serials(numbers: pd.Series) -> pd.Series:
 
 def are_compact_dates(numbers: pd.Series) -> bool:
     """Whether all the numbers are dates such as 20240131."""
-    distinct = numbers.unique()
+    distinct = np.asarray(numbers.unique(), float)
     is_likely = (19000101 <= number <= 20991231 or number == 99991231 for number in distinct)
     return all(is_likely) and not any(np.isnat(to_moment(number)) for number in distinct)
 

@@ -49,11 +49,11 @@ def _kind(column: pd.Series) -> str:
     if types.is_datetime64_any_dtype(column):
         return "date"
     kinds = set()
-    for value in _distinct(column)[1]:
-        if isinstance(value, NUMBER_TYPES) and not isinstance(value, bool):
-            kinds.add("numeric")
-        elif isinstance(value, MOMENT_TYPES) or _is_iso_date(value):
+    for value in _distinct(column)[1].tolist():
+        if _is_iso_date(value) or isinstance(value, MOMENT_TYPES):
             kinds.add("date")
+        elif isinstance(value, NUMBER_TYPES) and not isinstance(value, bool):
+            kinds.add("numeric")
         elif level_key(value) is not None:
             return "categorical"
     return kinds.pop() if len(kinds) == 1 else "categorical"
@@ -61,7 +61,7 @@ def _kind(column: pd.Series) -> str:
 
 def _is_iso_date(value: Any) -> bool:
     is_alike = isinstance(value, str) and _ISO_DATE.fullmatch(value)
-    return bool(is_alike and not np.isnat(to_moment(value)))
+    return bool(is_alike) and to_moment(value) is not NO_MOMENT
 
 
 def read_numbers(column: pd.Series) -> NDArray[np.float64]:
@@ -109,6 +109,8 @@ def without_arrow(column: pd.Series) -> pd.Series:
     values = pa.array(column.array)
     if pa.types.is_integer(values.type) and values.null_count:
         return column.astype("UInt64" if values.type == pa.uint64() else "Int64")
+    if pa.types.is_time(values.type):  # Python's times have no nanoseconds
+        values = values.cast(pa.time64("us"), safe=False)
     if pa.types.is_nested(values.type):
         return pd.Series(values.to_pylist(), column.index, object, column.name)
     return values.to_pandas(date_as_object=False).set_axis(column.index).rename(column.name)

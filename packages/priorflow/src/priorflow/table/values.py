@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -16,6 +17,7 @@ MOMENT_TYPES = (datetime.date, np.datetime64, pd.Period)
 NO_MOMENT = np.datetime64("NaT", "us")
 
 _DURATION = re.compile(r"(-?\d+ days?,? )?[+-]?\d+:\d\d:\d\d(\.\d+)?|-?P[\dT][\dDTHMS.]+")
+_PLAIN_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/. ](\d\d?)(?:[-/. ](\d\d?)(?:[T ]+(\d.*))?)?)?")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:\.0|[T ](\d.*))?")
 
@@ -47,6 +49,9 @@ def to_moment(value: Any) -> np.datetime64:
     >>> print(to_moment("9999-12-31"), to_moment(20210301), to_moment("01/02/2021"))
     9999-12-31T00:00:00.000000 2021-03-01T00:00:00.000000 NaT
     """
+    if isinstance(value, str) and _PLAIN_ISO.fullmatch(value):  # the quick way for the usual case
+        with suppress(ValueError):
+            return np.datetime64(value, "us")
     if isinstance(value, pd.Period):
         return np.datetime64(value.asfreq("s", "start").ordinal, "s").astype("datetime64[us]")
     if isinstance(value, MOMENT_TYPES):
