@@ -18,6 +18,8 @@ FORMAT_VERSION = 2
 
 _KEY = "priorflow"
 _ESTIMATORS = ("Classifier", "DensityEstimator", "Regressor")
+# Those that importing the estimator leaves out.
+_HOMES_OF_STORED_CLASSES = ("priorflow.members.networks.frozen", "priorflow.version_1")
 
 
 def write_model(path: str | os.PathLike[str], estimator: str, state: dict[str, Any]) -> None:
@@ -71,6 +73,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         if old:
             state = old.migrate(name, json.loads(header["state"]), arrays)
         else:
+            for module in _HOMES_OF_STORED_CLASSES:
+                import_module(module)
             state = unpack(json.loads(arrays["state"].tobytes()), arrays)
         estimator = kind(**state.pop("parameters"))
         estimator._restore(state)

@@ -37,7 +37,7 @@ class Boosted(Plain):
     def booster(self) -> Any:
         import lightgbm
 
-        return lightgbm.Booster(model_str=self.text, params={"verbose": -1})
+        return lightgbm.Booster(model_str=self.text)
 
 
 class Trees(Member):

@@ -138,7 +138,7 @@ class CategoryColumn(Plain):
     means: Floats  # (targets, levels), in standard units
     rare: NDArray[np.int64] | None
 
-    why_left_out: ClassVar[str] = "no value comes twice"
+    why_left_out: ClassVar[str] = "one value throughout, or none that comes twice"
 
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple["CategoryColumn | None", Features]:
@@ -166,7 +166,7 @@ class CategoryColumn(Plain):
         )
         positions = np.argsort(order)[codes]
         features = Features(held_out_means, np.where(positions < n_levels, positions + 1, 0))
-        return fitted if n_levels else None, features
+        return fitted if n_levels and len(levels) > 1 else None, features
 
     @property
     def bends(self) -> list[tuple[float, float]]:
