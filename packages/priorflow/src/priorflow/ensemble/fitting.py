@@ -9,12 +9,11 @@ import numpy as np
 from priorflow.distributions.components import Components, Logits
 from priorflow.distributions.predictor import Constant, Predictor
 from priorflow.ensemble.stacking import FOR_CLASSES, FOR_NUMBERS, stack
-from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees
-from priorflow.members.kernel import MOST_ROWS
+from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees, forest, kernel
 from priorflow.members.task import Candidate, Task
 from priorflow.outcome.marginal import summarise
 
-_MOST_CLASSES_FOR_TREES = 50
+_MOST_OUTPUTS_OF_MANY_CLASSES = 50_000  # rows · classes: boosting grows a tree for each class
 _FEWEST_ROWS_FOR_A_VERDICT = 10
 
 
@@ -27,12 +26,18 @@ class Fit:
 
 def default_members(task: Task) -> list[Member]:
     """The members that earn their time on a table of this size."""
-    members: list[Member] = [Networks()]
-    if task.examples.n_classes != 1 and task.examples.n_classes <= _MOST_CLASSES_FOR_TREES:
-        members += [Trees(), Linear()]
-        if len(task.training) <= MOST_ROWS and not task.is_fast:
-            members += [Forest(), Kernel()]
-    return members
+    n_rows, n_classes = len(task.training), task.examples.n_classes
+    if n_classes == 1:
+        return [Networks()]
+    n_outputs = n_classes if n_classes > 2 else 1
+    earns = {
+        Networks: True,
+        Trees: n_outputs <= 10 or n_outputs * n_rows <= _MOST_OUTPUTS_OF_MANY_CLASSES,
+        Linear: n_outputs <= 50,
+        Forest: n_outputs <= 50 and n_rows <= forest.MOST_ROWS and not task.is_fast,
+        Kernel: n_rows <= 2 * kernel.MOST_ROWS and not task.is_fast,
+    }
+    return [kind() for kind in earns if earns[kind]]
 
 
 def fit_members(task: Task, members: Sequence[Member], rng: np.random.Generator) -> Fit:

@@ -26,8 +26,10 @@ class Shrinkage:
     smallest_weight: float = 0.04  # a candidate with less is not worth its time
 
 
-FOR_NUMBERS = Shrinkage(rows=0.5, rows_across_tiers=2.0, spread=0.6)
-FOR_CLASSES = Shrinkage(rows=0.5, rows_across_tiers=2.0, spread=0.6)
+FOR_NUMBERS = Shrinkage(
+    rows=0.5, rows_across_tiers=2.0, spread=0.6, squared_error=1.0, has_say=True
+)
+FOR_CLASSES = Shrinkage(rows=0.35, rows_across_tiers=2.0, spread=0.6)
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,21 @@ def _pool(
     pooling = Pooling(np.ones(1))
     if len(parts) > 1:
         components, owners = joined(rows)
-        prior = PoolingPrior(np.full(len(parts), prior_rows), shrinkage.spread, 0.5, 0.3, shrinkage.squared_error, shrinkage.has_say)
+        prior = PoolingPrior(
+            np.full(len(parts), prior_rows),
+            shrinkage.spread,
+            0.5,
+            0.3,
+            shrinkage.squared_error,
+            shrinkage.has_say,
+        )
         pooling = fit_pooling(components, owners, owners, held_out, prior, jointly=True)
         is_kept = _shares(pooling) >= min(shrinkage.smallest_weight, _shares(pooling).max())
         parts = [part for part, kept in zip(parts, is_kept, strict=True) if kept]
-        weights, say = (w if w is None else w[is_kept] / w[is_kept].sum() for w in (pooling.weights, pooling.say))
+        weights, say = (
+            w if w is None else w[is_kept] / w[is_kept].sum()
+            for w in (pooling.weights, pooling.say)
+        )
         pooling = replace(pooling, weights=weights, say=say)
     components, owners = joined(slice(n_rows))
     if isinstance(pooled := pooling.apply(components, owners, owners), Logits):

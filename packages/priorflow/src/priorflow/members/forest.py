@@ -1,6 +1,6 @@
 """Extremely randomised trees (Geurts et al. 2006), grown by scikit-learn."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from priorflow.members.task import Examples
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 
-_N_TREES = 80
-_MOST_ROWS = 10_000
-_MOST_LEAF_VALUES = 2000  # for each tree, which bounds the model's size
+_N_TREES = 64
+MOST_ROWS = 10_000
+_MOST_LEAF_VALUES = 4000  # for each tree, which bounds the model's size
 _PRIOR_SHARE = 0.02
 
 
@@ -24,10 +24,12 @@ class Forest(Member):
     array([False,  True])
     """
 
+    _rows_for_all_folds: ClassVar[int] = 2000
+
     def learn(self, examples: Examples, rng: np.random.Generator) -> dict[str, Any]:
         from sklearn.ensemble import ExtraTreesRegressor
 
-        examples = examples.at_most(_MOST_ROWS, rng)
+        examples = examples.at_most(MOST_ROWS, rng)
         inputs, outcomes = (
             examples.rows.dense(),
             examples.columns[:, int(examples.n_classes == 2) :],

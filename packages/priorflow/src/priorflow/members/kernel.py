@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -32,6 +32,8 @@ class Kernel(Member):
     >>> model.predict([[np.pi / 2]]).round(2)
     array([1.])
     """
+
+    _rows_for_all_folds: ClassVar[int] = 2000
 
     def learn(
         self, examples: Examples, rng: np.random.Generator, logs: Floats | None = None

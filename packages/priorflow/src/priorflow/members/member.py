@@ -38,6 +38,7 @@ class Member(BaseEstimator, Plain):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
+    _rows_for_all_folds: ClassVar[int] = 10_000  # a larger table's first fold is judge enough
 
     @property
     def name(self) -> str:
@@ -75,7 +76,8 @@ class Member(BaseEstimator, Plain):
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
         """The states that the first folds give, and a way to learn the final one."""
-        states = [self.learn(task.examples.take(fold.training), rng) for fold in task.folds]
+        folds = task.folds if len(task.training) <= self._rows_for_all_folds else task.folds[:1]
+        states = [self.learn(task.examples.take(fold.training), rng) for fold in folds]
         return states, lambda: self.learn(task.examples.take(task.training), rng)
 
     def _candidate(self, task: Task, rng: np.random.Generator) -> Candidate:

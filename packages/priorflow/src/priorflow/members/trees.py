@@ -20,10 +20,11 @@ STYLES: dict[str, dict[str, Any]] = {
     "random": {"extra_trees": True, "feature_fraction_bynode": 0.7, "learning_rate": 0.08},
     "shallow": {"num_leaves": 4, "bagging_fraction": 0.7, "bagging_freq": 1, "learning_rate": 0.08},
 }
-_MOST_ROUNDS, _ROUNDS_A_CHECK = 2000, 10
+_MOST_ROUNDS, _ROUNDS_A_CHECK = 1000, 10
 _ROWS_FOR_THREADS = 50_000
-# Over this many rows · columns · classes, fewer folds are run, and they learn faster.
-_WORK_FOR_ALL_FOLDS = 200_000
+# Over this many rows · columns · classes, only one fold is run, and it learns faster.
+_WORK_FOR_ALL_FOLDS = 70_000
+_WORK_FOR_ALL_STYLES = 500_000
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class Trees(Member):
     def _variants(self, task: Task) -> list["Trees"]:
         if self.style is not None:
             return [self]
-        styles = list(STYLES)
-        if task.is_fast or _work(task) > _WORK_FOR_ALL_FOLDS:
+        styles = list(STYLES) if task.examples.n_classes else ["greedy", "random"]
+        if task.is_fast or _work(task) > _WORK_FOR_ALL_STYLES:
             styles = styles[:1]
         return [Trees(style=style) for style in styles]
 
@@ -80,12 +81,12 @@ class Trees(Member):
         held = [examples.take(fold.held) for fold in folds]
         matrices = [_matrix(part.rows, self.style) for part in held]
         scores: list[Any] = [0.0] * len(folds)
-        best_loss, best_rounds, patience = math.inf, 0, 3 / options["learning_rate"]
+        best_loss, best_rounds, patience = math.inf, 0, 2.5 / options["learning_rate"]
         for rounds in range(_ROUNDS_A_CHECK, _MOST_ROUNDS + 1, _ROUNDS_A_CHECK):
             scores = [s + run.grow(m) for s, run, m in zip(scores, runs, matrices, strict=True)]
             outputs = (_outputs(s, run.start) for s, run in zip(scores, runs, strict=True))
             loss = sum(map(_loss, outputs, held))
-            if loss < best_loss * (1 - 2e-4):
+            if loss < best_loss * (1 - 1e-3):
                 best_loss, best_rounds = loss, rounds
             elif rounds - best_rounds >= patience:
                 break
@@ -105,7 +106,7 @@ class Trees(Member):
         options = {
             "objective": objective,
             "num_class": n_classes if n_classes > 2 else 1,
-            "learning_rate": 0.04,
+            "learning_rate": 0.05,
             "num_leaves": int(np.clip(math.sqrt(n_rows) / 2.5, 6, 255)),
             "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
             "lambda_l2": 1.0,

@@ -30,13 +30,23 @@ class Setting:
 # keeps the first few diverse, because a smaller ensemble takes only those.
 SETTINGS = (
     Setting(0.1, 0.5, frequency=0.03),
-    Setting(0.03, 0.15, frequency=0.5),
-    Setting(0.04, 0.8, dropout=0.7),
     Setting(0.05, 0.15, frequency=0.3, piecewise=0.5),
-    Setting(0.05, 0.4, frequency=0.1, piecewise=0.5, dropout=0.25),
     Setting(0.01, 0.05, frequency=0.1),
     Setting(0.08, 0.3, frequency=2.0),
+    Setting(0.04, 0.8, dropout=0.7),
+    Setting(0.05, 0.4, frequency=0.1, piecewise=0.5, dropout=0.25),
 )
+# A label says little, so a small table of classes is soon learned by heart, and a fifth of it
+# cannot tell settings apart. It gets these, for few steps, on every fold.
+SETTINGS_FOR_FEW_LABELS = (
+    Setting(0.3, 0.5, frequency=0.03),
+    Setting(0.1, 0.3, frequency=0.2, dropout=0.3),
+)
+FEW_LABELS = 4000
+# From this many rows the networks underfit: they are wider, and the first settings suffice.
+MANY_ROWS, WIDTH_FOR_MANY_ROWS = 10_000, 96
+# With many columns for their rows, embeddings cost most of the time, and only add ways to overfit.
+MOST_EMBEDDED_COLUMNS, ROWS_AN_EMBEDDED_COLUMN = 40, 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,43 +104,60 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     n_rows, n_numbers = len(task.training), task.examples.rows.numbers.shape[1]
     n_classes, model, is_fast = task.examples.n_classes, options["model"], task.is_fast
     head_has_weights, is_ensemble = outputs.kind in FLOW_MODELS, model == "ensemble"
-    n_members = chosen("n_members", 4 if is_fast else len(SETTINGS))
+    has_few_labels = is_ensemble and n_classes > 0 and n_rows < FEW_LABELS
+    menu = (
+        SETTINGS_FOR_FEW_LABELS
+        if has_few_labels
+        else SETTINGS[: 4 if n_rows >= MANY_ROWS else None]
+    )
+    n_members = chosen("n_members", math.ceil(len(menu) / 2) if is_fast else len(menu))
     settings = [Setting(1.0, 1.0) if model == "wide" else Setting(0.1, 0.1)]
     if is_ensemble:
-        settings = [SETTINGS[member % len(SETTINGS)] for member in range(n_members)]
+        menu = (*menu, *(setting for setting in SETTINGS if setting not in menu))
+        settings = [menu[member % len(menu)] for member in range(n_members)]
     overrides = {n: options[n] for n in ("kl_weight", "dropout") if options[n] is not None}
     if "kl_weight" in overrides:
         overrides["table_kl_weight"] = overrides["kl_weight"]
-    if options["embedding"] == "none":
+    is_wide = n_numbers > max(MOST_EMBEDDED_COLUMNS, n_rows / ROWS_AN_EMBEDDED_COLUMN)
+    if options["embedding"] == "none" or is_wide:
         overrides |= {"frequency": 0.0, "piecewise": 0.0}
 
     steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
     if not n_classes:  # the shape of the noise keeps gaining from more
         steps = max(steps, n_rows / 12)
-    steps = min(100 + 4 * n_rows, steps, 5000)
+    steps = 150 + n_rows / 10 if has_few_labels else min(100 + 4 * n_rows, steps, 5000)
     # Members that share a head's weights cannot be trained apart, so they get a single round.
-    has_two_rounds = is_ensemble and not is_fast and not head_has_weights
+    has_two_rounds = is_ensemble and not (is_fast or head_has_weights or has_few_labels)
     wanted_folds = math.ceil(_WANTED_HELD_ROWS / len(task.folds[0].held)) if has_two_rounds else 1
+    n_folds = min(5 if has_few_labels else min(wanted_folds, _MOST_FOLDS), len(task.folds))
+    rate = 3e-3 if model in FLOW_MODELS else 3e-2 if has_few_labels else 1e-2
+    width = (
+        128
+        if n_classes > 10
+        else WIDTH_FOR_MANY_ROWS
+        if is_ensemble and n_rows >= MANY_ROWS
+        else 64
+    )
     is_variational = options["weight_uncertainty"] and model not in FLOW_MODELS
     n_hidden = chosen("n_hidden", 1 if model in FLOW_MODELS else 2)
     pi = chosen("prior_pi", 1.0 if is_ensemble else 0.8)
     stops_early = not is_ensemble or head_has_weights
     # Each draw costs a pass at prediction, and weights are less in doubt when rows are many.
-    n_draws = 32 if n_rows < 20_000 else 16 if n_rows < 100_000 else 8
+    n_draws = 8 if n_rows >= MANY_ROWS else 24 if is_ensemble else 32
     return Plan(
         settings=[replace(setting, **overrides) for setting in settings],
-        n_finalists=math.ceil(0.7 * n_members) if has_two_rounds else 0,
-        n_folds=min(wanted_folds, _MOST_FOLDS, len(task.folds)),
+        n_finalists=math.ceil(0.6 * n_members) if has_two_rounds else 0,
+        n_folds=n_folds,
         pools=is_ensemble,
-        n_draws=max(1, n_draws // len(settings)) if is_variational else None,
-        hidden_dims=[int(chosen("hidden_size", 128 if n_classes > 10 else 64))] * n_hidden,
+        n_draws=max(2, n_draws // (len(settings) * n_folds)) if is_variational else None,
+        hidden_dims=[int(chosen("hidden_size", width))] * n_hidden,
         n_knots=16
         if model == "wide"
         else max(8, min(512, n_rows // 16, max(32, 4096 // n_numbers))),
         prior=(options["prior_sigma_1"], options["prior_sigma_2"], pi),
         steps=chosen("max_steps", round(steps * (0.5 if is_fast else 1))),
         batch_size=chosen("batch_size", 128 if n_rows < 4000 else 256),
-        learning_rate=chosen("learning_rate", 3e-3 if model in FLOW_MODELS else 1e-2),
+        learning_rate=chosen("learning_rate", rate),
         n_checks=25 if stops_early else 5,
         patience=chosen("patience", 12 if stops_early else None),
         max_gradient_norm=5.0 if head_has_weights else None,

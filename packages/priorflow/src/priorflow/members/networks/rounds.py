@@ -24,7 +24,10 @@ _NEARLY_NOISELESS = -1.2
 # The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
 SECOND_ROUND_SPREAD, SECOND_ROUND_WIDTH = 0.72, 0.96
 # From this weight in the stack the second round is whole. Under it, it has fewer members or none.
-_WEIGHT_FOR_ALL_FINALISTS = 0.6
+_WEIGHT_FOR_ALL_FINALISTS = 0.7
+# A finalist that scores this much worse, on rows that it learned from, than the first round did
+# on the same rows unseen, has diverged.
+_DIVERGED = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,9 @@ def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -
             everything = Fold(task.training, task.training[:0])
             bodies.append(trainer.run(plan, settings, [everything], clock.next_round(0)))
             owners += finalists
-            shares += [1.0] * n_finalists
+            shares += [
+                1.0 if is_sound else 1e-30 for is_sound in _are_sound(task, first, bodies[1])
+            ]
             # Members that are each sure of a noisy label show its noise only by disagreeing.
             if not task.examples.n_classes:
                 pooling = replace(
@@ -94,6 +99,17 @@ def _first_round(
     return FirstRound(
         plan, body, outputs, pooling, pooling.apply(components, owners, components.draw)
     )
+
+
+def _are_sound(task: Task, first: FirstRound, finalists: Any) -> list[bool]:
+    held_out, rows = task.held_out(first.plan.n_folds), task.held_rows(first.plan.n_folds)
+    blocks = row_blocks(task.examples.rows.take(rows))
+    params = np.concatenate([finalists.outputs(block) for _, block in blocks], 2)
+    each = (drawn_components(first.outputs, own[:, None])[0] for own in params.swapaxes(0, 1))
+    worst = held_out.nll(first.held_out) + _DIVERGED
+    # Rows that came for validation are unseen by the finalists too, and so prove nothing.
+    is_unseen = rows[0] >= len(task.training)
+    return [bool(is_unseen or held_out.nll(components) < worst) for components in each]
 
 
 def _standard_nll(first: FirstRound, held_out: HeldOut) -> float:
