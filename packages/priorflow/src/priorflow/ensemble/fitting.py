@@ -40,7 +40,8 @@ def default_members(task: Task) -> list[Member]:
     return [kind() for kind in earns if earns[kind]]
 
 
-def fit_members(task: Task, members: Sequence[Member], rng: np.random.Generator) -> Fit:
+def fit_members(task: Task, members: Sequence[Member] | None, rng: np.random.Generator) -> Fit:
+    members = members or default_members(task)
     auditions = [
         m.audition(task, own) for m, own in zip(members, rng.spawn(len(members)), strict=True)
     ]

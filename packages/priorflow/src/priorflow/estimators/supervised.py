@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from priorflow.ensemble.fitting import default_members, fit_members
+from priorflow.ensemble.fitting import fit_members
 from priorflow.ensemble.folds import Splitter
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
@@ -172,7 +172,7 @@ class SupervisedEstimator(TableEstimator, ABC):
                 callback(check)
 
         task = Task(examples, everyone, folds, options, report)
-        fit = fit_members(task, options["members"] or default_members(task), splitter.rng)
+        fit = fit_members(task, options["members"], splitter.rng)
         self._predictor, self.member_weights_ = fit.predictor, fit.member_weights
         if self.model != "ensemble":  # the same rows and weights, as training measured them
             return history, min(check.validation_loss for check in history)

@@ -16,7 +16,7 @@ from priorflow.plain import Floats, Indices
 from priorflow.table.rows import Rows
 
 # How many weights' worth of evidence ties a column's shrinkage to that of its like.
-_TIES = {"ridge": 1000.0, "sparse": 0.3, "additive": 1.0}
+_TIE_OF_RIDGE, _TIE_OF_SPARSE, _TIE_OF_CURVES = 1000.0, 0.3, 1.0
 _N_ROUNDS = 12
 _N_DRAWS = 24
 _STEP_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -40,7 +40,7 @@ class Linear(Member):
     array([3.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {"style": [StrOptions(set(_TIES)), None]}
+    _parameter_constraints: ClassVar[dict[str, Any]] = {"style": [StrOptions({"ridge", "sparse", "additive"}), None]}
 
     def __init__(self, *, style: str | None = None) -> None:
         self.style = style
@@ -68,7 +68,7 @@ class Linear(Member):
         kept = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_TERMS])
         kept = kept[sds[kept] > 1e-9]
         design = np.column_stack([terms[:, kept] / scales[kept], np.ones(len(terms))])
-        tie = _TIES[self.style or "ridge"]
+        tie = {"sparse": _TIE_OF_SPARSE, "additive": _TIE_OF_CURVES}.get(str(self.style), _TIE_OF_RIDGE)
         posteriors = [
             _posterior(design, outcome, weights, groups[kept], families, tie, bool(n_classes))
             for outcome in outcomes.T

@@ -17,9 +17,10 @@ from priorflow.table.rows import Rows
 
 STYLES: dict[str, dict[str, Any]] = {
     "greedy": {"feature_fraction_bynode": 0.5, "bagging_fraction": 0.8, "bagging_freq": 1},
-    "random": {"extra_trees": True, "feature_fraction_bynode": 0.7, "learning_rate": 0.08},
-    "shallow": {"num_leaves": 4, "bagging_fraction": 0.7, "bagging_freq": 1, "learning_rate": 0.08},
+    "random": {"extra_trees": True, "feature_fraction_bynode": 0.7},
+    "shallow": {"num_leaves": 4, "bagging_fraction": 0.7, "bagging_freq": 1},
 }
+_RATE, _ROOT_ROWS_A_LEAF = 0.05, 2.5
 _MOST_ROUNDS, _ROUNDS_A_CHECK = 1000, 10
 _ROWS_FOR_THREADS = 50_000
 # Over this many rows · columns · classes, only one fold is run, and it learns faster.
@@ -67,7 +68,8 @@ class Trees(Member):
         if self.style is not None:
             return [self]
         styles = list(STYLES) if task.examples.n_classes else ["greedy", "random"]
-        if task.is_fast or _work(task) > _WORK_FOR_ALL_STYLES:
+        is_small_regression = not task.examples.n_classes and _work(task) <= _WORK_FOR_ALL_FOLDS
+        if task.is_fast or is_small_regression or _work(task) > _WORK_FOR_ALL_STYLES:
             styles = styles[:1]
         return [Trees(style=style) for style in styles]
 
@@ -106,8 +108,8 @@ class Trees(Member):
         options = {
             "objective": objective,
             "num_class": n_classes if n_classes > 2 else 1,
-            "learning_rate": 0.05,
-            "num_leaves": int(np.clip(math.sqrt(n_rows) / 2.5, 6, 255)),
+            "learning_rate": _RATE * (1 if self.style == "greedy" else 1.6),
+            "num_leaves": int(np.clip(math.sqrt(n_rows) / _ROOT_ROWS_A_LEAF, 6, 255)),
             "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
             "lambda_l2": 1.0,
             "max_bin": 63 if n_rows < 2000 else 255,
