@@ -114,7 +114,9 @@ def _applied(trial: Trial, auditions: dict[str, Any]) -> Iterator[None]:
         own = {p: v for p, v in trial.constants.items() if p.split(".")[2] in homes}
         key = repr((member, trial.keywords, own))
         if key not in auditions:
-            auditions[key] = [c._replace(finish=_once(c.finish, member)) for c in original(member, task, rng)]
+            auditions[key] = [
+                c._replace(finish=_once(c.finish, member)) for c in original(member, task, rng)
+            ]
         return auditions[key]
 
     def members(task: Any) -> list[Member]:
@@ -126,7 +128,9 @@ def _applied(trial: Trial, auditions: dict[str, Any]) -> Iterator[None]:
         patches.enter_context(mock.patch.object(fitting, "default_members", members))
         for kind in (Member, Networks):
             reusing = partial(audition, kind.audition)
-            patches.enter_context(mock.patch.object(kind, "audition", autospec=True, side_effect=reusing))
+            patches.enter_context(
+                mock.patch.object(kind, "audition", autospec=True, side_effect=reusing)
+            )
         yield
 
 
@@ -161,13 +165,17 @@ def _kept(path: Path, compute: Callable[[], Any]) -> Any:
 def measure(names: list[str], table: str, seed: int, folder: Path) -> Iterator[dict[str, Any]]:
     split, has_classes, auditions = TABLES[table](seed), table in CLASSES, {}
     peers = {
-        peer: _kept(folder / "peers" / f"{table}-{seed}-{peer}.json", partial(peer_scores, peer, split, has_classes))
+        peer: _kept(
+            folder / "peers" / f"{table}-{seed}-{peer}.json",
+            partial(peer_scores, peer, split, has_classes),
+        )
         for peer in PEERS
         if has_classes or peer != "catboost"
     }
     trials = {
         name: _kept(
-            folder / name / f"{table}-{seed}.json", partial(_scores, TRIALS[name], split, has_classes, seed, auditions)
+            folder / name / f"{table}-{seed}.json",
+            partial(_scores, TRIALS[name], split, has_classes, seed, auditions),
         )
         for name in names
     }
@@ -177,13 +185,22 @@ def measure(names: list[str], table: str, seed: int, folder: Path) -> Iterator[d
         if name in ("default", "fast", *PEERS):  # other trials reuse most of the default's work
             ratios["seconds"] = scores["seconds"] / peers["lightgbm"]["seconds"]
         worst = max(scores[k] / min(peers["lightgbm"][k], peers["linear"][k]) for k in losses)
-        yield {"trial": name, "table": table, "worst": worst, "coverage": scores.get("coverage")} | ratios
+        yield {
+            "trial": name,
+            "table": table,
+            "worst": worst,
+            "coverage": scores.get("coverage"),
+        } | ratios
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("trials", nargs="*", default=["fast"])
-    parser.add_argument("--seeds", type=int, default=2, choices=(1, 2, 3), help="splits of each table")
+    parser.add_argument(
+        "--seeds", type=int, default=2, choices=(1, 2, 3), help="splits of each table"
+    )
     parser.add_argument("--tables", default="*", help="a pattern of their names")
     parser.add_argument("--cache", type=Path, default=Path(".cache/defaults"))
     arguments = parser.parse_args()

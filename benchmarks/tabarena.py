@@ -43,7 +43,9 @@ def error_and_seconds(folder: Path, entry: Any, preset: str) -> tuple[float, flo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--preset", default="default")
     parser.add_argument("--tables", default="*", help="a pattern of their names")
@@ -55,7 +57,10 @@ def main() -> None:
             error, seconds = error_and_seconds(arguments.folder, entry, arguments.preset)
             ratios.append([error / float(getattr(entry, peer)) for peer in PEERS])
             figures = " | ".join(f"{ratio:.3f}" for ratio in ratios[-1])
-            print(f"| {entry.name} | {entry.metric} | {error:.4g} | {seconds:.0f} | {figures} |", flush=True)
+            print(
+                f"| {entry.name} | {entry.metric} | {error:.4g} | {seconds:.0f} | {figures} |",
+                flush=True,
+            )
     means = " | ".join(f"{ratio:.3f}" for ratio in np.exp(np.log(ratios).mean(0)))
     print(f"| Geometric mean | | | | {means} |")
 

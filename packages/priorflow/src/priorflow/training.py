@@ -20,37 +20,29 @@ _COOL_DOWN = 0.7
 
 def train(
     module: nn.Module,
-    batch_loss: Callable[[], tuple[Tensor, Tensor]],
+    take_step: Callable[[float], Tensor],
     validation_loss: Callable[[], float] | None,
     *,
     steps: int,
     learning_rate: float,
     n_checks: int = 40,
     patience: int | None = None,
-    max_gradient_norm: float | None = None,
     callback: Callable[[Progress], None] | None = None,
 ) -> list[Progress]:
-    """Minimise with Adam, and return the record of the validation checks.
+    """Take the steps, and return the record of the validation checks.
 
-    `batch_loss` gives the next batch's objective, and the mean NLL to report for it. With
+    `take_step` learns from the next batch at the rate that it is given, and returns its NLL. With
     `patience`, training stops after that many checks without a gain and the best weights are put
     back; otherwise the last weights stay. The module is left in `eval()` mode.
     """
-    optimiser = _Adam(list(module.parameters()))
     checks = {math.ceil(steps * (check + 1) / n_checks) for check in range(n_checks)}
     history: list[Progress] = []
     batch_nlls = []
     best_loss, best_check, best_state = math.inf, 0, None
     module.train()
     for step in range(1, steps + 1):
-        with torch.enable_grad():
-            objective, nll = batch_loss()
-            objective.backward()
-        batch_nlls.append(nll.detach())
-        if max_gradient_norm is not None:
-            nn.utils.clip_grad_norm_(optimiser.parameters, max_gradient_norm)
         rise, fall = step / (steps * _WARM_UP), (steps + 1 - step) / (steps * _COOL_DOWN)
-        optimiser.step(learning_rate * min(rise, 1.0, fall))
+        batch_nlls.append(take_step(learning_rate * min(rise, 1.0, fall)))
         if step not in checks:
             continue
 
@@ -78,6 +70,26 @@ def train(
     return history
 
 
+def autograd_steps(
+    module: nn.Module,
+    batch_loss: Callable[[], tuple[Tensor, Tensor]],
+    max_gradient_norm: float | None = None,
+) -> Callable[[float], Tensor]:
+    """Adam's steps for `train`. `batch_loss` gives the next batch's objective, and its NLL."""
+    optimiser = Adam(list(module.parameters()))
+
+    def take_step(learning_rate: float) -> Tensor:
+        with torch.enable_grad():
+            objective, nll = batch_loss()
+            objective.backward()
+        if max_gradient_norm is not None:
+            nn.utils.clip_grad_norm_(optimiser.parameters, max_gradient_norm)
+        optimiser.step(learning_rate)
+        return nll.detach()
+
+    return take_step
+
+
 def shuffled_batches(rows: Tensor, batch_size: int) -> Iterator[Tensor]:
     """Endless full batches, (..., batch), of the indices `rows`, (..., N), each line in its order.
 
@@ -94,7 +106,7 @@ def shuffled_batches(rows: Tensor, batch_size: int) -> Iterator[Tensor]:
             yield shuffled[..., start : start + batch_size]
 
 
-class _Adam:
+class Adam:
     """torch's fused Adam kernel. Its `Optimizer` class would spend seconds importing a compiler."""
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from priorflow.density.codec import EncodedRows
 from priorflow.density.network import RowDensity
 from priorflow.plain import Floats
-from priorflow.training import Progress, shuffled_batches, train
+from priorflow.training import Progress, autograd_steps, shuffled_batches, train
 
 _N_CHECKS = 25
 _ROWS_FOR_STATISTICS = 10_000
@@ -65,12 +65,11 @@ def fit_density(
         return [Progress(0, 0, float(batch_loss()[1]), validation_loss())]
     return train(
         network,
-        batch_loss,
+        autograd_steps(network, batch_loss, max_gradient_norm=5.0),
         validation_loss,
         steps=options["max_steps"] or min(max(round(15 * math.sqrt(n_rows)), 300), 10_000),
         learning_rate=options["learning_rate"] or 5e-3,
         n_checks=_N_CHECKS,
         patience=options["patience"] or 10,
-        max_gradient_norm=5.0,
         callback=callback,
     )

@@ -40,7 +40,9 @@ class Linear(Member):
     array([3.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {"style": [StrOptions({"ridge", "sparse", "additive"}), None]}
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "style": [StrOptions({"ridge", "sparse", "additive"}), None]
+    }
 
     def __init__(self, *, style: str | None = None) -> None:
         self.style = style
@@ -68,7 +70,9 @@ class Linear(Member):
         kept = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_TERMS])
         kept = kept[sds[kept] > 1e-9]
         design = np.column_stack([terms[:, kept] / scales[kept], np.ones(len(terms))])
-        tie = {"sparse": _TIE_OF_SPARSE, "additive": _TIE_OF_CURVES}.get(str(self.style), _TIE_OF_RIDGE)
+        tie = {"sparse": _TIE_OF_SPARSE, "additive": _TIE_OF_CURVES}.get(
+            str(self.style), _TIE_OF_RIDGE
+        )
         posteriors = [
             _posterior(design, outcome, weights, groups[kept], families, tie, bool(n_classes))
             for outcome in outcomes.T

@@ -25,6 +25,7 @@ _FLOWS: dict[str, Any] = {
     "nsf": NSF,
 }
 _N_CONDITIONS = 16
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Head(nn.Module):
@@ -35,6 +36,14 @@ class Head(nn.Module):
     def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """The log-likelihood, (..., B), of the observed ranges under `params`, (..., B, P)."""
         raise NotImplementedError
+
+    def log_prob_and_slope(
+        self, params: Tensor, low: Tensor, high: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The same, and its slope in `params`, which have the rows last here: (M, P, B)."""
+        with torch.enable_grad():
+            log_probs = self.log_prob(params.requires_grad_().mT, low, high)
+            return log_probs.detach(), torch.autograd.grad(log_probs.sum(), params)[0]
 
     def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         """Standardised values to normal noise, or back, with the log of the slope."""
@@ -54,6 +63,13 @@ class ClassHead(Head):
         # Classes go first, so that the softmax runs along rows: far quicker for few classes.
         log_shares = params.movedim(-1, 0).contiguous().log_softmax(0)
         return log_shares.gather(0, low.long().expand(1, *params.shape[:-1]))[0]
+
+    def log_prob_and_slope(
+        self, params: Tensor, low: Tensor, high: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_shares, labels = params.log_softmax(1), low.long().unsqueeze(1)
+        slopes = log_shares.exp().neg_().scatter_add_(1, labels, torch.ones_like(params[:, :1]))
+        return log_shares.gather(1, labels)[:, 0], slopes
 
 
 class ScalarHead(Head):
@@ -105,11 +121,39 @@ class ScalarHead(Head):
             u, log_slope = to_noise(
                 low + normal_like(low) * self._floor(low) if is_blurred else low
             )
-            heights = torch.addcmul(
-                log_slope - 0.5 * math.log(2 * math.pi) - scale.log(), u, u, value=-0.5
-            )
+            heights = torch.addcmul(log_slope - _LOG_ROOT_TWO_PI - scale.log(), u, u, value=-0.5)
             each = heights if each is None else torch.where(is_exact, heights, each)
         return (log_weight + each).logsumexp(0)  # type: ignore[operator]
+
+    def log_prob_and_slope(
+        self, params: Tensor, low: Tensor, high: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        k = self.n_components
+        if k == 1:
+            return super().log_prob_and_slope(params, low, high)
+        loc, raw_scale, logits, raw_offsets, ratios = params.split([1, 1, k, k, k], 1)
+        log_unit = raw_scale.clamp(max=LARGEST_LOG_SCALE)
+        starts = torch.linspace(-0.5, 0.5, k, dtype=loc.dtype, device=loc.device)
+        raw_offsets, unit = raw_offsets + starts.unsqueeze(1), log_unit.exp()
+        moves = raw_offsets.clamp(-LARGEST_OFFSET, LARGEST_OFFSET).mul_(unit)
+        raw_scales = ratios.clamp(max=LARGEST_LOG_RATIO).add_(log_unit)
+        locs, own_scales = loc + moves, raw_scales.clamp(max=LARGEST_LOG_SCALE).exp_()
+        scales, log_weights = own_scales + self._floor(locs), logits.log_softmax(1)
+        each, in_loc, in_log_scale = _normal_terms(low[:, None], high[:, None], locs, scales)
+        shares = each.add_(log_weights).softmax(1)
+        in_loc = in_loc.mul_(shares).div_(scales)
+        in_log_scale.mul_(shares).mul_(own_scales.div_(scales)).mul_(
+            raw_scales <= LARGEST_LOG_SCALE
+        )
+        in_unit = in_log_scale.addcmul(in_loc, moves).sum(1, keepdim=True)
+        slopes = [
+            in_loc.sum(1, keepdim=True),
+            in_unit.mul_(raw_scale <= LARGEST_LOG_SCALE),
+            shares - log_weights.exp_(),
+            in_loc.mul_(unit).mul_(raw_offsets.abs_() <= LARGEST_OFFSET),
+            in_log_scale.mul_(ratios <= LARGEST_LOG_RATIO),
+        ]
+        return each.amax(1) - shares.amax(1).log_(), torch.cat(slopes, 1)
 
     def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         direction = self.flow.inverse if inverse else self.flow.forward
@@ -160,6 +204,22 @@ def build_head(outputs: Outputs, target: Target | None) -> Head:
         return ScalarHead(target, 1, splines, splines.n_params)
     flow = _FLOWS[outputs.kind](outputs.size, outputs.n_targets, outputs.width, 0, _N_CONDITIONS)
     return JointHead(flow) if outputs.n_targets > 1 else ScalarHead(target, 1, flow, _N_CONDITIONS)
+
+
+def _normal_terms(low: Tensor, high: Tensor, loc: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
+    """A normal's log-likelihood, and its slopes in `loc` / `scale` and in log `scale`."""
+    is_exact, u = low == high, (low - loc).div_(scale).clamp_(-LARGEST_NOISE, LARGEST_NOISE)
+    squares = u * u
+    at_points = scale.log().add_(squares, alpha=0.5).add_(_LOG_ROOT_TWO_PI).neg_(), u, squares - 1
+    if is_exact.all():
+        return at_points
+    ends = torch.stack([u, (high - loc) / scale]).double()
+    log_mass = _log_normal_mass(*ends)
+    heights = (ends * ends).mul_(-0.5).sub_(log_mass + _LOG_ROOT_TWO_PI).exp_()
+    moments = heights * ends
+    over_ranges = log_mass, heights[0] - heights[1], moments[0] - moments[1]
+    pairs = zip(at_points, over_ranges, strict=True)
+    return tuple(torch.where(is_exact, point, ranged.to(u.dtype)) for point, ranged in pairs)
 
 
 def _log_normal_mass(low: Tensor, high: Tensor) -> Tensor:

@@ -18,10 +18,11 @@ from priorflow.members.networks.frozen import Blueprint, DrawnMlps, TorchNetwork
 from priorflow.members.networks.heads import build_head
 from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.networks.plan import Plan, Setting
+from priorflow.members.networks.stepper import Stepper
 from priorflow.members.task import Fold, Task
 from priorflow.progress import Progress
 from priorflow.seeding import SeededBuilding, checked_device, seeded_training
-from priorflow.training import shuffled_batches, train
+from priorflow.training import autograd_steps, shuffled_batches, train
 
 _ROWS_FOR_KNOTS = 100_000
 
@@ -39,10 +40,11 @@ class Trainer:
     ) -> None:
         self.rng, self.device = rng, checked_device(options["device"])
         examples, rows = task.examples, task.examples.rows
-        self.numbers, self.low, self.high, self.offsets, self.weights = (
+        self.numbers, *self.outcomes = (
             torch.as_tensor(values, dtype=torch.float32, device=self.device)
             for values in (np.nan_to_num(rows.numbers), *examples.observed, examples.weights)
         )
+        self.weights = self.outcomes[-1]
         self.codes = torch.as_tensor(rows.codes, device=self.device)
         sample = task.training[:: len(task.training) // _ROWS_FOR_KNOTS + 1]
         self.knots = quantile_knots(torch.from_numpy(rows.numbers[sample]), plan.n_knots)
@@ -73,23 +75,11 @@ class Trainer:
             network = build_body(blueprint, self.knots).to(self.device, torch.float32)
         rows = self._lines([fold.training for fold in folds], len(settings))
         held = self._lines([fold.held for fold in folds], len(settings))
-        layers = [layer for layer in network.modules() if isinstance(layer, BayesianModule)]
-        dense = nn.ModuleList(layer for layer in layers if isinstance(layer, BayesianLinear))
-        tables = nn.ModuleList(layer for layer in layers if not isinstance(layer, BayesianLinear))
         kl_weights = [[s.kl_weight, s.table_kl_weight] for _ in folds for s in settings]
-        kl_shares = self.weights.new_tensor(kl_weights).T / rows.numel()
-        priors = [pair for pair in zip((dense, tables), kl_shares, strict=True) if len(pair[0])]
-        batches = shuffled_batches(rows, plan.batch_size)
-
-        def batch_loss() -> tuple[Tensor, Tensor]:
-            if plan.n_draws is None:
-                for layer in layers:
-                    layer.eval()
-            log_probs, weights = self._log_probs(network, next(batches))
-            nll = -(log_probs * weights).mean()
-            if plan.n_draws is None:
-                return nll, nll
-            return sum(((share * kl_divergence(part)).sum() for part, share in priors), nll), nll
+        kl_shares = self.weights.new_tensor(kl_weights).T / rows.numel() if plan.n_draws else None
+        is_by_hand = blueprint.kind == "ensemble" and plan.prior[2] == 1
+        is_by_hand &= not list(self.head.parameters())
+        steps = self._steps_by_hand if is_by_hand else self._steps_by_autograd
 
         def validation_loss() -> float:
             with drawn(network, plan.n_draws, draw_seed):
@@ -98,13 +88,12 @@ class Trainer:
         with seeded_training(self._seed(), self.device):
             train(
                 nn.ModuleList([network, self.head]),
-                batch_loss,
+                steps(network, plan, rows, kl_shares),
                 validation_loss if held.numel() else None,
                 steps=plan.steps,
                 learning_rate=plan.learning_rate,
                 n_checks=plan.n_checks,
                 patience=plan.patience if held.numel() else None,
-                max_gradient_norm=plan.max_gradient_norm,
                 callback=lambda check: report(
                     check if plan.n_draws else replace(check, posterior_sd=None)
                 ),
@@ -114,6 +103,48 @@ class Trainer:
             return TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
         with drawn(network, plan.n_draws, draw_seed):
             return freeze_draws(network)
+
+    def _steps_by_hand(
+        self, network: nn.Module, plan: Plan, rows: Tensor, kl_shares: Tensor | None
+    ) -> Callable[[float], Tensor]:
+        batches, size = shuffled_batches(rows, plan.batch_size), min(plan.batch_size, rows.shape[1])
+        stepper = Stepper(network, self.numbers, self.codes, kl_shares, size)
+
+        def take_step(learning_rate: float) -> Tensor:
+            index, nlls = next(batches), []
+            low, high, offsets, weights = (column[index] for column in self.outcomes)
+
+            def loss_slope(outputs: Tensor) -> Tensor:
+                log_probs, slopes = self.head.log_prob_and_slope(outputs, low, high)
+                nlls.append(-((log_probs + offsets) * weights).mean())
+                return slopes * (weights / -weights.numel()).unsqueeze(1)
+
+            stepper.step(index, loss_slope, learning_rate)
+            return nlls[0]
+
+        return take_step
+
+    def _steps_by_autograd(
+        self, network: nn.Module, plan: Plan, rows: Tensor, kl_shares: Tensor | None
+    ) -> Callable[[float], Tensor]:
+        layers = [layer for layer in network.modules() if isinstance(layer, BayesianModule)]
+        dense = nn.ModuleList(layer for layer in layers if isinstance(layer, BayesianLinear))
+        tables = nn.ModuleList(layer for layer in layers if not isinstance(layer, BayesianLinear))
+        batches = shuffled_batches(rows, plan.batch_size)
+
+        def batch_loss() -> tuple[Tensor, Tensor]:
+            if kl_shares is None:
+                for layer in layers:
+                    layer.eval()
+            log_probs, weights = self._log_probs(network, next(batches))
+            nll = -(log_probs * weights).mean()
+            if kl_shares is None:
+                return nll, nll
+            priors = (pair for pair in zip((dense, tables), kl_shares, strict=True) if len(pair[0]))
+            return sum(((share * kl_divergence(part)).sum() for part, share in priors), nll), nll
+
+        everything = nn.ModuleList([network, self.head])
+        return autograd_steps(everything, batch_loss, plan.max_gradient_norm)
 
     def _seed(self) -> int:
         return int(self.rng.integers(2**31))
@@ -128,14 +159,7 @@ class Trainer:
         """Of the rows at `index`, (M, B), in the target's units, and their weights."""
         numbers, codes, low, high, offsets, weights = (
             column.index_select(0, index.flatten()).unflatten(0, index.shape)
-            for column in (
-                self.numbers,
-                self.codes,
-                self.low,
-                self.high,
-                self.offsets,
-                self.weights,
-            )
+            for column in (self.numbers, self.codes, *self.outcomes)
         )
         return self.head.log_prob(network(numbers, codes), low, high) + offsets, weights
 
