@@ -50,17 +50,22 @@ def regression_scores(dist: Distribution, y: ArrayLike) -> dict[str, float]:
     """
     y = _outcomes(dist, y)
     low, high = dist.interval(0.9)
-    slack = _GRID_TOLERANCE * (dist.grid_step or 0.0)
     levels = np.arange(1, 100) / 100
     shares_below = np.searchsorted(np.sort(pit(dist, y)), levels, side="right") / len(y)
     return {
         "nll": float(-np.mean(dist.log_prob(y))),
         "rmse": float(np.sqrt(np.mean((dist.mean - y) ** 2))),
         "crps": float(np.mean(_crps(dist, y, low, high))),
-        "coverage_90": float(np.mean((low - slack <= y) & (y <= high + slack))),
+        "coverage_90": float(np.mean(is_inside(y, low, high, dist.grid_step))),
         "width_90": float(np.mean(high - low)),
         "calibration_error": float(np.mean(np.abs(shares_below - levels))),
     }
+
+
+def is_inside(y: Floats, low: Floats, high: Floats, grid_step: float | None) -> NDArray[np.bool_]:
+    """Whether each interval holds its outcome. Both ends count as inside."""
+    slack = _GRID_TOLERANCE * (grid_step or 0.0)
+    return (low - slack <= y) & (y <= high + slack)
 
 
 def pit(dist: Distribution, y: ArrayLike) -> Floats:
@@ -148,16 +153,24 @@ def classification_scores(
     >>> round(scores["brier"], 3), scores["accuracy"]
     (0.2, 0.5)
     """
+    log_probs = class_log_probs(probabilities, labels, classes)
     probabilities, is_label = _one_hot(probabilities, labels, classes)
     of_label = (probabilities * is_label).sum(axis=1)
     squared_error = (probabilities**2).sum(axis=1) - 2 * of_label + 1
     confidence, accuracy, counts = _confidence_bins(probabilities, is_label, 15)
     return {
-        "nll": float(-np.mean(np.log(np.maximum(of_label, _SMALLEST_PROBABILITY)))),
+        "nll": -float(np.mean(np.maximum(log_probs, np.log(_SMALLEST_PROBABILITY)))),
         "brier": float(np.mean(squared_error) / (2 if probabilities.shape[1] == 2 else 1)),
         "ece": float(np.average(np.abs(accuracy - confidence), weights=counts)),
         "accuracy": float(np.average(accuracy, weights=counts)),
     }
+
+
+def class_log_probs(probabilities: ArrayLike, labels: ArrayLike, classes: ArrayLike) -> Floats:
+    """Each label's log-probability, (N,): −inf for one that is no class."""
+    probabilities, is_label = _one_hot(probabilities, labels, classes)
+    with np.errstate(divide="ignore"):
+        return np.log((probabilities * is_label).sum(axis=1))
 
 
 def confidence_bins(

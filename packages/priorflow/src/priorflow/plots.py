@@ -7,6 +7,7 @@ Names and titles are drawn as they are, never as mathematics.
 'price in $, tax in $'
 """
 
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -30,20 +31,33 @@ __all__ = [
 _MODEL, _MISS, _REFERENCE = "#2166ac", "#d6604d", "#777777"
 _SIZE = (5.2, 3.8)
 _LONGEST_NAME = 40
+_FAR = 10  # times the range of the central 80% of the values
 
 
 def reliability(
-    stated: ArrayLike, observed: ArrayLike, counts: ArrayLike | None = None, *, title: str = ""
+    stated: ArrayLike,
+    observed: ArrayLike,
+    counts: ArrayLike | None = None,
+    *,
+    title: str = "",
+    band: ArrayLike | None = None,
+    mark: tuple[float, float, str] | None = None,
 ) -> Figure:
     """Observed frequency against stated probability, with markers sized by `counts`.
 
-    Takes the result of `metrics.interval_coverage` or of `metrics.confidence_bins`.
+    Takes the result of `metrics.interval_coverage` or of `metrics.confidence_bins`. `band`, (2, K),
+    is the range that chance allows at each point, and `mark` a point to ring, with its label.
     """
     figure, axes = _figure(title, "stated probability", "observed frequency")
     sizes = 16 if counts is None else 10 + 140 * np.divide(counts, np.max(counts))
     axes.plot([0, 1], [0, 1], "--", color=_REFERENCE, linewidth=1, label="calibrated")
     axes.plot(stated, observed, color=_MODEL, label="model")
     axes.scatter(stated, observed, s=sizes, color=_MODEL)
+    if band is not None:
+        shade = {"color": _REFERENCE, "alpha": 0.25, "linewidth": 0}
+        axes.fill_between(stated, *np.asarray(band), label="chance (95%)", **shade)
+    if mark is not None:
+        axes.plot(*mark[:2], "o", color=_MISS, fillstyle="none", markersize=11, label=mark[2])
     axes.legend(frameon=False, loc="upper left")
     return figure
 
@@ -82,7 +96,9 @@ def intervals(
     axes.plot(position, mean, color=_MODEL, linewidth=1, label="mean")
     axes.plot(position[inside], y[inside], ".", color="black", markersize=4, label="inside")
     axes.plot(position[~inside], y[~inside], "x", color=_MISS, markersize=5, label="outside")
-    axes.legend(frameon=False, loc="upper left")
+    figure.legend(
+        frameon=False, loc="outside upper center", ncols=4, columnspacing=1, handlelength=1
+    )
     return figure
 
 
@@ -104,10 +120,11 @@ def densities(
     names: Sequence[str],
     *,
     target: str = "outcome",
+    n_columns: int = 3,
 ) -> Figure:
     """One panel for each of N rows: its (K, N) `density` at (K, N) `values`, and its outcome."""
     values, density, y = np.asarray(values), np.asarray(density), np.asarray(y)
-    figure, panels = _panels(names, target)
+    figure, panels = _panels(names, target, n_columns)
     for row, axes in enumerate(panels):
         axes.fill_between(values[:, row], density[:, row], color=_MODEL, alpha=0.4)
         axes.axvline(y[row], color="black", linewidth=1.2)
@@ -115,29 +132,30 @@ def densities(
     return figure
 
 
-def marginals(columns: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> Figure:
+def marginals(columns: Mapping[str, tuple[ArrayLike, ArrayLike]], *, n_columns: int = 3) -> Figure:
     """One panel for each name: the shares of its real and its synthetic values, without gaps.
 
-    Numbers and dates get histograms, and anything else bars for its commonest values.
+    Numbers and dates get histograms, and anything else bars for its commonest values. Values far
+    from all others, such as the date 9999-12-31, are counted in the end bars.
     """
-    figure, panels = _panels(list(columns), "")
+    figure, panels = _panels(list(columns), "", n_columns)
     for axes, pair in zip(panels, columns.values(), strict=True):
         samples = [np.asarray(values) for values in pair]
-        if samples[0].dtype.kind == "M":
-            samples = [date2num(values) for values in samples]
-            locator = AutoDateLocator(minticks=2, maxticks=5)
-            axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-        if samples[0].dtype.kind in "fiu":
-            samples = [values.astype(float) for values in samples]
-            edges = np.histogram_bin_edges(np.concatenate(samples), 20)
+        is_dated = samples[0].dtype.kind == "M"
+        if is_dated or samples[0].dtype.kind in "fiu":
+            samples = [date2num(values) if is_dated else values.astype(float) for values in samples]
+            edges = _bin_edges(np.concatenate(samples))
+            if is_dated:
+                edges = _date_axis(axes, edges)
+            samples = [values.clip(edges[0], edges[-1]) for values in samples]
             counts = [np.histogram(values, edges)[0] for values in samples]
         else:
             tallies = [Counter(values.tolist()) for values in samples]
             levels = [level for level, _ in (tallies[0] or tallies[1]).most_common(5)]
             counts = [np.array([tally[level] for level in levels]) for tally in tallies]
             edges = np.arange(len(levels) + 1) - 0.5
-            labels = [_shorten(level, 9) for level in levels]
-            axes.set_xticks(edges[:-1] + 0.5, labels, parse_math=False, fontsize="small")
+            labels = [_shorten(level, 8) for level in levels]
+            axes.set_xticks(edges[:-1] + 0.5, labels, parse_math=False)
         real, drawn = (n / max(len(values), 1) for n, values in zip(counts, samples, strict=True))
         axes.stairs(real, edges, fill=True, color=_REFERENCE, alpha=0.35, label="real")
         axes.stairs(drawn, edges, color=_MODEL, linewidth=1.5, label="synthetic")
@@ -158,8 +176,30 @@ def importance(
     order = np.argsort(values, kind="stable")[-max_bars:]
     figure, axes = _figure(title, measure, "")
     axes.barh(np.arange(len(order)), values[order], color=_MODEL)
-    axes.set_yticks(np.arange(len(order)), [_shorten(names[i]) for i in order], parse_math=False)
+    labels = [textwrap.fill(_shorten(names[i]), _LONGEST_NAME // 2 + 2) for i in order]
+    axes.set_yticks(np.arange(len(order)), labels, parse_math=False)
+    axes.locator_params("x", nbins=4)
+    n_lines = max((label.count("\n") + 1 for label in labels), default=1)
+    figure.set_figheight(max(_SIZE[1], 0.7 + 0.18 * n_lines * len(labels)))
     return figure
+
+
+def _bin_edges(values: np.ndarray) -> np.ndarray:
+    if len(values):
+        low, high = np.quantile(values, [0.1, 0.9])
+        reach = _FAR * (high - low) or np.inf
+        values = values[(low - reach <= values) & (values <= high + reach)]
+    return np.histogram_bin_edges(values, 20)
+
+
+def _date_axis(axes: Axes, edges: np.ndarray) -> np.ndarray:
+    """Label the axis with dates. It and the `edges` must stay in the years that Matplotlib has."""
+    first, last = date2num(np.array(["0001-01-02", "9999-12-30"], "datetime64[D]"))
+    low, high = np.clip(edges[0], first, last - 1), np.clip(edges[-1], first + 1, last)
+    locator = AutoDateLocator(minticks=2, maxticks=5)
+    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    axes.set_xlim(low, high)
+    return np.linspace(low, high, len(edges))
 
 
 def _figure(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
@@ -169,14 +209,14 @@ def _figure(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _panels(names: Sequence[str], x_label: str) -> tuple[Figure, list[Axes]]:
-    n_columns = min(len(names), 3)
+def _panels(names: Sequence[str], x_label: str, n_columns: int) -> tuple[Figure, list[Axes]]:
+    n_columns = min(len(names), n_columns)
     n_rows = -(-len(names) // n_columns)
     figure = Figure(figsize=(2 * _SIZE[0], 2.2 * n_rows), layout="constrained")
     for position, name in enumerate(names, 1):
         axes = figure.add_subplot(n_rows, n_columns, position, yticks=[])
         axes.locator_params("x", nbins=4)  # long numbers would run into each other
-        _label(axes, _shorten(name), x_label, "")
+        _label(axes, _shorten(name), _shorten(x_label, 24), "")
     return figure, figure.axes
 
 

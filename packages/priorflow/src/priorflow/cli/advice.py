@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,37 +16,49 @@ _IDENTIFIER_NAME = r"(?i:(?<![a-z])(id|key|index|uuid|no|nr|number|serial)(?![a-
 _QUANTITY_OR_DATE = r"[<>~$€£]? ?\d[\d.,]* ?\D{1,12}|\d\d?\W+\w.*\b(19|20)\d\d\b.*|\d{4}-.*:\d\d.*"
 
 
-def column_warnings(table: TypedTable) -> Iterator[str]:
-    """One sentence for each suspect column."""
+@dataclass(frozen=True)
+class Advice:
+    """What was `seen` in a `column`, or in several, and the `remedy`."""
+
+    column: str | None
+    seen: str
+    remedy: str = ""
+
+    def in_words(self, is_left_out: bool) -> str:
+        seen = f"{self.seen}, and is left out of the model" if is_left_out else self.seen
+        is_moot = is_left_out and "--drop" in self.remedy
+        return f"{seen}; {self.remedy}" if self.remedy and not is_moot else seen
+
+
+def column_advice(table: TypedTable) -> Iterator[Advice]:
+    """One piece for each suspect column."""
     if len(table.features) < _FEWEST_ROWS:
         return
     every = -(-len(table.features) // _ROWS_TO_COMPARE)
     target = None if table.target is None else table.target.iloc[::every]
     for name, column in table.features.items():
-        remedy = f"leave it out with --drop {quoted(name)}"
+        label, drop = quoted(name), f"leave it out with --drop {quoted(name)}"
         if target is not None and _is_copy(column.iloc[::every], target):
-            yield (
-                f"{quoted(name)} looks like a copy of the target; unless it is known before "
-                f"the outcome, {remedy}"
-            )
+            remedy = f"unless it is known before the outcome, {drop}"
+            yield Advice(name, f"{label} looks like a copy of the target", remedy)
         elif table.kinds[name] == "categorical" and (cell := _unread_value(column)):
-            yield (
-                f"{quoted(name)} is read as categories, though cells such as {quoted(cell)} look "
-                "like numbers or dates; if they are, write them as 1234.5 or 2024-01-31"
+            yield Advice(
+                name,
+                f"{label} is read as categories, though cells such as {quoted(cell)} look like "
+                "numbers or dates",
+                "if they are, write them as 1234.5 or 2024-01-31",
             )
         elif _is_identifier(column, table.kinds[name]):
-            yield f"{quoted(name)} looks like an identifier; {remedy}"
+            yield Advice(name, f"{label} looks like an identifier", drop)
         elif column.isna().all():
-            yield f"{quoted(name)} is empty"
+            yield Advice(name, f"{label} is empty")
         elif table.kinds[name] == "categorical" and _is_mostly_numbers(column):
-            yield f"{quoted(name)} mixes numbers with text, and is read as categories"
+            yield Advice(name, f"{label} mixes numbers with text, and is read as categories")
     if target is not None and table.task == "regression":
         terms = _terms_of_target(table.features.iloc[::every], target)
         if len(terms) > 1:
-            yield (
-                f"the target is a weighted sum of {listed(terms)}; unless they are known "
-                "before the outcome, leave them out with --drop"
-            )
+            remedy = "unless they are known before the outcome, leave them out with --drop"
+            yield Advice(None, f"the target is a weighted sum of {listed(terms)}", remedy)
 
 
 def _is_identifier(column: pd.Series, kind: str) -> bool:

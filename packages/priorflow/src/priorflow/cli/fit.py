@@ -1,25 +1,25 @@
 """`priorflow fit`: from a table to a model file."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
 import priorflow
-from priorflow.cli.advice import column_warnings
+from priorflow.cli.advice import column_advice
+from priorflow.cli.messages import fit_warnings
 from priorflow.cli.saved import ESTIMATORS, blaming, remember
 from priorflow.cli.shell import say
 from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable, read_for_fit
 from priorflow.io.writer import check_output
+from priorflow.progress import Progress as Check
 from priorflow.table.schema import KINDS
-
-if TYPE_CHECKING:
-    from priorflow import training
 
 _FEW_VALUES = 12
 
@@ -44,13 +44,17 @@ def run_fit(
     table = read_for_fit(data, target=target, task=task, kinds=kinds, **reading)
     estimator = _estimator(table, parameters)
     _describe(table)
-    with blaming(data), _progress() as callback:
+    warned = fit_warnings(column_advice(table), table.sheet.unit)
+    with blaming(data), warned as give_advice, _progress(give_advice) as callback:
         outcomes = () if table.target is None else (table.target,)
         estimator.fit(table.features, *outcomes, callback=callback)
     remember(estimator, table)
     estimator.save(output)
     if step := getattr(estimator, "grid_step_", None):
         say(f"The target lies on a grid of step {step:g} (--grid overrules)", aside=False)
+    if len(weights := getattr(estimator, "member_weights_", {})) > 1:
+        shares = (f"{name} {weights[name]:.0%}" for name in sorted(weights, key=weights.get)[::-1])
+        say(f"Weights in the stack: {', '.join(shares)}", aside=False)
     say(f"Wrote {output}; NLL on held-out rows: {estimator.validation_nll_:.3f}", aside=False)
 
 
@@ -104,12 +108,10 @@ def _describe(table: TypedTable) -> None:
             lines.append(f"  {kind}: {listed(names, 50)}")
     for line in lines:
         say(line, aside=False)
-    for warning in column_warnings(table):
-        say(f"warning: {warning}")
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[["training.Progress"], None]]:
+def _progress(on_check: Callable[[], None]) -> Iterator[Callable[[Check], None]]:
     """A bar on a terminal; in a log, a line for each fifth of the work."""
     console = Console(stderr=True)
     columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
@@ -117,8 +119,11 @@ def _progress() -> Iterator[Callable[["training.Progress"], None]]:
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task("Training", total=None)
 
-        def show(check: "training.Progress") -> None:
+        def show(check: Check) -> None:
+            on_check()
             text = f"Training, validation NLL {check.validation_loss:.3f}"
+            if math.isnan(check.validation_loss):
+                text = "Training on all the rows"
             bar.update(task, description=text, completed=check.step, total=check.total_steps)
             fifth = 5 * check.step // check.total_steps
             if not console.is_terminal and fifth not in fifths_shown:
@@ -126,3 +131,5 @@ def _progress() -> Iterator[Callable[["training.Progress"], None]]:
                 say(f"{text}, step {check.step:,} of {check.total_steps:,}")
 
         yield show
+        # Training may stop early, and not every member reports its steps.
+        bar.update(task, description="Trained", completed=1, total=1)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorflow.cli.novelty import describe_unfamiliar
 from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say
+from priorflow.distributions.answers import predict, synthetic_rows, with_unfamiliar
 from priorflow.io.errors import InputError, check_limit
 from priorflow.io.passthrough import rows_to_write
 from priorflow.io.reader import TypedTable
 from priorflow.io.writer import check_shape, check_table_output, write_table
+from priorflow.report.novelty import describe_unfamiliar
 
 
 def run_predict(
@@ -31,21 +32,9 @@ def run_predict(
     table, estimator = saved.read(data, **reading), saved.estimator
     check_shape(output, *table.sheet.cells.shape)
     with blaming(data):
-        if saved.task == "regression":
-            dist = estimator.predict_dist(table.features)
-            low, high = dist.interval(level)
-            answers = {"mean": dist.mean, "std": dist.std, "lower": low, "upper": high}
-            names = (f"q{100 * each:g}" for each in quantiles)
-            answers |= zip(names, dist.quantile(quantiles).T, strict=True)
-        elif saved.task == "classification":
-            probabilities = estimator.predict_proba(table.features)
-            answers = {"prediction": estimator.classes_[probabilities.argmax(axis=1)]}
-            names = (f"probability_{label}" for label in estimator.classes_)
-            answers |= zip(names, probabilities.T, strict=True)
-        else:
-            answers = {"log_density": estimator.score_samples(table.features)}
-        answers["unfamiliar"] = unfamiliar = estimator.is_unfamiliar(table.features)
-    _write_back(table, answers, output)
+        answer = predict(estimator, table.features).to_frame(level, quantiles)
+        unfamiliar = estimator.is_unfamiliar(table.features)
+    _write_back(table, with_unfamiliar(answer, unfamiliar), output)
     if unfamiliar.any():
         say(f"warning: {describe_unfamiliar(table, unfamiliar)}; see the column 'unfamiliar'")
 
@@ -62,7 +51,7 @@ def run_sample(
         check_shape(output, n_draws, 1)
         if data is not None:
             say(f"note: a density model draws whole rows, so {data} is not read")
-        rows = saved.synthetic_rows(n_draws, seed)
+        rows = synthetic_rows(estimator, n_draws, seed)
         numbers = rows.select_dtypes(float).fillna(0)
         whole = numbers.columns[((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()]
         for note in write_table(rows.astype(dict.fromkeys(whole, "Int64")), output):
@@ -81,10 +70,11 @@ def run_sample(
             bounds = estimator.predict_proba(table.features).cumsum(axis=1)[:, :-1]
             uniform = np.random.default_rng(seed).random((n_draws, len(bounds), 1))
             draws = [estimator.classes_[(each > bounds).sum(axis=1)] for each in uniform]
-    _write_back(table, {f"draw_{at}": draw for at, draw in enumerate(draws, 1)}, output)
+    columns = {f"draw_{at}": draw for at, draw in enumerate(draws, 1)}
+    _write_back(table, pd.DataFrame(columns), output)
 
 
-def _write_back(table: TypedTable, answers: dict[str, Any], output: Path) -> None:
+def _write_back(table: TypedTable, answers: pd.DataFrame, output: Path) -> None:
     rows, added = rows_to_write(table, output.suffix.lower()), {}
     for name, values in answers.items():
         new_name = name
@@ -92,7 +82,7 @@ def _write_back(table: TypedTable, answers: dict[str, Any], output: Path) -> Non
             new_name = f"predicted_{new_name}"
         if new_name != name:
             table.sheet.notes.append(f"the file has a column {name!r}; the new one is {new_name!r}")
-        added[new_name] = values
+        added[new_name] = values.to_numpy()
     answered = pd.concat([rows, pd.DataFrame(added, rows.index)], axis=1)
     for note in table.sheet.notes + write_table(answered, output, table.sheet.pandas_types):
         say(f"note: {note}")

@@ -1,17 +1,14 @@
 """A model file as the commands use it: with what it remembers of its training file."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import priorflow
-from priorflow.cli.novelty import extents
 from priorflow.io.errors import InputError
 from priorflow.io.reader import TypedTable, read_for_model
+from priorflow.report.memory import memory_of
 
 ESTIMATORS = {
     "regression": "Regressor",
@@ -23,7 +20,7 @@ _KEY = "training_file"
 
 
 def remember(estimator: Any, table: TypedTable) -> None:
-    estimator.metadata_[_KEY] = table.memory | {"sha256": _digest(table), "extents": extents(table)}
+    estimator.metadata_[_KEY] = memory_of(table)
 
 
 class SavedModel:
@@ -45,13 +42,6 @@ class SavedModel:
             )
         return table
 
-    def synthetic_rows(self, n_rows: int, seed: int) -> pd.DataFrame:
-        rows = self.estimator.sample(n_rows, random_state=seed)
-        return pd.DataFrame(rows, columns=list(self.estimator.column_kinds_)).infer_objects()
-
-    def was_fitted_on(self, table: TypedTable) -> bool:
-        return self._memory.get("sha256") == _digest(table)
-
 
 @contextmanager
 def blaming(data: Path) -> Iterator[None]:
@@ -62,9 +52,3 @@ def blaming(data: Path) -> Iterator[None]:
         raise
     except (ValueError, FloatingPointError) as error:
         raise InputError(f"{data}: {error}") from error
-
-
-def _digest(table: TypedTable) -> str:
-    """Of the first rows as they were read, so that it is the same in every file format."""
-    head = table.features[:100].to_csv(index=False, lineterminator="\n")
-    return hashlib.sha256(f"{len(table.features)}\n{head}".encode()).hexdigest()

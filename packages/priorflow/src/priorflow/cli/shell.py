@@ -21,9 +21,16 @@ class TableCommand(TyperCommand):
 
     def invoke(self, context: Any) -> None:
         context.obj = {each.name: context.params.pop(each.name) for each in fields(ReadingOptions)}
+        said: set[str] = set()
+
+        def say_once(message: Warning | str, *_: Any, **__: Any) -> None:
+            if str(message) not in said:
+                said.add(str(message))
+                say(f"warning: {message}")
+
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+                warnings.showwarning = say_once
                 super().invoke(context)
         except (ValueError, OSError, FloatingPointError, MemoryError) as error:
             say(f"error: {_in_words(error)}")

@@ -1,11 +1,14 @@
 """The predictive distribution of a class label."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from priorflow import metrics
+from priorflow.distributions.answers import class_columns
 from priorflow.plain import Floats
 
 
@@ -28,6 +31,19 @@ class ClassPredictive:
         labels = np.asarray(y)
         if labels.shape != (len(self),):
             raise ValueError(f"expected {len(self)} labels, one a row; got shape {labels.shape}")
-        positions = pd.Index(self.classes).get_indexer(labels)
-        with np.errstate(divide="ignore"):
-            return np.log(self.probabilities[np.arange(len(self)), positions] * (positions >= 0))
+        return metrics.class_log_probs(self.probabilities, labels, self.classes)
+
+    def to_frame(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> pd.DataFrame:
+        """`prediction`, and `probability_<class>` for each class.
+
+        Classes have no intervals or quantiles: the arguments let a caller treat all tasks alike.
+
+        >>> dist = ClassPredictive(np.array([[0.8, 0.2]]), np.array(["no", "yes"]))
+        >>> dist.to_frame().to_dict("records"), dist.scores(["no"])["accuracy"]
+        ([{'prediction': 'no', 'probability_no': 0.8, 'probability_yes': 0.2}], 1.0)
+        """
+        return class_columns(self.probabilities, self.classes)
+
+    def scores(self, y: ArrayLike) -> dict[str, float]:
+        """`metrics.classification_scores` against the labels `y`, (N,)."""
+        return metrics.classification_scores(self.probabilities, y, self.classes)

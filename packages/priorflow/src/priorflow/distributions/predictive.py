@@ -2,12 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
+from priorflow import metrics
+from priorflow.distributions.answers import number_columns
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.mixture import Mixture
 from priorflow.distributions.predictor import Predictor
@@ -152,6 +155,21 @@ class Predictive(BasePredictive):
         for block, mixture in self._mixtures():
             draws[:, block] = self._outcomes(mixture.sample(n, generator))
         return draws
+
+    def to_frame(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> pd.DataFrame:
+        """`mean`, `std`, the interval's `lower` and `upper`, and `q10` for a quantile of 0.1.
+
+        >>> from priorflow import Regressor
+        >>> X, y = [[0], [1], [2], [3]], [0.1, 1, 2, 3.2]
+        >>> dist = Regressor(members=["linear"], random_state=0).fit(X, y).predict_dist(X)
+        >>> list(dist.to_frame(quantiles=[0.5])), list(dist.scores(y))[:3]
+        (['mean', 'std', 'lower', 'upper', 'q50'], ['nll', 'rmse', 'crps'])
+        """
+        return number_columns(self, level, quantiles)
+
+    def scores(self, y: ArrayLike) -> dict[str, float]:
+        """`metrics.regression_scores` against the outcomes `y`, (N,)."""
+        return metrics.regression_scores(self, y)
 
     def tails(self, y: ArrayLike) -> Floats:
         """The probability, (N,), of an outcome at least as far out as `y` on its side."""

@@ -7,14 +7,19 @@ import pandas as pd
 
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
+from priorflow.report.overlap import text_checksums
 from priorflow.table.levels import level_key
+from priorflow.table.schema import read_levels
 
 _MOST_LEVELS = 100
 _NAMED_COLUMNS = 3
 
 
 def extents(table: TypedTable) -> dict[str, dict[str, Any]]:
-    """What each column holds, for JSON: whether it has gaps, and its range or its few levels."""
+    """What each column holds, for JSON: whether it has gaps, and its range or its few levels.
+
+    Levels are kept as checksums, since a text may be long, or private.
+    """
     found: dict[str, dict[str, Any]] = {}
     for name, column in table.features.items():
         present = column.dropna()
@@ -22,7 +27,7 @@ def extents(table: TypedTable) -> dict[str, dict[str, Any]]:
         if table.kinds[name] != "categorical" and len(present):
             found[name]["range"] = [float(_numbers(present).min()), float(_numbers(present).max())]
         elif present.nunique() <= _MOST_LEVELS:
-            found[name]["levels"] = [level_key(level) for level in present.unique()]
+            found[name]["level_checksums"] = text_checksums(read_levels(present)[1]).tolist()
     return found
 
 
@@ -36,13 +41,19 @@ def describe_unfamiliar(table: TypedTable, is_unfamiliar: np.ndarray) -> str:
         if "range" in extent:
             is_inside = _numbers(present).between(*extent["range"])
             counts[f"{quoted(name)} is outside the training range"] = (~is_inside).sum()
-        elif "levels" in extent:
-            is_known = present.astype(str).map(level_key).isin(map(level_key, extent["levels"]))
+        elif known := _known_levels(extent):
+            codes, levels = read_levels(present)
+            is_known = np.isin(text_checksums(levels), np.array(known, np.uint64))[codes]
             counts[f"{quoted(name)} has a new value"] = (~is_known).sum()
     commonest = sorted(counts.items(), key=lambda item: -item[1])[:_NAMED_COLUMNS]
     causes = ", ".join(f"{cause} in {count:,}" for cause, count in commonest if count)
     sentence = f"{len(rows):,} of {len(table.features):,} rows are unlike the training rows"
     return f"{sentence}: {causes}" if causes else sentence
+
+
+def _known_levels(extent: dict[str, Any]) -> list[int]:
+    spelled_out = (level_key(level) or "" for level in extent.get("levels", ()))  # in older files
+    return extent.get("level_checksums") or text_checksums(spelled_out).tolist()
 
 
 def _numbers(column: pd.Series) -> pd.Series:

@@ -1,0 +1,50 @@
+"""How often intervals hold the outcome. The page's words and its chart both come from here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import binom
+
+from priorflow import metrics
+from priorflow.plain import Floats
+
+LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The intervals of one `level` hold the share `held` of the outcomes.
+
+    The model expects them to hold `expected`. That is more than `level` where their ends have a
+    probability of their own, as on a grid.
+    """
+
+    level: float
+    expected: float
+    held: float
+    n_rows: int
+
+    @classmethod
+    def of(cls, dist: Any, y: Floats, level: float, is_conformal: bool) -> "Coverage":
+        low, high = dist.interval(level)
+        held = float(metrics.is_inside(y, low, high, dist.grid_step).mean())
+        if is_conformal:  # its promise does not rest on the model's own probabilities
+            return cls(level, level, held, len(y))
+        below = low - dist.grid_step if dist.grid_step else np.nextafter(low, -np.inf)
+        mass = np.diff(dist.cdf(np.stack([below, high])), axis=0).mean()
+        return cls(level, float(np.clip(mass, level, 1)), held, len(y))
+
+    @property
+    def chance(self) -> tuple[float, float]:
+        """The range in which `held` lies 95 times in 100, if the model is right."""
+        low, high = binom.interval(0.95, self.n_rows, self.expected)
+        return low / self.n_rows, high / self.n_rows
+
+    @property
+    def is_as_expected(self) -> bool:
+        return bool(self.chance[0] <= self.held <= self.chance[1])
+
+
+def coverages(dist: Any, y: Floats, is_conformal: bool) -> dict[float, Coverage]:
+    return {level: Coverage.of(dist, y, level, is_conformal) for level in LEVELS}

@@ -1,0 +1,139 @@
+"""A model's scores on a table, beside those of a baseline that ignores the features."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from priorflow.distributions.answers import predict
+from priorflow.distributions.classes import ClassPredictive
+from priorflow.io.errors import listed, quoted
+from priorflow.io.reader import TypedTable
+from priorflow.plain import Floats
+from priorflow.report.memory import is_the_training_table
+from priorflow.report.overlap import Overlap, find_overlap
+from priorflow.table.levels import level_key
+
+_LOWER = "lower is better"
+# Each score's name in full, what it measures, and which way is better.
+_SCORES = {
+    "nll": ("Negative log-likelihood (NLL)", "surprise at the outcomes", _LOWER),
+    "rmse": ("Root mean squared error (RMSE)", "typical error of the mean", _LOWER),
+    "crps": (
+        "Continuous ranked probability score (CRPS)",
+        "error of the whole distribution",
+        _LOWER,
+    ),
+    "coverage_90": (
+        "Coverage",
+        "share of outcomes inside the 90% interval",
+        "about 0.9 is right",
+    ),
+    "width_90": ("Width", "mean width of the 90% interval", f"{_LOWER} at equal coverage"),
+    "calibration_error": ("Calibration error", "how far the quantiles are off", _LOWER),
+    "brier": ("Brier score", "squared error of the probabilities", _LOWER),
+    "ece": ("Expected calibration error (ECE)", "gap between confidence and accuracy", _LOWER),
+    "accuracy": ("Accuracy", "share of rows whose likeliest class is right", "higher is better"),
+}
+
+
+class ScoreRow(NamedTuple):
+    name: str
+    title: str
+    model: str
+    baseline: str
+    meaning: str
+
+
+@dataclass
+class Evaluation:
+    """`prediction` and `baseline` are `Prediction`s. Whole rows have no outcomes or baseline."""
+
+    estimator: Any
+    table: TypedTable
+    outcomes: Any
+    prediction: Any
+    baseline: Any
+
+    @classmethod
+    def of(cls, estimator: Any, table: TypedTable) -> "Evaluation":
+        n_rows, outcomes, baseline = len(table.features), None, None
+        if table.task == "regression":
+            outcomes = _in_support(table, table.target, estimator.support)
+            baseline = estimator.baseline_dist(n_rows)
+        elif table.task == "classification":
+            outcomes = _as_classes(table, table.target, estimator.classes_)
+            prior = np.broadcast_to(estimator.class_prior_, (n_rows, len(estimator.classes_)))
+            baseline = ClassPredictive(prior, estimator.classes_)
+        return cls(estimator, table, outcomes, predict(estimator, table.features), baseline)
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        return self.prediction.scores(self.outcomes)
+
+    @cached_property
+    def baseline_scores(self) -> dict[str, float]:
+        return {} if self.baseline is None else self.baseline.scores(self.outcomes)
+
+    @cached_property
+    def log_probs(self) -> Floats:
+        return self.prediction.log_prob(self.outcomes)
+
+    @cached_property
+    def overlap(self) -> Overlap | None:
+        """None for a model that has no checksums of its training rows."""
+        memory = self.table.memory.get("rows")
+        return find_overlap(self.table, memory) if memory else None
+
+    @cached_property
+    def flattery(self) -> str | None:
+        """A warning, if the model was trained on some of these rows."""
+        if is_the_training_table(self.table):
+            return "these are the training rows, so the scores flatter the model"
+        if self.overlap is None or not self.overlap.exceeds_chance:
+            return None
+        warning = f"{self.overlap}, so the scores flatter the model"
+        others = self.log_probs[~self.overlap.is_seen]
+        if self.overlap.is_checked.all() and len(others):
+            warning += f"; on the other {len(others):,} the NLL is {figure(-others.mean())}"
+        return warning
+
+    def score_rows(self) -> list[ScoreRow]:
+        rows = []
+        for name, value in self.scores.items():
+            title, meaning, direction = _SCORES[name]
+            if name == "coverage_90" and self.prediction.grid_step:
+                direction += ", or more on a coarse grid"
+            figures = figure(value), figure(self.baseline_scores.get(name))
+            rows.append(ScoreRow(name, title, *figures, f"{meaning}; {direction}"))
+        return rows
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e12 else f"{value:#.4g}"
+
+
+def _in_support(table: TypedTable, values: pd.Series, support: Any) -> Floats:
+    low, high = support or (None, None)
+    bounds = -math.inf if low is None else low, math.inf if high is None else high
+    outside = values[~values.between(*bounds)]
+    if len(outside):
+        problem = f"{outside.iloc[0]:g} is outside the support that the model was given, {bounds}"
+        raise table.sheet.error(values.name, outside.index[0], problem)
+    return values.to_numpy()
+
+
+def _as_classes(table: TypedTable, labels: pd.Series, classes: np.ndarray) -> np.ndarray:
+    """The labels in the model's own spelling and type."""
+    positions = {level_key(str(label)): at for at, label in enumerate(classes)}
+    found = labels.map({label: positions.get(level_key(label)) for label in labels.unique()})
+    unknown = labels[found.isna()]
+    if len(unknown):
+        problem = f"{quoted(unknown.iloc[0])} is not one of the model's classes"
+        raise table.sheet.error(labels.name, unknown.index[0], f"{problem}, {listed(classes, 8)}")
+    return classes[found.to_numpy(int)]

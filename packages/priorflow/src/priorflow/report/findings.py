@@ -1,0 +1,121 @@
+"""The page's conclusions in words, each judged against what chance would give."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from scipy import stats
+
+from priorflow.plain import Floats
+from priorflow.report.coverage import Coverage
+from priorflow.report.evaluation import Evaluation, figure
+from priorflow.report.novelty import describe_unfamiliar
+
+_FEWEST_ROWS = 30
+_SIGNIFICANCE = 0.05
+_WORTH_A_REASON = 0.91  # a fine grid adds less, and would be taken for the cause of any excess
+
+
+def findings(evaluation: Evaluation, coverages: Mapping[float, Coverage]) -> Iterator[str]:
+    table, overlap = evaluation.table, evaluation.overlap
+    if table.target is not None:
+        objection = _objection(evaluation)
+        if objection:
+            yield f"{objection}, so this page gives figures and no verdict."
+        if table.task == "regression":
+            yield from coverage_findings(coverages, evaluation.estimator.conformal, not objection)
+        else:
+            confidence = evaluation.prediction.probabilities.max(axis=1)
+            yield confidence_finding(confidence, evaluation.scores["accuracy"], not objection)
+        yield from _against_the_baseline(evaluation, not objection)
+    if overlap is not None and overlap.is_seen.any() and not evaluation.flattery:
+        yield (
+            f"{overlap}. That may be chance: {overlap.repeat_share:.1%} of the training rows "
+            "equal another one."
+        )
+    yield describe_unfamiliar(table, evaluation.estimator.is_unfamiliar(table.features)) + "."
+
+
+def coverage_findings(
+    coverages: Mapping[float, Coverage], is_conformal: bool, judges: bool = True
+) -> Iterator[str]:
+    main = coverages[0.9]
+    stated = f"The 90% intervals hold {main.held:.1%} of the outcomes"
+    if f"{main.expected:.1%}" != "90.0%":
+        stated += f", where the model expects {main.expected:.1%}"
+    if not judges:
+        verdict = ""
+    elif main.is_as_expected:
+        verdict = ": as expected for this many rows"
+    elif main.held < main.expected:
+        verdict = ", so they are too narrow for these rows"
+        if main.held >= 0.9:
+            verdict = ", so they keep the promise of 90%, but the model is overconfident"
+    elif is_conformal:
+        verdict = ", which is more than the 90% that conformal intervals promise at least"
+    else:
+        verdict = ", so they are wider than they need be"
+    why = " It expects more than 90% because outcomes can equal an end, and then count as inside."
+    yield f"{stated}{verdict}.{why if main.expected >= _WORTH_A_REASON else ''}"
+    strays = [each for each in coverages.values() if not each.is_as_expected]
+    if judges and main.is_as_expected and strays:
+        worst = max(strays, key=lambda each: abs(each.held - each.expected))
+        yield (
+            f"The {worst.level:.0%} intervals lie outside the calibration chart's band: they hold "
+            f"{worst.held:.1%}, where {worst.expected:.1%} is expected."
+        )
+
+
+def confidence_finding(confidence: Floats, accuracy: float, judges: bool = True) -> str:
+    excess = confidence.mean() - accuracy
+    verdict = ", so it is overconfident" if excess > 0 else ", so it is too cautious"
+    if abs(excess) <= 2 * np.sqrt(np.mean(confidence * (1 - confidence)) / len(confidence)):
+        verdict = ", as expected for this many rows"
+    return (
+        f"The model is {confidence.mean():.1%} sure of its likeliest class on average, and right "
+        f"in {accuracy:.1%} of the rows{verdict if judges else ''}."
+    )
+
+
+def _objection(evaluation: Evaluation) -> str | None:
+    if evaluation.flattery:
+        return "The model has seen some or all of these rows"
+    if len(evaluation.log_probs) < _FEWEST_ROWS:
+        return f"Under {_FEWEST_ROWS} rows are too few to judge a model by"
+    return None
+
+
+def _against_the_baseline(evaluation: Evaluation, judges: bool) -> Iterator[str]:
+    """Probabilities and single answers are judged apart: either can be good without the other."""
+    ours, theirs, y = evaluation.prediction, evaluation.baseline, evaluation.outcomes
+    scores, baseline_scores = evaluation.scores, evaluation.baseline_scores
+
+    def sentence(subject: str, name: str, score: str, gains: Floats, p_value: float) -> str:
+        spell = "{:.1%}".format if name == "accuracy" else figure
+        figures = f"{score} is {spell(scores[name])} against {spell(baseline_scores[name])}"
+        if not judges:
+            return f"{figures[0].upper()}{figures[1:]} for a baseline that ignores the features."
+        verdict = "beats" if gains.mean() > 0 else "is worse than"
+        if not p_value < _SIGNIFICANCE:
+            verdict = "cannot be told from"
+            figures += f", a gap that chance could give on {len(y):,} rows"
+        return f"In {subject}, it {verdict} a baseline that ignores the features: {figures}."
+
+    gains = evaluation.log_probs - theirs.log_prob(y)
+    yield sentence("its probabilities", "nll", "NLL", gains, _p_value(gains))
+    if evaluation.table.task == "regression":
+        gains = (theirs.mean - y) ** 2 - (ours.mean - y) ** 2
+        yield sentence("its means", "rmse", "RMSE", gains, _p_value(gains))
+    else:
+        gains = (ours.mode == y).astype(float) - (theirs.mode == y)
+        # McNemar's test: only the rows that exactly one of the two gets right say anything.
+        n_wins, n_decided = int((gains > 0).sum()), int(np.count_nonzero(gains))
+        p_value = stats.binomtest(n_wins, n_decided).pvalue if n_decided else 1.0
+        yield sentence("its likeliest classes", "accuracy", "accuracy", gains, p_value)
+
+
+def _p_value(gains: Floats) -> float:
+    """Of a paired t-test."""
+    if len(gains) < 2 or not np.isfinite(gains).all() or not gains.any():
+        return 1.0
+    error = gains.std(ddof=1) / np.sqrt(len(gains))
+    return float(2 * stats.t.sf(abs(gains.mean()) / error, len(gains) - 1)) if error else 0.0

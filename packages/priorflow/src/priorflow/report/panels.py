@@ -1,0 +1,183 @@
+"""The page's figures, each with a caption that is true of it."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from priorflow import metrics, plots
+from priorflow.distributions.answers import synthetic_rows
+from priorflow.io.dates import in_utc
+from priorflow.io.text import as_text, read_categories
+from priorflow.report.coverage import Coverage
+from priorflow.report.evaluation import Evaluation
+from priorflow.report.importance import Importances
+
+_SMALL_MULTIPLES = 6
+_MOST_BARS = 15
+_MOST_INTERVALS = 150
+_SYNTHETIC_ROWS = 2_000
+# In inches. Text shrinks with its figure, so a phone gets a figure of its own width.
+_NARROW, _WIDE = 4.4, 10.4
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A `wide` figure takes the place of the `narrow` one on a large screen."""
+
+    title: str
+    caption: str
+    narrow: Figure
+    wide: Figure | None = None
+
+    @property
+    def narrow_image(self) -> str:
+        return _image(self.narrow, _NARROW)
+
+    @property
+    def wide_image(self) -> str | None:
+        return None if self.wide is None else _image(self.wide, _WIDE)
+
+
+def panels(
+    evaluation: Evaluation, coverages: Mapping[float, Coverage], importances: Importances
+) -> Iterator[Panel]:
+    if evaluation.table.task == "regression":
+        yield from _calibration(evaluation, coverages)
+        yield from _sample_rows(evaluation, coverages[0.9])
+    elif evaluation.table.task == "classification":
+        yield from _classes(evaluation)
+    else:
+        yield _real_and_synthetic(evaluation, list(importances.rises.index[:_SMALL_MULTIPLES]))
+    yield _importance(evaluation, importances)
+    if history := evaluation.estimator.history_:
+        is_stack = len(getattr(evaluation.estimator, "member_weights_", ())) > 1
+        scope = " It shows the networks alone, and not the stack that they are part of."
+        yield Panel(
+            "Training",
+            f"The loss at each check against held-out rows.{scope if is_stack else ''}",
+            plots.learning_curves(history),
+        )
+
+
+def _calibration(evaluation: Evaluation, coverages: Mapping[float, Coverage]) -> Iterator[Panel]:
+    expected, held, chance = zip(
+        *((each.expected, each.held, each.chance) for each in coverages.values()), strict=True
+    )
+    main = coverages[0.9]
+    mark = main.expected, main.held, f"90% intervals: hold {main.held:.1%}"
+    yield Panel(
+        "Calibration",
+        "The share of outcomes inside the intervals, from the 10% to the 95% ones, against the "
+        "share that is expected. Under the band they hold fewer than chance explains; over it, "
+        "more.",
+        plots.reliability(expected, held, band=np.transpose(chance), mark=mark),
+    )
+    caption = "Flat is right. A U means overconfidence, a hump too much caution, a slope a bias."
+    if evaluation.prediction.grid_step:
+        caption += " Each outcome is placed at random within its step of the grid."
+    if evaluation.estimator.conformal:
+        caption += " This is before the conformal adjustment of the intervals."
+    pit = metrics.pit(evaluation.prediction, evaluation.outcomes)
+    yield Panel("Where outcomes fall", caption, plots.pit_histogram(pit))
+
+
+def _sample_rows(evaluation: Evaluation, coverage: Coverage) -> Iterator[Panel]:
+    dist, table, y = evaluation.prediction, evaluation.table, evaluation.outcomes
+    assert table.target is not None
+    target, ends = str(table.target.name), dist.interval(0.9)
+    which = "each row" if len(y) <= _MOST_INTERVALS else f"{_MOST_INTERVALS} of the rows"
+    figure, wide = (
+        plots.intervals(y, dist.mean, *ends, target=target, max_rows=_MOST_INTERVALS)
+        for _ in range(2)
+    )
+    yield Panel(
+        "Intervals against truth",
+        f"The 90% interval of {which}. Of all the outcomes, {1 - coverage.held:.1%} lie outside."
+        + ("" if np.isfinite(ends).all() else " Intervals without an end are not drawn."),
+        figure,
+        wide,
+    )
+    spread = (np.arange(_SMALL_MULTIPLES) + 0.5) / _SMALL_MULTIPLES
+    rows = pd.unique(np.argsort(dist.mean)[(spread * len(y)).astype(int)])
+    few = evaluation.estimator.predict_dist(table.features.iloc[rows])
+    low, high = few.quantile([0.003, 0.997]).T
+    low, high = np.minimum(low, y[rows]), np.maximum(high, y[rows])
+    margin = 0.05 * (high - low) + (few.grid_step or 0) / 2
+    values = np.linspace(low - margin, high + margin, 200)
+    names = [f"{table.sheet.unit} {number}" for number in table.features.index[rows]]
+    density = np.exp(few.log_prob(values))
+    yield Panel(
+        "Predictive densities",
+        "Sample rows, from a low prediction to a high one. The black line is the outcome.",
+        plots.densities(values, density, y[rows], names, target=target, n_columns=2),
+        plots.densities(values, density, y[rows], names, target=target),
+    )
+
+
+def _classes(evaluation: Evaluation) -> Iterator[Panel]:
+    dist, labels = evaluation.prediction, evaluation.outcomes
+    yield Panel(
+        "Calibration",
+        "How often the likeliest class is right, by its probability. Points under the diagonal "
+        "are overconfident. Larger points hold more rows, and small ones stray by chance.",
+        plots.reliability(*metrics.confidence_bins(dist.probabilities, labels, dist.classes)),
+    )
+    by_class = pd.Series(np.exp(evaluation.log_probs)).groupby(labels).mean()
+    scope = f", for the {_MOST_BARS} hardest" if len(by_class) > _MOST_BARS else ""
+    hardest = by_class.nsmallest(_MOST_BARS)
+    yield Panel(
+        "Classes",
+        f"The mean probability that a class gets in its own rows{scope}. Higher is better.",
+        plots.importance(list(hardest.index), hardest, measure="probability of the true class"),
+    )
+
+
+def _real_and_synthetic(evaluation: Evaluation, names: list[str]) -> Panel:
+    real, kinds = evaluation.table.features, evaluation.table.kinds
+    drawn = synthetic_rows(evaluation.estimator, _SYNTHETIC_ROWS, 0)
+    pairs = {name: (real[name].dropna(), drawn[name].dropna()) for name in names}
+    for name, pair in pairs.items():
+        if kinds[name] == "categorical":  # in one spelling, as one column
+            levels = read_categories(pd.concat(map(as_text, pair), ignore_index=True))
+            pairs[name] = levels[: len(pair[0])].dropna(), levels[len(pair[0]) :].dropna()
+        elif kinds[name] == "date":
+            pairs[name] = in_utc(pair[0]), in_utc(pair[1])
+    return Panel(
+        "Real and synthetic rows",
+        "The most important columns, in this file and in rows that the model drew. The shapes "
+        "should agree. Values far from all others are counted in the end bars.",
+        plots.marginals(pairs, n_columns=1),
+        plots.marginals(pairs),
+    )
+
+
+def _importance(evaluation: Evaluation, importances: Importances) -> Panel:
+    rises, (n_rows, n_columns) = importances.rises, evaluation.table.features.shape
+    caption = "How much worse the NLL gets when one column is shuffled"
+    if importances.n_rows < n_rows:
+        caption += f", on {importances.n_rows:,} of the rows"
+    caption += ". Columns that carry the same information hide each other."
+    if len(rises) < n_columns:
+        caption += f" The {n_columns:,} columns were first narrowed down in groups."
+    if len(rises) > _MOST_BARS:
+        caption += f" These are the first {_MOST_BARS}."
+    bars = plots.importance(list(rises.index), rises, measure="rise in NLL", max_bars=_MOST_BARS)
+    return Panel("Feature importance", caption, bars)
+
+
+def _image(figure: Figure, width: float) -> str:
+    """An SVG address. The browser draws the text, so every script has its font."""
+    svg = io.BytesIO()
+    figure.set_figwidth(width)
+    style = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "priorflow"})
+    with style, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
