@@ -85,6 +85,7 @@ def run_final(recipe: Recipe, train: Rows, validation: Rows) -> tuple[dict[str, 
 
 
 def load_method(record: dict[str, Any], path: Path) -> Method:
+    """Stored MLflow models import this function by name."""
     return method_class(record["method"]).load(path, Problem(**record["problem"]))
 
 

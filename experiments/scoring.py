@@ -21,31 +21,34 @@ def run_evaluation(fit_record: dict[str, Any], model: bytes, test: Rows) -> dict
         method = load_method(fit_record, Path(folder, "model"))
     start = time.process_time()
     with threadpool_limits(1):
-        scores, arrays = _SCORERS[method.problem.task](method, test)
+        prediction = method.prediction(test.X)
+        scores = prediction.scores(test.y)
+        more_scores, arrays = _EXTRAS[method.problem.task](method, prediction, test)
     return {
-        "scores": scores,
+        "scores": scores | more_scores,
         "arrays": {name: np.asarray(values).tolist() for name, values in arrays.items()},
         "cpu_seconds": time.process_time() - start,
     }
 
 
-def _regression(method: Method, test: Rows) -> tuple[dict[str, float], dict[str, Any]]:
-    dist = method.predict_dist(test.X)
-    shown = method.predict_dist(test.X[:_MOST_PLOTTED_ROWS])
-    low, high = shown.interval(0.9)
-    arrays = {"y": test.y[:_MOST_PLOTTED_ROWS], "mean": shown.mean, "low": low, "high": high}
-    return metrics.regression_scores(dist, test.y), arrays | {"pit": metrics.pit(dist, test.y)}
+# What the report shows of a task beside the prediction's own scores: more scores, and arrays.
+Extras = tuple[dict[str, float], dict[str, Any]]
 
 
-def _classification(method: Method, test: Rows) -> tuple[dict[str, float], dict[str, Any]]:
-    outcome = (method.predict_proba(test.X), test.y, method.problem.classes)
-    bins = zip(("stated", "observed", "counts"), metrics.confidence_bins(*outcome), strict=True)
-    return metrics.classification_scores(*outcome), dict(bins)
+def _regression(method: Method, prediction: Any, test: Rows) -> Extras:
+    shown = method.prediction(test.X[:_MOST_PLOTTED_ROWS]).to_frame()
+    arrays = {"mean": shown["mean"], "low": shown["lower"], "high": shown["upper"]}
+    pit = metrics.pit(prediction.dist, test.y)
+    return {}, {"y": test.y[:_MOST_PLOTTED_ROWS], **arrays, "pit": pit}
 
 
-def _density(method: Method, test: Rows) -> tuple[dict[str, float], dict[str, Any]]:
-    nll = method.nll(test)
-    return {"nll": nll, "log_likelihood": -nll}, {}
+def _classification(method: Method, prediction: Any, test: Rows) -> Extras:
+    bins = metrics.confidence_bins(prediction.probabilities, test.y, prediction.classes)
+    return {}, dict(zip(("stated", "observed", "counts"), bins, strict=True))
 
 
-_SCORERS = {"regression": _regression, "classification": _classification, "density": _density}
+def _density(method: Method, prediction: Any, test: Rows) -> Extras:
+    return {"log_likelihood": -prediction.scores()["nll"]}, {}
+
+
+_EXTRAS = {"regression": _regression, "classification": _classification, "density": _density}

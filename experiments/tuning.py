@@ -7,6 +7,7 @@ finished trials are stored, each in one transaction: a kill leaves nothing half 
 
 import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -76,11 +77,12 @@ class TrialStore:
     """Finished trials, in SQLite or at PRIORFLOW_OPTUNA_STORAGE, with a study for each search."""
 
     def __init__(self) -> None:
-        self._url = settings.optuna_storage() or _local_database()
-        self._url = self._url.replace("postgresql://", "postgresql+psycopg://", 1)
+        url = settings.optuna_storage() or _local_database()
+        self._url = re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
         self._study_ids: dict[str, int] = {}
         with self._explained():
-            self._storage = optuna.storages.RDBStorage(self._url)
+            # A server or firewall may drop the connection while a long trial runs.
+            self._storage = optuna.storages.RDBStorage(self._url, {"pool_pre_ping": True})
 
     def load(self, name: str) -> dict[int, Record]:
         """The trials by index. Two drivers may have stored the same one; the first counts."""

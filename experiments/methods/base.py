@@ -9,6 +9,9 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from priorflow.distributions.answers import ForeignDistribution, Prediction, RowDensities
+from priorflow.distributions.classes import ClassPredictive
+
 Report = Callable[[int, float, float], None]  # step, training loss, validation NLL
 
 
@@ -40,6 +43,7 @@ class Method:
     Regression needs `predict_dist(X)`, a `priorflow.metrics.Distribution`.
     Classification needs `predict_proba(X)`, (N, C) in the order of `problem.classes`.
     Density estimation needs `score_samples(X)`, (N,) log-densities in X's units.
+    With `is_unfamiliar(X)`, (N,) booleans, a served model answers with that column too.
     The entry's `params`, and the searched values, are the keywords of `__init__`.
     """
 
@@ -63,14 +67,19 @@ class Method:
         self.fit(train, validation, report)
         return self.nll(validation)
 
-    def nll(self, rows: Rows) -> float:
+    def prediction(self, X: pd.DataFrame) -> Prediction:
+        """The answer for the problem's task, in the form that all tasks share."""
         if self.problem.task == "regression":
-            return -float(np.mean(self.predict_dist(rows.X).log_prob(rows.y)))
+            return ForeignDistribution(self.predict_dist(X))
         if self.problem.task == "density":
-            return -float(np.mean(self.score_samples(rows.X)))
-        is_label = np.asarray(rows.y)[:, None] == np.array(self.problem.classes)
-        of_label = (self.predict_proba(rows.X) * is_label).sum(axis=1)
-        return -float(np.mean(np.log(np.maximum(of_label, 1e-15))))
+            return RowDensities(self.score_samples(X))
+        return ClassPredictive(self.predict_proba(X), np.array(self.problem.classes))
+
+    def nll(self, rows: Rows) -> float:
+        prediction = self.prediction(rows.X)
+        if isinstance(prediction, ClassPredictive):  # its score has a floor, for unseen classes
+            return prediction.scores(rows.y)["nll"]
+        return -float(np.mean(prediction.log_prob(rows.y)))
 
     def by_class(self, probabilities: np.ndarray, classes: Any) -> np.ndarray:
         """Order a model's columns as `problem.classes`, with 0 for a class that it never saw."""

@@ -4,6 +4,9 @@ import math
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
+
 from experiments.errors import unknown
 from experiments.methods.base import Method, Problem, Report, Rows
 from priorflow.model_file import load
@@ -39,6 +42,9 @@ class Estimator(Method):
             validation_data=validation.X if validation and validation.y is None else validation,
             callback=measured,
         )
+
+    def is_unfamiliar(self, X: pd.DataFrame) -> np.ndarray:
+        return self.estimator.is_unfamiliar(X)
 
     def save(self, path: Path) -> None:
         self.estimator.save(path)

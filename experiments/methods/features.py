@@ -19,7 +19,9 @@ def numbers_and_text(X: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
             columns[name] = text.to_numpy(dtype=object)
         elif kind == "date":
             dates = pd.to_datetime(X[name], utc=True, format="ISO8601")
-            columns[name] = ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy()
+            columns[name] = (
+                (dates - pd.Timestamp(0, unit="s", tz="UTC")) / np.timedelta64(1, "D")
+            ).to_numpy()
         else:
             columns[name] = X[name].to_numpy(dtype=float, na_value=np.nan)
     return pd.DataFrame(columns)

@@ -1,5 +1,7 @@
 """zuko's spline flow, with `DensityEstimator`'s preprocessing, size and training loop."""
 
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,7 +10,9 @@ from torch import Tensor, nn
 
 from experiments.methods.base import Method, Problem
 from experiments.methods.density import Density
-from priorflow import DensityEstimator
+from priorflow import DensityEstimator, version_1
+from priorflow.density.columns import Category
+from priorflow.outcome import target
 
 
 class ZukoNSF(Density):
@@ -20,7 +24,14 @@ class ZukoNSF(Density):
 
     @classmethod
     def load(cls, path: Path, problem: Problem) -> Self:
-        return Method.load(path, problem)  # type: ignore[return-value]
+        """Earlier files name `Target` by its old module, and hold levels as a list."""
+        sys.modules.setdefault("priorflow.table.target", target)
+        method: Any = Method.load(path, problem)
+        columns = method.estimator._codec.columns
+        for name, column in columns.items():
+            if isinstance(column, Category) and isinstance(column.levels, list):
+                columns[name] = replace(column, levels=version_1._vocabulary(column.levels))
+        return method
 
 
 class _ZukoEstimator(DensityEstimator):

@@ -5,7 +5,7 @@ import pandas as pd
 from experiments.cache import digest, write_json
 from experiments.config import Dataset
 from experiments.datasets import splits
-from experiments.datasets.fetch import fetch
+from experiments.datasets.fetch import fetch_all
 from experiments.datasets.prepared import Table
 from experiments.datasets.registry import registry
 from experiments.errors import PipelineError, unknown
@@ -47,7 +47,7 @@ def _public_table(name: str, entry: Dataset) -> Table:
         raise PipelineError(
             f"datasets.{name}.splits is {entry.splits}, but the most it has is {source.splits}"
         )
-    parts = [source.read_file(fetch(name, file)) for file in source.files]
+    parts = [source.read_file(path) for path in fetch_all(name, source.files)]
     frame = pd.concat(parts, ignore_index=True)
     if len(parts) == 2:
         cuts = [splits.given_split(*map(len, parts))]

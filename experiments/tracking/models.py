@@ -7,17 +7,22 @@ from importlib import metadata
 from pathlib import Path
 
 import mlflow
+import numpy as np
+import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelStatus, Run
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
-from mlflow.types.schema import AnyType
 
 from experiments import sources
+from experiments.cache import write_json
 from experiments.errors import PipelineError, unknown
+from experiments.methods.normal_mixture import NormalMixture
 from experiments.reporting.scores import collect_results
 from experiments.study import Cell, Study
+from experiments.tracking.requests import spellings_of
 from experiments.tracking.store import KEY_TAG, connect, experiment_id
+from priorflow.distributions.answers import ForeignDistribution, RowDensities, class_columns
 
 _SERVED = "experiments.tracking.served_model"
 
@@ -36,13 +41,19 @@ def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         # An example would copy users' rows into the store, and have MLflow load every model.
         warnings.filterwarnings("ignore", ".*input example was not provided")
+        training = [cell.table.rows(cell.split, part).X for part in ("train", "validation")]
+        spellings = Path(folder, "spellings.json")
+        write_json(spellings, spellings_of(pd.concat(training), cell.table.about["column_kinds"]))
         mlflow.pyfunc.save_model(
             Path(folder, "model"),
             python_model=str(sources.source_file(_SERVED)),
-            artifacts={"fit": str(study.folder("train", cell).resolve())},
+            artifacts={
+                "fit": str(study.folder("train", cell).resolve()),
+                "spellings": str(spellings),
+            },
             code_paths=sources.package_paths(modules),
             signature=_signature(cell),
-            pip_requirements=sorted(filter(None, map(_pin, sources.libraries(modules)))),
+            pip_requirements=requirements(sources.libraries(modules)),
             mlflow_model=mlflow.models.Model(run_id=run.info.run_id, model_id=model.model_id),
         )
         client.log_model_artifacts(model.model_id, str(Path(folder, "model")))
@@ -80,29 +91,43 @@ def _models_of(client: MlflowClient, run: Run) -> list[LoggedModel]:
 
 
 def _signature(cell: Cell) -> ModelSignature:
-    """Whole numbers and dates take any type: MLflow would refuse 28.5 as `long`, 28 as `double`."""
-    inputs = []
-    for name, kind in cell.table.about["column_kinds"].items():
-        values = cell.table.frame[name].dropna()
-        is_float = kind == "numeric" and (values % 1).any()
-        is_text = kind == "categorical" and not values.str.fullmatch(r"[-\d.]+|True|False").all()
-        inputs.append(ColSpec("double" if is_float else "string" if is_text else AnyType(), name))
-    if cell.table.task == "classification":
-        classes = cell.table.problem(cell.split, cell.seed).classes
-        outputs = [ColSpec("string", "prediction")]
-        outputs += [ColSpec("double", f"probability_{label}") for label in classes]
-    elif cell.table.task == "regression":
-        outputs = [ColSpec("double", name) for name in ("mean", "std", "lower", "upper")]
-    else:
-        outputs = [ColSpec("double", "log_density")]
-    return ModelSignature(Schema([*inputs]), Schema([*outputs]))
+    """Plain types, as MLflow reads no CSV by any others. Each column may be left out."""
+    inputs = [
+        ColSpec("double" if kind == "numeric" else "string", name, required=False)
+        for name, kind in cell.table.about["column_kinds"].items()
+    ]
+    outputs = [
+        ColSpec("double" if column.dtype.kind == "f" else "string", name)
+        for name, column in _example_answer(cell).items()
+    ]
+    outputs.append(ColSpec("boolean", "unfamiliar", required=False))
+    signature = ModelSignature(Schema([*inputs]), Schema([*outputs]))
+    # The model checks its own input. In Python, MLflow would refuse 28 as a double, and a code or
+    # a date as a string; this mark, which it stores with the model, is its only way not to.
+    signature._is_signature_from_type_hint = True
+    return signature
 
 
-@functools.cache
-def _pin(library: str) -> str | None:
-    """MLflow's own inference takes seconds a model, and pins builds that only exist locally."""
-    name = "scikit-learn" if library == "sklearn" else library
-    try:
-        return f"{name}=={metadata.version(name).partition('+')[0]}"
-    except metadata.PackageNotFoundError:
-        return None
+def _example_answer(cell: Cell) -> pd.DataFrame:
+    problem = cell.table.problem(cell.split, cell.seed)
+    if problem.task == "classification":
+        return class_columns(np.ones((1, len(problem.classes))), np.array(problem.classes))
+    if problem.task == "regression":
+        return ForeignDistribution(NormalMixture([0.0], [1.0], problem)).to_frame()
+    return RowDensities(np.zeros(1)).to_frame()
+
+
+def requirements(libraries: set[str]) -> list[str]:
+    """The pinned distributions that provide these top-level modules.
+
+    MLflow's own inference takes seconds a model, and pins builds that only exist locally.
+
+    >>> [line.partition("==")[0].lower() for line in requirements({"yaml", "PIL", "sklearn"})]
+    ['pillow', 'pyyaml', 'scikit-learn']
+    """
+    names = {name for library in libraries for name in _distributions().get(library, ())}
+    pins = (f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)
+    return sorted(pins, key=str.lower)
+
+
+_distributions = functools.cache(metadata.packages_distributions)

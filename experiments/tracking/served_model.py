@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from experiments.fitting import load_method
-from experiments.methods.columns import conform
+from experiments.tracking.requests import read_request
+from priorflow.distributions.answers import with_unfamiliar
 
 
 class ServedModel(PythonModel):
@@ -19,21 +19,13 @@ class ServedModel(PythonModel):
         self.method = load_method(
             json.loads((folder / "record.json").read_bytes()), folder / "model"
         )
+        self.spellings = json.loads(Path(context.artifacts["spellings"]).read_bytes())
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        problem = self.method.problem
-        X = conform(model_input, problem.column_kinds)
-        if problem.task == "regression":
-            dist = self.method.predict_dist(X)
-            lower, upper = dist.interval(0.9)
-            return pd.DataFrame(
-                {"mean": dist.mean, "std": dist.std, "lower": lower, "upper": upper}
-            )
-        if problem.task == "density":
-            return pd.DataFrame({"log_density": self.method.score_samples(X)})
-        probabilities = self.method.predict_proba(X)
-        answer = pd.DataFrame(probabilities, columns=problem.classes).add_prefix("probability_")
-        answer.insert(0, "prediction", np.array(problem.classes)[probabilities.argmax(axis=1)])
+        X = read_request(model_input, self.method.problem.column_kinds, self.spellings)
+        answer = self.method.prediction(X).to_frame()
+        if hasattr(self.method, "is_unfamiliar"):
+            return with_unfamiliar(answer, self.method.is_unfamiliar(X))
         return answer
 
 

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from experiments.datasets import splits
-from experiments.datasets.fetch import fetch
+from experiments.datasets.fetch import fetch, fetch_all
 from experiments.datasets.prepared import Prepared
 from experiments.datasets.registry import PublishedFile, registry
 from experiments.errors import PipelineError
@@ -126,6 +126,23 @@ def test_a_member_is_taken_from_a_zip(publisher):
     with zipfile.ZipFile(folder / "all.zip", "w") as archive:
         archive.writestr("in side/a.csv", CONTENT)
     assert fetch("set", published(f"{url}/all.zip", member="in side/a.csv")).read_bytes() == CONTENT
+
+
+def test_an_archive_is_asked_for_once_and_in_our_name(publisher, monkeypatch):
+    folder, url = publisher
+    agents = []
+    monkeypatch.setattr(
+        http.server.SimpleHTTPRequestHandler,
+        "log_request",
+        lambda handler, *_: agents.append(handler.headers["User-Agent"]),
+    )
+    with zipfile.ZipFile(folder / "all.zip", "w") as archive:
+        archive.writestr("a.csv", CONTENT)
+        archive.writestr("b.csv", b"5,6")
+    first = published(f"{url}/all.zip", member="a.csv")
+    second = published(first.url, b"5,6", member="b.csv").model_copy(update={"name": "b.csv"})
+    assert [path.read_bytes() for path in fetch_all("set", [first, second])] == [CONTENT, b"5,6"]
+    assert [agent.partition("/")[0] for agent in agents] == ["priorflow-experiments"]
 
 
 def test_miniboone_is_cut_and_standardised_as_in_the_maf_paper(publisher):

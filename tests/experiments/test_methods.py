@@ -24,6 +24,8 @@ METHODS = {
     "mc_dropout": ("networks:Networks", {"dropout": 0.1, "draws": 10, "max_steps": 80}),
     "ngboost": ("ngboost_trees:NGBoost", TREES),
     "catboost": ("catboost_trees:CatBoost", TREES),
+    "lightgbm": ("lightgbm_trees:LightGBM", {"learning_rate": 0.1, "patience": 10}),
+    "ensemble": ("supervised:Supervised", {"preset": "fast", "max_steps": 20}),
     "bayesian_mlp": ("supervised:Supervised", {"model": "bayesian_mlp", "max_steps": 80}),
 }
 
@@ -117,7 +119,7 @@ def test_a_density_is_normalised_in_the_tables_units(method, params, tmp_path):
 @pytest.mark.parametrize("exchangeable", [True, False])
 def test_the_ensemble_gets_all_the_rows_unless_their_order_matters(exchangeable, monkeypatch):
     problem = Problem("regression", KINDS, seed=0, exchangeable=exchangeable)
-    params = {"preset": "fast", "max_steps": 2}
+    params = {"preset": "fast", "max_steps": 2, "members": ["networks"]}
     method = Recipe("", "experiments.methods.supervised:Supervised", params, problem).build()
     calls, real_fit = [], method.estimator.fit
     monkeypatch.setattr(

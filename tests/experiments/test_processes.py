@@ -8,10 +8,14 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import urllib.error
 import urllib.request
 from contextlib import closing
 from pathlib import Path
 
+import mlflow
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 
@@ -137,24 +141,54 @@ def test_dvc_runs_the_pipeline(project, repository):
     assert sorted(run.data.tags.get("dvc_experiment", "") for run in runs) == ["", "", "shifted"]
 
 
-def test_a_served_model_answers_with_intervals(project):
-    project.dataset.update(models=["bayesian_mlp"], splits=1)
-    project.models["bayesian_mlp"] = {"params": {"model": "bayesian_mlp", "max_steps": 30}}
+def test_a_served_model_gives_a_row_one_answer_however_it_is_sent(project, monkeypatch):
+    codes, zips = np.resize([10, 20, 30], 80), np.resize(["007", "7"], 80)
+    days = pd.date_range("2024-01-01", periods=80).astype(str)
+    table = project.table.assign(code=codes, zip=zips, day=days).drop(columns="site")
+    table["y"] += codes + 9 * (zips == "7")
+    table.to_csv("table.csv", index=False)
+    project.dataset.update(models=["small"], splits=1, column_kinds={"code": "categorical"})
+    project.models["small"] = {"params": {"members": ["linear"]}}
     project.run(tracked=True)
     project.run("register", "mine")
     with socket.create_server(("127.0.0.1", 0)) as reserved:
         port = reserved.getsockname()[1]
     options = ["-m", "models:/mine@best", "--env-manager", "local", "--port", str(port)]
-    store = {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
-    server = project.spawn("models", "serve", *options, module="mlflow", env=store)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")
+    server = project.spawn("models", "serve", *options, module="mlflow")
     project.wait_for(lambda: "Uvicorn running" in server.log.read_text(), server)
 
-    rows = project.table[["x", "age", "site"]][:3]
-    body = json.dumps({"dataframe_records": rows.to_dict("records")}).encode()
-    url, headers = f"http://127.0.0.1:{port}/invocations", {"Content-Type": "application/json"}
-    with urllib.request.urlopen(urllib.request.Request(url, body, headers), timeout=300) as reply:
-        answers = json.load(reply)["predictions"]
-    saved = priorflow.load("outputs/train/mine/bayesian_mlp/split-0/model")
-    low, high = saved.predict_dist(rows).interval(0.9)
-    assert [answer["lower"] for answer in answers] == pytest.approx(low)
-    assert [answer["upper"] for answer in answers] == pytest.approx(high)
+    def ask(body, kind="application/json"):
+        body = (body if isinstance(body, str) else json.dumps(body)).encode()
+        url = f"http://127.0.0.1:{port}/invocations"
+        request = urllib.request.Request(url, body, {"Content-Type": kind})
+        with urllib.request.urlopen(request, timeout=300) as reply:
+            return pd.DataFrame(json.load(reply)["predictions"])
+
+    row = {"x": 1, "age": 30, "code": 30, "zip": "007", "day": "2024-02-01"}
+    without_age = {name: value for name, value in row.items() if name != "age"}
+    rows = pd.DataFrame([row, dict.fromkeys(row) | {"x": 0.5}, without_age])
+    saved = priorflow.load("outputs/train/mine/small/split-0/model")
+    expected = saved.predict_dist(rows).to_frame().assign(unfamiliar=[False, True, True])
+    assert expected["mean"][0] == pytest.approx(43, abs=2)
+    in_python = mlflow.pyfunc.load_model("models:/mine@best").predict
+    records = json.loads(rows.to_json(orient="records"))
+    for answer, positions in [
+        (ask({"dataframe_records": [row]}), [0]),
+        (ask({"dataframe_records": records}), [0, 1, 2]),
+        (ask({"dataframe_records": [without_age]}), [2]),
+        (ask({"dataframe_split": json.loads(rows.to_json(orient="split"))}), [0, 1, 2]),
+        (ask({"instances": records}), [0, 1, 2]),
+        (ask({"inputs": {name: [value] for name, value in row.items()}}), [0]),
+        (ask(rows.to_csv(index=False), "text/csv"), [0, 1, 2]),
+        (ask(pd.DataFrame([without_age]).to_csv(index=False), "text/csv"), [2]),
+        (in_python(pd.DataFrame([row]).astype({"day": "datetime64[s]"})), [0]),
+        (in_python(rows), [0, 1, 2]),
+        (in_python(row), [0]),
+    ]:
+        wanted = expected.iloc[positions].reset_index(drop=True)
+        pd.testing.assert_frame_equal(answer, wanted, rtol=1e-5)
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        ask({"dataframe_records": [{"height": 2}]})
+    assert refusal.value.code == 400
+    assert "none of the model's columns" in refusal.value.read().decode()

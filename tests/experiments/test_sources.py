@@ -44,4 +44,8 @@ def test_a_method_depends_on_neither_its_neighbours_nor_the_reporting():
     unrelated = ("priorflow.cli", "priorflow.plots", "priorflow.estimators.density")
     unrelated += ("experiments.reporting", "experiments.tracking", "experiments.methods.linear")
     assert not [module for module in used("supervised") if module.startswith(unrelated)]
-    assert {module.partition(".")[0] for module in used("ngboost_trees")} == {"experiments"}
+    ours = {module for module in used("ngboost_trees") if not module.startswith("experiments")}
+    assert ours == {
+        *("priorflow.metrics", "priorflow.plain"),
+        *("priorflow.distributions.answers", "priorflow.distributions.classes"),
+    }

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -115,8 +116,10 @@ def test_the_model_with_the_best_validation_nll_is_registered(project, monkeypat
     assert model.metadata.signature.inputs.input_names() == ["x", "age", "site"]
     rows = project.table.assign(x=project.table["x"].mask(project.table.index == 0))
     answer = model.predict(rows[["site", "x", "age"]])
-    assert list(answer) == model.metadata.signature.outputs.input_names()
+    assert list(answer) == model.metadata.signature.outputs.required_input_names()
     assert (answer["prediction"] == project.table["label"]).mean() > 0.9
+    pinned = Path(mlflow.artifacts.download_artifacts("models:/mine@best"), "requirements.txt")
+    assert {"mlflow", "scikit-learn", "pandas"} <= set(re.findall(r"(.+)==", pinned.read_text()))
 
 
 def test_the_printed_address_opens_a_view_of_the_test_scores(project, monkeypatch, capsys):

@@ -58,7 +58,7 @@ def reliability(
         axes.fill_between(stated, *np.asarray(band), label="chance (95%)", **shade)
     if mark is not None:
         axes.plot(*mark[:2], "o", color=_MISS, fillstyle="none", markersize=11, label=mark[2])
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc="best")
     return figure
 
 
@@ -144,7 +144,7 @@ def marginals(columns: Mapping[str, tuple[ArrayLike, ArrayLike]], *, n_columns: 
         is_dated = samples[0].dtype.kind == "M"
         if is_dated or samples[0].dtype.kind in "fiu":
             samples = [date2num(values) if is_dated else values.astype(float) for values in samples]
-            edges = _bin_edges(np.concatenate(samples))
+            edges = np.histogram_bin_edges(np.concatenate([*map(_without_far_values, samples)]), 20)
             if is_dated:
                 edges = _date_axis(axes, edges)
             samples = [values.clip(edges[0], edges[-1]) for values in samples]
@@ -184,12 +184,12 @@ def importance(
     return figure
 
 
-def _bin_edges(values: np.ndarray) -> np.ndarray:
-    if len(values):
-        low, high = np.quantile(values, [0.1, 0.9])
-        reach = _FAR * (high - low) or np.inf
-        values = values[(low - reach <= values) & (values <= high + reach)]
-    return np.histogram_bin_edges(values, 20)
+def _without_far_values(values: np.ndarray) -> np.ndarray:
+    if not len(values):
+        return values
+    low, high = np.quantile(values, [0.1, 0.9])
+    reach = _FAR * (high - low) or np.inf
+    return values[(low - reach <= values) & (values <= high + reach)]
 
 
 def _date_axis(axes: Axes, edges: np.ndarray) -> np.ndarray:

@@ -60,8 +60,9 @@ def coverage_findings(
     if judges and main.is_as_expected and strays:
         worst = max(strays, key=lambda each: abs(each.held - each.expected))
         yield (
-            f"The {worst.level:.0%} intervals lie outside the calibration chart's band: they hold "
-            f"{worst.held:.1%}, where {worst.expected:.1%} is expected."
+            f"At {len(strays)} of the other {len(coverages) - 1} levels the calibration chart "
+            f"leaves its band: the {worst.level:.0%} intervals hold {worst.held:.1%}, where "
+            f"{worst.expected:.1%} is expected."
         )
 
 

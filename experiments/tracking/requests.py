@@ -1,0 +1,53 @@
+"""A request to a served model, as the columns that its method was trained on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments.methods.columns import conform
+from priorflow.io.errors import listed
+from priorflow.io.text import match_names
+from priorflow.table.frames import as_pandas
+from priorflow.table.levels import level_key
+
+# For each categorical column, how the training rows spell each `level_key`.
+Spellings = dict[str, dict[str, str]]
+
+
+def spellings_of(X: pd.DataFrame, column_kinds: dict[str, str]) -> Spellings:
+    """A value that was seen once is not kept: it may be long, or private."""
+    spellings = {}
+    for name in (name for name, kind in column_kinds.items() if kind == "categorical"):
+        counts = X[name].value_counts(ascending=True)
+        spellings[name] = {level_key(text) or "": text for text in counts.index[counts > 1]}
+    return spellings
+
+
+def read_request(request: Any, column_kinds: dict[str, str], spellings: Spellings) -> pd.DataFrame:
+    """A column that is left out is a gap, as it is when only some records lack its key.
+
+    >>> kinds, spellings = {"size": "numeric", "zone": "categorical"}, {"zone": {"30": "30"}}
+    >>> read_request([{"Zone": 30}, {"Zone": None}], kinds, spellings).to_dict("list")
+    {'size': [nan, nan], 'zone': ['30', None]}
+    """
+    frame = _as_frame(request).rename(columns=str)
+    found = match_names(column_kinds, frame.columns)
+    if not found:
+        raise ValueError(f"the request has none of the model's columns, {listed(column_kinds)}")
+    frame = pd.DataFrame({name: frame[found[name]] for name in found})
+    X = conform(frame.reindex(columns=list(column_kinds)), column_kinds)
+    for name, known in spellings.items():
+        keys = {text: level_key(text) for text in X[name].dropna().unique()}
+        spelled = {text: known.get(key, text) for text, key in keys.items() if key is not None}
+        X[name] = pd.Series([spelled.get(text) for text in X[name]], X.index, object)
+    return X
+
+
+def _as_frame(request: Any) -> pd.DataFrame:
+    """A table, a list of records, a dict of columns, or one record."""
+    request = as_pandas(request)
+    if isinstance(request, Mapping | pd.Series):
+        request = {name: np.atleast_1d(np.array(each, object)) for name, each in request.items()}
+    return pd.DataFrame(request).reset_index(drop=True)

@@ -1,0 +1,34 @@
+"""A served baseline reads a value as it did in training, whatever its type and its neighbours."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from experiments.methods.columns import conform
+from experiments.methods.features import numbers_and_text
+from experiments.tracking.requests import read_request, spellings_of
+
+
+@pytest.mark.parametrize("neighbour", [None, np.nan, "other", 2.5, "N/A"])
+@pytest.mark.parametrize(
+    ("trained", "sent"),
+    [("30", 30), ("30", "30.0"), ("30.0", 30), ("TRUE", True), ("Acme Inc", " acme inc.")],
+)
+def test_a_level_gets_its_training_spelling(trained, sent, neighbour):
+    kinds = {"code": "categorical"}
+    spellings = spellings_of(pd.DataFrame({"code": [trained, trained, "seen once"]}), kinds)
+    assert list(spellings["code"].values()) == [trained]
+    codes = read_request(pd.DataFrame({"code": [sent, neighbour]}), kinds, spellings)["code"]
+    assert codes[0] == trained
+    assert (codes[1] is None) == (neighbour not in ("other", 2.5))
+
+
+def test_stored_models_get_whole_codes_beside_a_gap():
+    conformed = conform(pd.DataFrame({"code": [30, None, 1.5]}), {"code": "categorical"})
+    assert conformed["code"].tolist() == ["30", None, "1.5"]
+
+
+def test_the_last_date_is_a_date():
+    kinds = {"day": "date"}
+    X = read_request({"day": ["1970-01-03", "9999-12-31", None]}, kinds, {})
+    np.testing.assert_array_equal(numbers_and_text(X, kinds)["day"], [2, 2932896, np.nan])
