@@ -3,6 +3,8 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 PORT ?= 5000
+# Arguments for pytest, such as TESTS=tests/flows
+TESTS ?=
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
@@ -11,6 +13,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 PACKAGES := packages/flows packages/bayes packages/priorflow
 PROJECTS := $(addsuffix /pyproject.toml,$(PACKAGES) experiments)
 VENV := .venv/bin/python
+IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 # One command for all four, or pip would ask the index for the siblings.
 INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
 
@@ -23,7 +26,7 @@ experiment: .venv/.installed
 	@echo "The figures are in outputs/report. To compare the runs in MLflow: make ui"
 
 test: .venv/.installed-dev
-	$(VENV) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(VENV) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS)
 
 lint: .venv/.installed-dev
 	$(VENV) -m ruff check .
@@ -47,14 +50,21 @@ paper-tables: .venv/.installed
 cluster: .venv/.installed-cluster
 	$(VENV) -m experiments cluster
 
-dist: | $(VENV)
+dist: | .venv/.created
 	$(RM) -r dist
 	$(VENV) -m pip wheel --quiet --no-deps --wheel-dir dist $(addprefix ./,$(PACKAGES))
 
-$(VENV):
-	$(PYTHON) -m venv .venv
+# An unusable .venv goes first: it is on the PATH, where it would pass for $(PYTHON).
+.venv/.created:
+	@{ $(VENV) $(IS_RECENT) && { $(VENV) -m pip --version || $(VENV) -m ensurepip; }; } \
+		>/dev/null 2>&1 || $(RM) -r .venv
+	@test -d .venv || $(PYTHON) $(IS_RECENT) || \
+		{ echo "$(PYTHON) is not Python 3.11 or later. Name one: make PYTHON=python3.11" >&2; exit 1; }
+	@test -d .venv || $(PYTHON) -m venv .venv || \
+		{ $(RM) -r .venv; echo "$(PYTHON) cannot make a virtual environment. On Debian: apt install python3-venv" >&2; exit 1; }
+	@touch $@
 
-.venv/.installed: $(PROJECTS) | $(VENV)
+.venv/.installed: $(PROJECTS) | .venv/.created
 	@echo "Installing into .venv. The first time, this takes a few minutes."
 	$(VENV) -m pip install --quiet $(TORCH)
 	$(INSTALL) experiments

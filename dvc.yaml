@@ -3,9 +3,9 @@
 # a failed stage leaves the earlier ones in place.
 vars:
   # The checkout's .venv is used if there is one, activated or not. PYTHONPATH is relative, so that
-  # a queued experiment runs its own snapshot of the code.
+  # a queued experiment runs its own snapshot of the code. `env` is for shells such as tcsh.
   - run: >-
-      PATH="$DVC_ROOT/.venv/bin:$PATH"
+      env PATH="$DVC_ROOT/.venv/bin:$PATH"
       PYTHONPATH=packages/flows/src:packages/bayes/src:packages/priorflow/src
       python -m experiments
 

@@ -5,8 +5,10 @@ import math
 import platform
 import re
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from experiments.methods.base import Method, Problem, Rows
 ShouldStop = Callable[[int, float], bool]
 # These say nothing about a trial's parameters, so they stop the run and are not recorded.
 _NOT_THE_FITS_FAULT = (PipelineError, MemoryError, OSError, ImportError)
+_PROCESS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,19 @@ class _Pruned(Exception):
     pass
 
 
+@contextmanager
+def alone(method: str) -> Iterator[None]:
+    """One task at a time in a process, on one thread.
+
+    A Dask worker may run several threads. They would share the CPU clock, the libraries' thread
+    limits, and any global generator that a method seeds, and the cache would keep the outcome.
+    """
+    with _PROCESS:
+        method_class(method)  # only libraries that are loaded can be limited
+        with threadpool_limits(1):
+            yield
+
+
 def method_class(path: str) -> type[Method]:
     module, _, name = path.partition(":")
     try:
@@ -66,15 +82,19 @@ def run_trial(
         method.fit(train, validation, report)
         return method.nll(validation)
 
-    return _attempt(recipe.build(), fit, should_stop)
+    with alone(recipe.method):
+        return _attempt(recipe.build(), fit, should_stop)
 
 
 def run_final(recipe: Recipe, train: Rows, validation: Rows) -> tuple[dict[str, Any], bytes]:
     """The record of the fit that will be tested, and the saved model."""
-    method = recipe.build()
-    record = _attempt(
-        method, lambda method, report: method.fit_final(train, validation, report), lambda *_: False
-    )
+
+    def fit(method: Method, report: Any) -> float:
+        return method.fit_final(train, validation, report)
+
+    with alone(recipe.method):
+        method = recipe.build()
+        record = _attempt(method, fit, lambda *_: False)
     record |= {"method": recipe.method, "params": recipe.params, "problem": asdict(recipe.problem)}
     record["processor"] = _processor()
     if record["state"] != "complete":
@@ -106,8 +126,7 @@ def _attempt(method: Method, fit: Callable[..., float], should_stop: ShouldStop)
 
     start = time.process_time()
     try:
-        with threadpool_limits(1):
-            nll = float(fit(method, report))
+        nll = float(fit(method, report))
         if not math.isfinite(nll):
             raise FloatingPointError(f"the validation NLL is {nll}")
         outcome: dict[str, Any] = {"state": "complete", "validation_nll": nll}

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from experiments.fitting import load_method
+from experiments.fitting import alone, load_method
 from experiments.methods.base import Method, Rows
 from priorflow import metrics
 
@@ -16,18 +15,18 @@ _MOST_PLOTTED_ROWS = 150
 
 
 def run_evaluation(fit_record: dict[str, Any], model: bytes, test: Rows) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
+    with alone(fit_record["method"]), tempfile.TemporaryDirectory() as folder:
         Path(folder, "model").write_bytes(model)
         method = load_method(fit_record, Path(folder, "model"))
-    start = time.process_time()
-    with threadpool_limits(1):
+        start = time.process_time()
         prediction = method.prediction(test.X)
         scores = prediction.scores(test.y)
         more_scores, arrays = _EXTRAS[method.problem.task](method, prediction, test)
+        cpu_seconds = time.process_time() - start
     return {
         "scores": scores | more_scores,
         "arrays": {name: np.asarray(values).tolist() for name, values in arrays.items()},
-        "cpu_seconds": time.process_time() - start,
+        "cpu_seconds": cpu_seconds,
     }
 
 

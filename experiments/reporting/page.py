@@ -9,6 +9,7 @@ import pandas as pd
 from experiments.cache import write_bytes
 from experiments.errors import PipelineError
 from experiments.reporting import overview, tables
+from experiments.reporting.conclusions import conclusions, notes
 from experiments.reporting.png import png
 from experiments.reporting.scores import METRICS, as_csv, finished, read_scores
 from experiments.reporting.table import Estimate, Table
@@ -37,6 +38,8 @@ def write_page(scores_files: list[Path], docs: Path) -> Path:
         undefined=jinja2.StrictUndefined,
     )
     page = template.render(
+        conclusions=list(conclusions(scores)),
+        notes=list(notes(scores)),
         n_finished=len(cells),
         n_planned=len(scores),
         cpu_hours=cells[["fit_seconds", "search_seconds"]].sum().sum() / 3600,

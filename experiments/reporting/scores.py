@@ -91,7 +91,7 @@ def read_scores(*paths: Path) -> pd.DataFrame:
         if not path.is_file():
             raise PipelineError(f"{path} is missing: `make benchmark` writes it")
     names = dict.fromkeys(
-        ("dataset", "model", "variant_of", "swept", "processor", "params"), object
+        ("dataset", "model", "variant_of", "swept", "processor", "params", "note"), object
     )
     parts = [pd.read_csv(path, dtype=names, keep_default_na=False, na_values="") for path in paths]
     scores, cell = pd.concat(parts, ignore_index=True), ["dataset", "model", "split"]

@@ -24,7 +24,7 @@ _COMPARED = {
     "classification": ["nll", "ece", "accuracy", "fit_seconds"],
     "density": ["nll", "fit_seconds"],
 }
-_REFERENCES = {"regression": "ensemble", "classification": "ensemble", "density": "nsf"}
+REFERENCES = {"regression": "ensemble", "classification": "ensemble", "density": "nsf"}
 
 
 def summary_tables(scores: pd.DataFrame) -> list[Table]:
@@ -47,8 +47,7 @@ def summary_tables(scores: pd.DataFrame) -> list[Table]:
 
 def comparison_tables(scores: pd.DataFrame, task: str) -> list[Table]:
     """Models against data sets: each metric, the paired differences, and the ranks."""
-    cells = finished(scores)
-    cells = cells[(cells["task"] == task) & cells["variant_of"].isna() & cells["swept"].isna()]
+    cells = compared(scores, task)
     if cells.empty:
         return []
     tables = [
@@ -59,11 +58,17 @@ def comparison_tables(scores: pd.DataFrame, task: str) -> list[Table]:
     for source, figures in PUBLISHED_NLL.items():
         if any(dataset in figures for dataset in datasets):
             tables[0].rows.append([f"quoted: {source}", *map(figures.get, datasets)])
-    reference = _REFERENCES[task]
+    reference = REFERENCES[task]
     paired = differences(cells[cells["model"] != reference].assign(variant_of=reference), cells)
     title = f"{task.capitalize()}: NLL less that of {reference}, on shared splits"
     comparisons = [_matrix(f"{task}-paired", title, paired, "difference"), _ranks(task, cells)]
     return [table for table in [tables[0], *comparisons, *tables[1:]] if table.rows]
+
+
+def compared(scores: pd.DataFrame, task: str) -> pd.DataFrame:
+    """The task's finished cells, less the variants and sweeps."""
+    cells = finished(scores)
+    return cells[(cells["task"] == task) & cells["variant_of"].isna() & cells["swept"].isna()]
 
 
 def differences(cells: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from experiments.cluster import local_cluster, postgres_programs
+from experiments.tuning import TrialStore
 
 pytest.importorskip("distributed")
 psycopg = pytest.importorskip("psycopg")
@@ -38,17 +39,27 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_one_process(project,
             for variable, value in variables.items():
                 monkeypatch.setenv(variable, value)
             assert {fit["stage"] for fit in project.run(tracked=True)} == {"train"}
+            store = TrialStore()
             with psycopg.connect(variables["PRIORFLOW_OPTUNA_STORAGE"]) as database:
                 assert database.execute("select count(*) from trials").fetchone() == (12,)
+                [study] = database.execute("select min(study_name) from studies").fetchone()
+                trials = store.load(study)
+                # The server drops the idle connection, as a firewall would during a long trial.
+                database.execute(
+                    "select pg_terminate_backend(pid, 60000) from pg_stat_activity "
+                    "where datname = current_database() and pid <> pg_backend_pid()"
+                )
+            assert store.load(study) == trials != {}
             runs, trials = project.mlflow_runs(variables["MLFLOW_TRACKING_URI"])
             assert [run.info.status for run in runs + trials] == ["FINISHED"] * (2 + 12)
             assert list(Path(folder).glob("artifacts/**/MLmodel"))
     assert not Path("mlflow.db").exists()
 
 
-def test_an_unreachable_service_is_named(project, monkeypatch, closed_port):
+@pytest.mark.parametrize("scheme", ["postgresql", "postgres"])
+def test_an_unreachable_service_is_named(project, monkeypatch, closed_port, scheme):
     with monkeypatch.context() as patch:
-        url = f"postgresql://me:secret@127.0.0.1:{closed_port}/optuna"
+        url = f"{scheme}://me:secret@127.0.0.1:{closed_port}/optuna"
         patch.setenv("PRIORFLOW_OPTUNA_STORAGE", url)
         message = project.error()
     assert "cannot use Optuna's storage" in message

@@ -39,6 +39,7 @@ def folder(tmp_path_factory):
     ]
     # As from two machines: each lists every cell, and has finished those of one data set.
     scores = pd.concat(scores, ignore_index=True)
+    scores["note"] = np.where(scores["model"] == "one_member", "an earlier recipe.", None)
     for name in ("concrete", "yacht"):
         nll = scores["nll"].where(scores["dataset"] == name)
         scores.assign(nll=nll).to_csv(folder / f"{name}.csv", index=False)
@@ -61,6 +62,8 @@ def folder(tmp_path_factory):
         "`flow_head` makes no clear difference on yacht.",
         "`prior_pi` of bayesian_mlp on yacht: 1 is best and 0.1 worst, by 0.200 ± 0.006 (4).",
         "| concrete | ensemble 4/4; ngboost 2/4 | catboost |",
+        "`ensemble` is ahead on concrete (ngboost +0.50); behind on yacht (ngboost −1.30).",
+        "**Note.** 4 fits of `one_member`: an earlier recipe.",
         "34 of the study's 40 fits",
     ],
 )

@@ -16,9 +16,8 @@ from typer.testing import CliRunner
 import priorflow
 from priorflow import metrics
 from priorflow.cli.main import app
-from priorflow.cli.report import confidence_finding
 
-QUICK = "--preset fast --max-steps 60"
+QUICK = "--preset fast --max-steps 20"
 SCRIPT, MATHEMATICS, FORMULA = "<script>alert(1)</script>", r"$\x$", "=1+1"
 
 
@@ -153,11 +152,17 @@ def test_classification():
     assert "line 2: " in run("evaluate c test.csv", fails=True).stderr
 
 
-@pytest.mark.parametrize(
-    ("n_right", "verdict"), [(65, "overconfident"), (77, "as expected"), (95, "too cautious")]
-)
-def test_the_report_judges_a_classifiers_confidence(n_right, verdict):
-    assert verdict in confidence_finding(np.full(100, 0.8), n_right / 100)
+def test_fit_tells_the_estimators_warnings_and_the_members_weights():
+    wild = TRAIN.assign(y=TRAIN["y"].mask(TRAIN.index == 5, 999_999), same="a")
+    wild.to_csv("wild.csv", index=False)
+    result = run(f"fit wild.csv --target y -o w {QUICK}")
+    assert "warning: the target 'y' is 999999 in line 7" in result.stderr
+    assert re.search(r"^warning: left out of the model .*'same'", result.stderr, re.MULTILINE)
+    assert not re.search(r"Warning|\.py|\bnan\b", result.output)
+    for name, weight in priorflow.load("w").member_weights_.items():
+        assert f"{name} {weight:.0%}" in result.stdout
+    idle = run(f"fit train.csv --target y -o w --model wide {QUICK}")
+    assert "warning: --preset fast has no effect: for --model wide" in idle.stderr
 
 
 def test_density():

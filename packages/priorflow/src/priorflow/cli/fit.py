@@ -52,7 +52,8 @@ def run_fit(
     estimator.save(output)
     if step := getattr(estimator, "grid_step_", None):
         say(f"The target lies on a grid of step {step:g} (--grid overrules)", aside=False)
-    if len(weights := getattr(estimator, "member_weights_", {})) > 1:
+    if estimator.model == "ensemble":
+        weights = estimator.member_weights_
         shares = (f"{name} {weights[name]:.0%}" for name in sorted(weights, key=weights.get)[::-1])
         say(f"Weights in the stack: {', '.join(shares)}", aside=False)
     say(f"Wrote {output}; NLL on held-out rows: {estimator.validation_nll_:.3f}", aside=False)

@@ -52,7 +52,7 @@ def fit(
     date: Annotated[list[str] | None, _columns("Read a column as dates.")] = None,
     skip_missing_target: SkipMissingTarget = False,
     preset: Annotated[
-        Literal["default", "fast"] | None, Option(help="'fast' trains a smaller ensemble.")
+        Literal["default", "fast"] | None, Option(help="'fast' trains a smaller stack.")
     ] = None,
     model: Annotated[
         str | None,

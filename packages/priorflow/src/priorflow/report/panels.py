@@ -57,13 +57,12 @@ def panels(
         yield _real_and_synthetic(evaluation, list(importances.rises.index[:_SMALL_MULTIPLES]))
     yield _importance(evaluation, importances)
     if history := evaluation.estimator.history_:
-        is_stack = len(getattr(evaluation.estimator, "member_weights_", ())) > 1
-        scope = " It shows the networks alone, and not the stack that they are part of."
-        yield Panel(
-            "Training",
-            f"The loss at each check against held-out rows.{scope if is_stack else ''}",
-            plots.learning_curves(history),
-        )
+        caption = "The loss at each check during training."
+        if np.isnan(history[-1]["validation_loss"]):
+            caption += " The last round holds no rows out, so it has no validation loss."
+        if set(getattr(evaluation.estimator, "member_weights_", ())) - {"networks"}:
+            caption += " It shows the networks alone, and not the whole stack."
+        yield Panel("Training", caption, plots.learning_curves(history))
 
 
 def _calibration(evaluation: Evaluation, coverages: Mapping[float, Coverage]) -> Iterator[Panel]:
