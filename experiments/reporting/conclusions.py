@@ -36,7 +36,7 @@ def _standing(rivals: pd.DataFrame) -> str:
         gap = gaps[rival]
         verdict = "ahead" if gap.mean > 0 else "behind"
         verdicts[verdict if gap.is_clear else "not clearly different"].append(
-            f"{dataset} ({rival} {gap.mean:+.2f}{', one split' * (gap.n == 1)})".replace(" -", " −")
+            f"{dataset} ({rival} {gap.mean:+.3f}{', one split' * (gap.n == 1)})".replace(" -", " −")
         )
     parts = (f"{verdict} on {', '.join(sets)}" for verdict, sets in verdicts.items() if sets)
     return f"`{rivals['variant_of'].iloc[0]}` is {'; '.join(parts)}."

@@ -20,7 +20,7 @@ from experiments.errors import PipelineError, unknown
 from experiments.methods.normal_mixture import NormalMixture
 from experiments.reporting.scores import collect_results
 from experiments.study import Cell, Study
-from experiments.tracking.requests import spellings_of
+from experiments.tracking.requests import Spellings, needs_text, spellings_of
 from experiments.tracking.store import KEY_TAG, connect, experiment_id
 from priorflow.distributions.answers import ForeignDistribution, RowDensities, class_columns
 
@@ -42,17 +42,19 @@ def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
         # An example would copy users' rows into the store, and have MLflow load every model.
         warnings.filterwarnings("ignore", ".*input example was not provided")
         training = [cell.table.rows(cell.split, part).X for part in ("train", "validation")]
-        spellings = Path(folder, "spellings.json")
-        write_json(spellings, spellings_of(pd.concat(training), cell.table.about["column_kinds"]))
+        column_kinds = cell.table.about["column_kinds"]
+        spellings = spellings_of(pd.concat(training), column_kinds)
+        write_json(Path(folder, "spellings.json"), spellings)
         mlflow.pyfunc.save_model(
             Path(folder, "model"),
             python_model=str(sources.source_file(_SERVED)),
             artifacts={
                 "fit": str(study.folder("train", cell).resolve()),
-                "spellings": str(spellings),
+                "spellings": str(Path(folder, "spellings.json")),
             },
             code_paths=sources.package_paths(modules),
-            signature=_signature(cell),
+            signature=_signature(cell, spellings),
+            metadata={"column_kinds": column_kinds},
             pip_requirements=requirements(sources.libraries(modules)),
             mlflow_model=mlflow.models.Model(run_id=run.info.run_id, model_id=model.model_id),
         )
@@ -90,8 +92,12 @@ def _models_of(client: MlflowClient, run: Run) -> list[LoggedModel]:
     return client.search_logged_models([run.info.experiment_id], condition)
 
 
-def _signature(cell: Cell) -> ModelSignature:
-    """Plain types, as MLflow reads no CSV by any others. Each column may be left out."""
+def _signature(cell: Cell, spellings: Spellings) -> ModelSignature:
+    """The model reads its own input, since no typed input takes every request.
+
+    MLflow refuses 28 as a double in Python, and reads no CSV by the type "any". Inputs are typed
+    only where its untyped reading of a CSV would merge two levels, such as 007 and 7.
+    """
     inputs = [
         ColSpec("double" if kind == "numeric" else "string", name, required=False)
         for name, kind in cell.table.about["column_kinds"].items()
@@ -101,11 +107,7 @@ def _signature(cell: Cell) -> ModelSignature:
         for name, column in _example_answer(cell).items()
     ]
     outputs.append(ColSpec("boolean", "unfamiliar", required=False))
-    signature = ModelSignature(Schema([*inputs]), Schema([*outputs]))
-    # The model checks its own input. In Python, MLflow would refuse 28 as a double, and a code or
-    # a date as a string; this mark, which it stores with the model, is its only way not to.
-    signature._is_signature_from_type_hint = True
-    return signature
+    return ModelSignature(Schema([*inputs]) if needs_text(spellings) else None, Schema([*outputs]))
 
 
 def _example_answer(cell: Cell) -> pd.DataFrame:

@@ -25,6 +25,14 @@ def spellings_of(X: pd.DataFrame, column_kinds: dict[str, str]) -> Spellings:
     return spellings
 
 
+def needs_text(spellings: Spellings) -> bool:
+    """Whether two levels of a column would be one, if they arrived as numbers."""
+    return any(
+        len({_key_as_number(text) for text in known.values()}) < len(known)
+        for known in spellings.values()
+    )
+
+
 def read_request(request: Any, column_kinds: dict[str, str], spellings: Spellings) -> pd.DataFrame:
     """A column that is left out is a gap, as it is when only some records lack its key.
 
@@ -39,10 +47,19 @@ def read_request(request: Any, column_kinds: dict[str, str], spellings: Spelling
     frame = pd.DataFrame({name: frame[found[name]] for name in found})
     X = conform(frame.reindex(columns=list(column_kinds)), column_kinds)
     for name, known in spellings.items():
+        # MLflow reads the code 01234 in a CSV request as a number.
+        known = {_key_as_number(text): text for text in known.values()} | known
         keys = {text: level_key(text) for text in X[name].dropna().unique()}
         spelled = {text: known.get(key, text) for text, key in keys.items() if key is not None}
         X[name] = pd.Series([spelled.get(text) for text in X[name]], X.index, object)
     return X
+
+
+def _key_as_number(text: str) -> str:
+    try:
+        return level_key(int(text) if text.isdecimal() else float(text)) or ""
+    except ValueError:
+        return level_key(text) or ""
 
 
 def _as_frame(request: Any) -> pd.DataFrame:

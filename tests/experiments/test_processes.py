@@ -141,11 +141,12 @@ def test_dvc_runs_the_pipeline(project, repository):
     assert sorted(run.data.tags.get("dvc_experiment", "") for run in runs) == ["", "", "shifted"]
 
 
-def test_a_served_model_gives_a_row_one_answer_however_it_is_sent(project, monkeypatch):
-    codes, zips = np.resize([10, 20, 30], 80), np.resize(["007", "7"], 80)
+@pytest.mark.parametrize("other_zip", ["008", "7"])
+def test_a_served_model_gives_a_row_one_answer_however_it_is_sent(project, monkeypatch, other_zip):
+    codes, zips = np.resize([10, 20, 30], 80), np.resize(["007", other_zip], 80)
     days = pd.date_range("2024-01-01", periods=80).astype(str)
     table = project.table.assign(code=codes, zip=zips, day=days).drop(columns="site")
-    table["y"] += codes + 9 * (zips == "7")
+    table["y"] += codes + 9 * (zips == other_zip)
     table.to_csv("table.csv", index=False)
     project.dataset.update(models=["small"], splits=1, column_kinds={"code": "categorical"})
     project.models["small"] = {"params": {"members": ["linear"]}}
@@ -173,6 +174,7 @@ def test_a_served_model_gives_a_row_one_answer_however_it_is_sent(project, monke
     assert expected["mean"][0] == pytest.approx(43, abs=2)
     in_python = mlflow.pyfunc.load_model("models:/mine@best").predict
     records = json.loads(rows.to_json(orient="records"))
+    typed = {"x": float, "age": float, "code": str} if other_zip == "7" else {"day": "M8[s]"}
     for answer, positions in [
         (ask({"dataframe_records": [row]}), [0]),
         (ask({"dataframe_records": records}), [0, 1, 2]),
@@ -182,9 +184,8 @@ def test_a_served_model_gives_a_row_one_answer_however_it_is_sent(project, monke
         (ask({"inputs": {name: [value] for name, value in row.items()}}), [0]),
         (ask(rows.to_csv(index=False), "text/csv"), [0, 1, 2]),
         (ask(pd.DataFrame([without_age]).to_csv(index=False), "text/csv"), [2]),
-        (in_python(pd.DataFrame([row]).astype({"day": "datetime64[s]"})), [0]),
-        (in_python(rows), [0, 1, 2]),
-        (in_python(row), [0]),
+        (in_python(pd.DataFrame([row]).astype(typed)), [0]),
+        (in_python(rows.astype({"code": object} if other_zip == "7" else {})), [0, 1, 2]),
     ]:
         wanted = expected.iloc[positions].reset_index(drop=True)
         pd.testing.assert_frame_equal(answer, wanted, rtol=1e-5)

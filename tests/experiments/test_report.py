@@ -62,7 +62,7 @@ def folder(tmp_path_factory):
         "`flow_head` makes no clear difference on yacht.",
         "`prior_pi` of bayesian_mlp on yacht: 1 is best and 0.1 worst, by 0.200 ± 0.006 (4).",
         "| concrete | ensemble 4/4; ngboost 2/4 | catboost |",
-        "`ensemble` is ahead on concrete (ngboost +0.50); behind on yacht (ngboost −1.30).",
+        "`ensemble` is ahead on concrete (ngboost +0.500); behind on yacht (ngboost −1.300).",
         "**Note.** 4 fits of `one_member`: an earlier recipe.",
         "34 of the study's 40 fits",
     ],

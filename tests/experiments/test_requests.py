@@ -6,13 +6,16 @@ import pytest
 
 from experiments.methods.columns import conform
 from experiments.methods.features import numbers_and_text
-from experiments.tracking.requests import read_request, spellings_of
+from experiments.tracking.requests import needs_text, read_request, spellings_of
 
 
 @pytest.mark.parametrize("neighbour", [None, np.nan, "other", 2.5, "N/A"])
 @pytest.mark.parametrize(
     ("trained", "sent"),
-    [("30", 30), ("30", "30.0"), ("30.0", 30), ("TRUE", True), ("Acme Inc", " acme inc.")],
+    [
+        *[("30", 30), ("30", "30.0"), ("30.0", 30), ("01234", 1234), ("1.10", 1.1)],
+        *[("TRUE", True), ("Acme Inc", " acme inc.")],
+    ],
 )
 def test_a_level_gets_its_training_spelling(trained, sent, neighbour):
     kinds = {"code": "categorical"}
@@ -21,6 +24,16 @@ def test_a_level_gets_its_training_spelling(trained, sent, neighbour):
     codes = read_request(pd.DataFrame({"code": [sent, neighbour]}), kinds, spellings)["code"]
     assert codes[0] == trained
     assert (codes[1] is None) == (neighbour not in ("other", 2.5))
+
+
+@pytest.mark.parametrize(
+    ("levels", "is_needed"), [(["007", "7"], True), (["1.1", "1.10"], True), (["007", "8"], False)]
+)
+def test_levels_that_are_one_number_stay_apart(levels, is_needed):
+    kinds = {"code": "categorical"}
+    spellings = spellings_of(pd.DataFrame({"code": 2 * levels}), kinds)
+    assert needs_text(spellings) == is_needed
+    assert read_request({"code": levels}, kinds, spellings)["code"].tolist() == levels
 
 
 def test_stored_models_get_whole_codes_beside_a_gap():

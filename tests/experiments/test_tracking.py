@@ -113,7 +113,7 @@ def test_the_model_with_the_best_validation_nll_is_registered(project, monkeypat
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")
     model = mlflow.pyfunc.load_model("models:/mine@best")
-    assert model.metadata.signature.inputs.input_names() == ["x", "age", "site"]
+    assert model.metadata.metadata["column_kinds"].keys() == {"x", "age", "site"}
     rows = project.table.assign(x=project.table["x"].mask(project.table.index == 0))
     answer = model.predict(rows[["site", "x", "age"]])
     assert list(answer) == model.metadata.signature.outputs.required_input_names()

@@ -127,9 +127,9 @@ def test_the_report_stands_alone_and_shows_names_as_text():
     images = dict(re.findall(r'<img alt="(.*?)" src="data:image/svg\+xml;base64,(.*?)"', page))
     assert len(images) == len(re.findall("src=|href=", page)) == 6
     bars = ElementTree.fromstring(base64.b64decode(images["Feature importance"]))
-    labels = [text for text in bars.itertext() if text in (SCRIPT, MATHEMATICS, FORMULA)]
+    text = "".join(map(str.strip, bars.itertext()))  # a long name is wrapped
+    labels = sorted((SCRIPT, MATHEMATICS, FORMULA), key=text.index)
     assert labels[0] == FORMULA  # the column of noise is the least important
-    assert set(labels[1:]) == {MATHEMATICS, SCRIPT}
 
 
 def test_sample_draws_outcomes_by_the_seed():

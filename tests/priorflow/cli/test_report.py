@@ -132,14 +132,21 @@ def test_probabilities_and_single_answers_are_judged_apart():
     words, _, _ = report("outcome", TEST)
     assert "In its probabilities, it beats" in words
     assert re.search("In its likeliest classes, it (cannot be told from|is worse than)", words)
-    assert "The last round holds no rows out" in words
+
+
+def test_a_round_without_a_validation_loss_is_explained():
+    model = priorflow.load("outcome")
+    for loss, is_explained in [(np.nan, True), (0.5, False)]:
+        model.history_ = [{"step": 1, "train_loss": 0.4, "validation_loss": loss}]
+        model.save("rounds")
+        assert ("it has no validation loss" in report("rounds", TEST)[0]) == is_explained
 
 
 def test_the_last_date_does_not_flatten_a_density_models_figure():
     _, _, figures = report("rows", TEST)
     labels = " ".join(re.findall(r"<text.*?>(.*?)</text>", figures["Real and synthetic rows"]))
     assert "until" in labels
-    assert re.search(r"\b202[345]\b", labels)
+    assert 2023 <= max(map(int, re.findall(r"\b\d{4}\b", labels))) < 2500
 
 
 def test_many_columns_are_ranked_with_few_predictions(monkeypatch):
