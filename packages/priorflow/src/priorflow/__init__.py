@@ -8,14 +8,16 @@ if TYPE_CHECKING:
     from priorflow.estimators.density import DensityEstimator
     from priorflow.estimators.regressor import Regressor
     from priorflow.model_file import load
+    from priorflow.outcome.censoring import censored
 
-__all__ = ["Classifier", "DensityEstimator", "Regressor", "load"]
+__all__ = ["Classifier", "DensityEstimator", "Regressor", "censored", "load"]
 
 # Imported on first use: torch takes seconds to load, and `priorflow --help` should not.
 _HOMES = {
     "Classifier": "priorflow.estimators.classifier",
     "DensityEstimator": "priorflow.estimators.density",
     "Regressor": "priorflow.estimators.regressor",
+    "censored": "priorflow.outcome.censoring",
     "load": "priorflow.model_file",
 }
 

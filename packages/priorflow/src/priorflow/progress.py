@@ -1,6 +1,7 @@
 """What a fit tells its `callback`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -16,3 +17,20 @@ class Progress:
     train_loss: float
     validation_loss: float
     posterior_sd: float | None = None
+
+
+class Recorder:
+    """Keeps the checks of one fit, and passes them on. Steps count on from part to part."""
+
+    def __init__(self, callback: Callable[[Progress], None] | None) -> None:
+        self.callback, self.start, self.last_step = callback, 0, 0
+        self.checks: list[Progress] = []
+
+    def __call__(self, check: Progress) -> None:
+        if self.checks and check.step <= self.last_step:
+            self.start = self.checks[-1].step
+        self.last_step = check.step
+        step, total_steps = self.start + check.step, self.start + check.total_steps
+        self.checks.append(replace(check, step=step, total_steps=total_steps))
+        if self.callback is not None:
+            self.callback(self.checks[-1])

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorflow.distributions.predictor import Pooling
+from priorflow.distributions.forecasts import Amounts
+from priorflow.distributions.joint import JointForecast
+from priorflow.distributions.predictor import Constant, Pooling
 from priorflow.members.networks.frozen import Blueprint, FrozenNetworks, TorchNetwork
 from priorflow.members.networks.outputs import Outputs
 from priorflow.outcome.target import Target
 from priorflow.plain import Arrays, Indices, Plain
-from priorflow.table.columns import COLUMNS, CategoryColumn, Scaling, checksums
-from priorflow.table.encoder import Encoder
+from priorflow.table.columns import CategoryColumn, Scaling, checksums
+from priorflow.table.encoder import COLUMNS, Encoder
 from priorflow.table.familiarity import Familiarity
 from priorflow.table.levels import level_key
+from priorflow.table.relations import Relations
 from priorflow.table.vocabulary import Vocabulary
 
 
@@ -69,15 +72,24 @@ def migrate(estimator: str, old: dict[str, Any], arrays: Arrays) -> dict[str, An
         outputs = Outputs(**old["head"], n_targets=len(old["targets"]), state=head)
         state |= {
             "_targets": [_target(target) for target in old["targets"]],
-            "_marginal": old["marginal"],
+            "_sharing": None,
             "_is_column": old["is_column"],
             "_conformal_tails": arrays.get("conformal_tails"),
         }
         if support := state["parameters"]["support"]:
             state["parameters"]["support"] = tuple(support)
+    encoder = Encoder(_columns(old["encoder"]), familiarity)
+    predictor = _networks(old["posterior"], _under("posterior.", arrays), outputs)
+    if estimator == "Regressor" and len(targets := state.pop("_targets")) > 1:
+        state |= {"_forecast": JointForecast(predictor, targets), "_baseline": None}
+    elif estimator == "Regressor":
+        state["_forecast"] = Amounts(predictor, targets[0])
+        state["_baseline"] = Amounts(Constant(old["marginal"]), targets[0])
     return state | {
-        "_encoder": Encoder(_columns(old["encoder"]), familiarity),
-        "_predictor": _networks(old["posterior"], _under("posterior.", arrays), outputs),
+        "_encoder": encoder,
+        "_predictor": predictor,
+        "_relations": Relations(),
+        "_references": None,
         "member_weights_": {"networks": 1.0},
     }
 

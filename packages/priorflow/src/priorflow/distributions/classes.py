@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from priorflow import metrics
 from priorflow.distributions.answers import class_columns
+from priorflow.distributions.checks import row_positions
 from priorflow.plain import Floats
 
 
@@ -20,6 +21,10 @@ class ClassPredictive:
 
     def __len__(self) -> int:
         return len(self.probabilities)
+
+    def __getitem__(self, rows: Any) -> "ClassPredictive":
+        """The distributions of some rows: by slice, mask or positions."""
+        return ClassPredictive(self.probabilities[row_positions(len(self), rows)], self.classes)
 
     @property
     def mode(self) -> NDArray[Any]:

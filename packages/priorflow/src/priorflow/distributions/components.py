@@ -1,19 +1,20 @@
 """What every member answers with: J weighted components for each of B rows."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import gammaln, ndtr
 
+from priorflow.outcome.censoring import LOG_ROOT_TWO_PI, log_normal_mass
 from priorflow.outcome.observed import Observed
 from priorflow.outcome.target import SMALLEST_SCALE, Target
 from priorflow.plain import Floats, Indices
 
 LARGEST_NOISE = 1e15  # its square is finite in float32
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+LARGEST_LOG_RATE = 12.0
+SMALLEST_EXCESS = 1e-5  # nearer to a Poisson's, the negative binomial's terms lose their precision
 
 
 class Bend(Protocol):
@@ -51,6 +52,18 @@ class Components:
 
     def as_one_member(self) -> Self:
         return self
+
+    def residuals(self, observed: Observed) -> Floats:
+        """(B,): how far each outcome is from what was expected, on any scale."""
+        return observed.middle - (np.exp(self.log_weight) * self.loc).sum(0)
+
+    def drifted(self, shift: Floats, variance: Floats) -> Self:
+        """Moved by `shift`, (B,), which is itself in doubt by `variance`, (B,)."""
+        raise NotImplementedError
+
+    def stretched(self, factor: Floats) -> Self:
+        """With each row's whole spread multiplied by its `factor`, (B,)."""
+        raise NotImplementedError
 
     def log_likelihood(self, observed: Observed) -> Floats:
         return log_sum(self.log_densities(observed) + self.log_weight)
@@ -113,6 +126,9 @@ class Logits(Components):
     def widened(self, width: float) -> Self:
         return replace(self, loc=self.loc / width)
 
+    def residuals(self, observed: Observed) -> Floats:
+        return (observed.low == 0) - np.exp(self.log_probabilities()[:, 0])
+
     def as_one_member(self) -> Any:
         # The mean of logits that are each too sure would say nothing of their mixture.
         return Logits.of(self.log_probabilities())
@@ -148,17 +164,67 @@ class Gaussians(Components):
 
     def log_densities(self, observed: Observed) -> Floats:
         u, log_slope = self.to_noise(observed.low)
-        at_points = log_slope - 0.5 * u * u - _LOG_ROOT_TWO_PI
+        at_points = log_slope - 0.5 * u * u - LOG_ROOT_TWO_PI
         is_exact = observed.low == observed.high
         if is_exact.all():
             return at_points
-        return np.where(is_exact, at_points, _log_normal_mass(u, self.to_noise(observed.high)[0]))
+        return np.where(is_exact, at_points, log_normal_mass(u, self.to_noise(observed.high)[0]))
 
     def widened(self, width: float) -> Self:
         return replace(self, scale=self.scale * width)
 
+    def drifted(self, shift: Floats, variance: Floats) -> Self:
+        squares = self.scale**2 + variance
+        doubt = (self.doubt * self.scale**2 + variance) / squares
+        return replace(self, loc=self.loc + shift, scale=np.sqrt(squares), doubt=doubt)
+
+    def stretched(self, factor: Floats) -> Self:
+        mean = (np.exp(self.log_weight) * self.loc).sum(0)
+        return replace(self, loc=mean + factor * (self.loc - mean), scale=self.scale * factor)
+
     def finished(self, target: Target | None) -> Self:
         return self if target is None else replace(self, scale=self.scale + target.floor(self.loc))
+
+
+@dataclass(frozen=True)
+class Rates(Components):
+    """For counts over an exposure: negative binomials, with the log-rates `loc`. All are (J, B).
+
+    A count of mean m has the variance m (1 + `burst` + `frailty` · m): events come in bursts, and
+    rows that look alike differ in their rates. A range is one event or more.
+    """
+
+    burst: Floats
+    frailty: Floats
+
+    def means_and_excess(self, exposure: Floats) -> tuple[Floats, Floats]:
+        means = np.exp(self.loc.clip(-LARGEST_LOG_RATE, LARGEST_LOG_RATE)) * exposure
+        return means, self.burst + (self.frailty + SMALLEST_EXCESS) * means
+
+    def chances_of_some(self, exposure: Floats) -> Floats:
+        means, excess = self.means_and_excess(exposure)
+        return -np.expm1(-means / excess * np.log1p(excess))
+
+    def log_densities(self, observed: Observed) -> Floats:
+        means, excess = self.means_and_excess(observed.exposure)
+        counts, sizes = observed.low, means / excess
+        log_masses = -sizes * np.log1p(excess)
+        is_open, is_some = observed.high > counts, (observed.high == counts) & (counts > 0)
+        log_masses[:, is_open] = np.log(-np.expm1(log_masses[:, is_open]))
+        counts, sizes, excess = counts[is_some], sizes[:, is_some], excess[:, is_some]
+        ways = gammaln(counts + sizes) - gammaln(sizes) - gammaln(counts + 1)
+        log_masses[:, is_some] += ways + counts * np.log(excess / (1 + excess))
+        return log_masses
+
+    def residuals(self, observed: Observed) -> Floats:
+        rates = np.exp(self.log_weight + self.loc).sum(0)
+        return (observed.middle - rates) * np.sqrt(observed.exposure / rates)
+
+    def widened(self, width: float) -> Self:
+        return replace(self, burst=self.burst * width**2, frailty=self.frailty * width**2)
+
+    def drifted(self, shift: Floats, variance: Floats) -> Self:
+        return replace(self, loc=self.loc + shift, frailty=self.frailty + variance)
 
 
 @dataclass(frozen=True)
@@ -174,18 +240,10 @@ class Vectors(Components):
 
     def log_densities(self, observed: Observed) -> Floats:
         u, log_slopes = self.bend.to_noise((observed.middle - self.loc) / self.scale, self.shape)
-        return (log_slopes - 0.5 * u * u - _LOG_ROOT_TWO_PI - np.log(self.scale)).sum(-1)
+        return (log_slopes - 0.5 * u * u - LOG_ROOT_TWO_PI - np.log(self.scale)).sum(-1)
 
     def widened(self, width: float) -> Self:
         return replace(self, scale=self.scale * width)
 
     def finished(self, target: Target | None) -> Self:
         return replace(self, scale=self.scale + SMALLEST_SCALE)
-
-
-def _log_normal_mass(low: Floats, high: Floats) -> Floats:
-    """log(Φ(high) − Φ(low)), mirrored into the lower tail, where Φ keeps its precision."""
-    is_upper = low + high > 0
-    log_low = log_ndtr(np.where(is_upper, -high, low))
-    log_high = log_ndtr(np.where(is_upper, -low, high))
-    return log_high + np.log(-np.expm1(np.minimum(log_low - log_high, -1e-100)))

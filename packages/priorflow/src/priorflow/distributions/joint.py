@@ -1,25 +1,33 @@
 """The joint predictive distribution of several numeric targets, in their own units."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from priorflow.distributions.base import BasePredictive
+from priorflow.distributions.checks import checked_generator, checked_levels
 from priorflow.distributions.components import Vectors, log_sum
 from priorflow.distributions.mixture import pick
-from priorflow.distributions.predictive import BasePredictive
 from priorflow.distributions.predictor import Predictor
 from priorflow.outcome.observed import Observed
 from priorflow.outcome.target import Target
-from priorflow.plain import Floats
+from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 
 _POINTS_A_DRAW = 64
 _POINTS_A_BIN = 16
 _ROWS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class JointForecast(Plain):
+    predictor: Predictor
+    targets: Sequence[Target]
 
 
 class JointPredictive(BasePredictive):
@@ -29,9 +37,9 @@ class JointPredictive(BasePredictive):
     a fixed quasi-random sample of some 2,000 points a row.
     """
 
-    def __init__(self, predictor: Predictor, rows: Rows, targets: Sequence[Target]) -> None:
-        super().__init__(predictor, rows)
-        self._targets = targets
+    def __init__(self, forecast: JointForecast, rows: Rows) -> None:
+        super().__init__(rows)
+        self._predictor, self._targets = forecast.predictor, forecast.targets
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The joint log-density, (N,), of `y`, (N, T), averaged over the bin of a grid target."""
@@ -49,7 +57,7 @@ class JointPredictive(BasePredictive):
 
     def sample(self, n: int = 1, random_state: int | None = None) -> Floats:
         """Independent joint draws, (n, N, T)."""
-        rng = self._generator(n, random_state)
+        rng = checked_generator(n, random_state)
         draws = np.empty((n, len(self), len(self._targets)))
         for block, parts in self._small_blocks():
             index = pick(np.exp(parts.log_weight), n, rng), np.arange(parts.loc.shape[1])
@@ -69,7 +77,7 @@ class JointPredictive(BasePredictive):
 
     def quantile(self, q: ArrayLike) -> Floats:
         """(N, T) for one level from 0 to 1, or (N, T, Q) for a list of Q."""
-        levels = self._levels(q)
+        levels = checked_levels(q)
         result = np.empty((*levels.shape, len(self), len(self._targets)))
         for block, points, masses in self._clouds():
             weights = np.broadcast_to(masses, points.shape).reshape(-1, *points.shape[2:])
@@ -80,9 +88,13 @@ class JointPredictive(BasePredictive):
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """The ends, (N, T) each, of every target's central interval."""
-        tail = (1 - float(self._levels(level))) / 2
+        tail = (1 - float(checked_levels(level))) / 2
         ends = self.quantile([tail, 1 - tail])
         return ends[..., 0], ends[..., 1]
+
+    def _answer(self, rows: Rows) -> tuple[Any, int]:
+        parts: Any = self._predictor.components(rows)
+        return parts, len(parts.loc) * (parts.shape.shape[-1] // 4 + 1)
 
     def _find_moments(self) -> Floats:
         moments = np.empty((3, len(self), len(self._targets)))

@@ -31,6 +31,11 @@ class Mixture:
     def log_prob(self, observed: Observed) -> Floats:
         return self.parts.log_likelihood(observed) - np.log(self.mass) + observed.offset
 
+    def log_mass(self, low: Floats, high: Floats) -> Floats:
+        low, high = (end.clip(*self.ends).clip(-1e100, 1e100) for end in (low, high))
+        log_masses = self.log_prob(Observed.between(low, high))
+        return np.where(low >= high, -np.inf, log_masses)
+
     def cdf(self, z: Floats) -> Floats:
         share = ((self.parts.mass_below(z) - self.below) / self.mass).clip(0, 1)
         return np.select([z <= self.ends[0], z >= self.ends[1]], [0.0, 1.0], share)

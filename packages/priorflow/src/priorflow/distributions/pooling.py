@@ -1,7 +1,8 @@
 """Choosing how to pool members, by the likelihood of rows that they were not trained on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,7 +15,7 @@ from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Indices
 
 _SPREAD_RANGE = (0.1, 1.5)
-_WIDTH_RANGE = (0.4, 4.0)
+_WIDTH_REACH = (-3.0, 4.6)  # of its logarithm, in sds of its prior
 # A few outliers can rule the likelihood, and widen every interval. So the coverage of the 90%
 # interval counts too, as this many measurements, with an edge made soft enough to have a slope.
 _COVERAGE_WEIGHT = 3.0
@@ -27,6 +28,10 @@ class HeldOut(NamedTuple):
     observed: Observed
     weights: Floats
     target: Target | None
+    is_censored: bool = False
+
+    def take(self, rows: Any) -> "HeldOut":
+        return self._replace(observed=self.observed.take(rows), weights=self.weights[rows])
 
     def nll(self, components: Components) -> float:
         """The mean, in the target's own units."""
@@ -44,6 +49,24 @@ class PoolingPrior:
     width_sd: float = 0.3
     squared_error: float = 0.0
     has_say: bool = False
+
+
+def most_probable(
+    log_likelihood: Callable[[Floats], float], means: Floats, sds: Floats, n_rows: float
+) -> Floats:
+    """A few parameters under a normal prior. Those past the last of the `sds` keep their `means`."""
+
+    def point(steps: Floats) -> Floats:
+        return means + np.pad(sds * steps, (0, len(means) - len(sds)))
+
+    steps = minimize(
+        lambda steps: (steps @ steps / 2 - log_likelihood(point(steps))) / np.sqrt(n_rows),
+        np.zeros(len(sds)),
+        method="L-BFGS-B",
+        bounds=[(-6, 6)] * len(sds),
+        options={"maxiter": 25, "gtol": 1e-2, "ftol": 1e-5, "eps": 1e-5},
+    ).x
+    return point(steps)
 
 
 def stacking_weights(
@@ -98,7 +121,7 @@ def fit_pooling(
         pooled = pooling.apply(components, owners, groups).finished(held_out.target)
         penalty = ((point[0] - np.log(prior.spread)) / prior.spread_sd) ** 2 / 2
         penalty += (point[1] / prior.width_sd) ** 2 / 2 - prior.rows @ np.log(pooling.weights)
-        penalty += _miscoverage(pooled, held_out)
+        penalty += miscoverage(pooled, held_out)
         if pooling.say is not None:
             penalty -= prior.rows @ np.log(pooling.say)
         if prior.squared_error:
@@ -111,7 +134,11 @@ def fit_pooling(
         loss,
         np.array([np.log(prior.spread), 0.0, *np.zeros(n_free)]),
         method="L-BFGS-B",
-        bounds=[*np.log([_SPREAD_RANGE, _WIDTH_RANGE]), *[(-8.0, 8.0)] * n_free],
+        bounds=[
+            np.log(_SPREAD_RANGE),
+            np.multiply(_WIDTH_REACH, prior.width_sd),
+            *[(-8.0, 8.0)] * n_free,
+        ],
         options={"maxiter": 20 if jointly else 8, "gtol": 3e-3, "ftol": 1e-6, "eps": 1e-5},
     )
     pooling = pooling_at(optimum.x)
@@ -136,9 +163,9 @@ def _is_inside(levels: Floats) -> Floats:
 _IDEAL = _is_inside(np.linspace(0.0005, 0.9995, 1000))
 
 
-def _miscoverage(pooled: Components, held_out: HeldOut) -> float:
+def miscoverage(pooled: Components, held_out: HeldOut) -> float:
     """How unlikely, in nats, the rows' share inside the 90% interval is for a calibrated model."""
-    low, high, _ = held_out.observed
+    low, high = held_out.observed[:2]
     if not isinstance(pooled, Gaussians) or (low != high).any():
         return 0.0
     excess = (_is_inside(pooled.mass_below(low)) - _IDEAL.mean()) @ held_out.weights
@@ -148,7 +175,7 @@ def _miscoverage(pooled: Components, held_out: HeldOut) -> float:
 def _squared_error_loss(pooled: Components, held_out: HeldOut) -> float:
     """The NLL, but for a constant, of one normal for the errors of the means in y's units."""
     target, weights = held_out.target, held_out.weights
-    if target is None or not isinstance(pooled, Gaussians):
+    if target is None or held_out.is_censored or not isinstance(pooled, Gaussians):
         return 0.0
     ends = target.to_y(pooled.loc + pooled.scale) + target.to_y(pooled.loc - pooled.scale)
     errors = (np.exp(pooled.log_weight) * ends).sum(0) / 2 - target.to_y(held_out.observed.middle)

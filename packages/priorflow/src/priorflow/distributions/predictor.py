@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorflow.distributions.components import Components, Gaussians
+from priorflow.distributions.components import Components, Gaussians, Logits
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
@@ -64,6 +64,26 @@ class Constant(Predictor):
         shares, centres, sds = np.array(self.summary).T[..., None].repeat(len(rows), -1)
         draw = np.zeros(len(shares), np.intp)
         return Gaussians(np.log(shares), centres, draw, sds, np.zeros_like(sds))
+
+
+@dataclass(frozen=True)
+class ConstantShares(Predictor):
+    shares: Floats
+
+    def components(self, rows: Rows) -> Logits:
+        return Logits.of(np.log(self.shares)[None].repeat(len(rows), 0))
+
+
+@dataclass(frozen=True)
+class Shifted(Predictor):
+    """Adds `shift` to the centres, or the log-rates."""
+
+    predictor: Predictor
+    shift: float
+
+    def components(self, rows: Rows) -> Components:
+        components = self.predictor.components(rows)
+        return replace(components, loc=components.loc + self.shift)
 
 
 def side_by_side(members: Sequence[Components]) -> tuple[Components, Indices]:

@@ -1,17 +1,19 @@
 """The stages of a fit: audition, stack, judge and refit."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorflow.distributions.components import Components, Logits
-from priorflow.distributions.predictor import Constant, Predictor
+from priorflow.distributions.components import Components
+from priorflow.distributions.pooling import HeldOut
+from priorflow.distributions.predictor import Predictor
+from priorflow.ensemble.marginal import marginal_of
 from priorflow.ensemble.stacking import FOR_CLASSES, FOR_NUMBERS, stack
 from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees, forest, kernel
-from priorflow.members.task import Candidate, Task
-from priorflow.outcome.marginal import summarise
+from priorflow.members.task import Task
+from priorflow.plain import Indices
+from priorflow.progress import Progress
 
 _MOST_OUTPUTS_OF_MANY_CLASSES = 50_000  # rows · classes: boosting grows a tree for each class
 _FEWEST_ROWS_FOR_A_VERDICT = 10
@@ -19,9 +21,19 @@ _FEWEST_ROWS_FOR_A_VERDICT = 10
 
 @dataclass(frozen=True)
 class Fit:
+    """The model, and its out-of-fold `answers` for the `held_out` outcomes of the rows `held`.
+
+    `marginal_nll` is that of ignoring the features, or None if the model clearly does better.
+    """
+
     predictor: Predictor
     member_weights: dict[str, float]
     validation_nll: float
+    marginal_nll: float | None
+    answers: Components
+    held_out: HeldOut
+    held: Indices
+    n_folds: int
 
 
 def default_members(task: Task) -> list[Member]:
@@ -30,50 +42,54 @@ def default_members(task: Task) -> list[Member]:
     if n_classes == 1:
         return [Networks()]
     n_outputs = n_classes if n_classes > 2 else 1
+    is_thorough = not (task.is_fast or task.examples.is_rate)
     earns = {
         Networks: True,
         Trees: n_outputs <= 10 or n_outputs * n_rows <= _MOST_OUTPUTS_OF_MANY_CLASSES,
         Linear: n_outputs <= 50,
-        Forest: n_outputs <= 50 and n_rows <= forest.MOST_ROWS and not task.is_fast,
-        Kernel: n_rows <= 2 * kernel.MOST_ROWS and not task.is_fast,
+        Forest: n_outputs <= 50 and n_rows <= forest.MOST_ROWS and is_thorough,
+        Kernel: n_rows <= 2 * kernel.MOST_ROWS and is_thorough,
     }
     return [kind() for kind in earns if earns[kind]]
 
 
 def fit_members(task: Task, members: Sequence[Member] | None, rng: np.random.Generator) -> Fit:
-    members = members or default_members(task)
+    members, checks, report = members or default_members(task), [], task.report
+
+    def noting(check: Progress) -> None:
+        checks.append(check)
+        report(check)
+
+    task = replace(task, report=noting)
     auditions = [
         m.audition(task, own) for m, own in zip(members, rng.spawn(len(members)), strict=True)
     ]
     candidates = [candidate for own in auditions for candidate in own]
-    stacked = stack(task, candidates, FOR_CLASSES if task.examples.n_classes else FOR_NUMBERS)
+    stacked = stack(task, candidates, FOR_NUMBERS if task.examples.targets else FOR_CLASSES)
     names = [member.name for member, own in zip(members, auditions, strict=True) for _ in own]
     weights = {name: float(stacked.weights[np.equal(names, name)].sum()) for name in names}
-    nll = task.held_out(stacked.whole.n_folds).nll(stacked.whole.held_out)
-    _warn_unless_better_than_the_marginal(task, stacked.whole, nll)
-    return Fit(stacked.whole.finish(1.0), weights, nll)
+    answers, n_folds, finish = stacked.whole
+    held_out, held = task.held_out(n_folds), task.held_rows(n_folds)
+    nll = held_out.nll(answers)
+    if task.options["model"] != "ensemble":  # the same rows and weights, as training measured them
+        nll = min(check.validation_loss for check in checks)
+    marginal_nll = _marginal_nll_unless_beaten(task, answers, held_out, held)
+    return Fit(finish(1.0), weights, nll, marginal_nll, answers, held_out, held, n_folds)
 
 
-def _warn_unless_better_than_the_marginal(task: Task, whole: Candidate, nll: float) -> None:
+def _marginal_nll_unless_beaten(
+    task: Task, answers: Components, held_out: HeldOut, held: Indices
+) -> float | None:
     """The stack was chosen on these rows, so a gain of under one standard error is none."""
-    held_out = task.held_out(whole.n_folds)
-    if len(task.examples.targets) > 1 or len(held_out.weights) < _FEWEST_ROWS_FOR_A_VERDICT:
-        return
-    training, rows = task.examples.take(task.training), task.held_rows(whole.n_folds)
-    marginal: Components
-    if training.n_classes:
-        marginal = Logits.of(np.log(training.shares)[None].repeat(len(rows), 0))
-    else:
-        marginal = Constant(summarise(training.y)).components(task.examples.rows.take(rows))
+    if len(task.examples.targets) > 1 or len(held) < _FEWEST_ROWS_FOR_A_VERDICT:
+        return None
+    marginal = marginal_of(task.examples.take(task.training)).components(
+        task.examples.rows.take(held)
+    )
     ours, plain = (
         components.finished(held_out.target).log_likelihood(held_out.observed)
-        for components in (whole.held_out, marginal)
+        for components in (answers, marginal)
     )
     gains = (ours - plain) * held_out.weights / held_out.weights.mean()
-    if gains.mean() <= gains.std() / np.sqrt(len(gains)):
-        warnings.warn(
-            f"on {len(gains):,} held-out rows the model does no better than ignoring the features: "
-            f"its NLL is {nll:.3f}, and that of the training targets' own distribution "
-            f"{held_out.nll(marginal):.3f}",
-            stacklevel=2,
-        )
+    is_beaten = gains.mean() > gains.std() / np.sqrt(len(gains) * (task.credit or 1.0))
+    return None if is_beaten else held_out.nll(marginal)

@@ -1,56 +1,138 @@
-"""Every split that a fit makes of its rows."""
+"""Every split that a fit makes of its rows. All follow the groups and the time order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from priorflow.members.task import Fold
-from priorflow.plain import Indices
+from priorflow.plain import Floats, Indices
 
 _MOST_FOLDS = 10
 # A fold need hold no more rows than these to judge by, and the rest are better spent on training.
-_MOST_HELD_ROWS, _MOST_HELD_VALUES = 4000, 500_000
+# Where events are rare it needs more.
+_MOST_HELD_ROWS, _MOST_HELD_VALUES, _RAREST_SHARE = 4000, 500_000, 0.08
+# Forecasts are tried from these points in time, as shares of the rows, the latest first.
+_ORIGINS = (0.8, 0.9, 0.7, 0.6, 0.5)
+_ROWS_FOR_ALL_FOLDS, _FOLDS_OF_A_LARGE_TABLE = 30_000, 2
+_CONFORMAL_FOLDS = 3
 
 
 @dataclass(frozen=True)
 class Splitter:
-    """Splits rows at random, giving each part its share of each of the `strata`, (N,), if any."""
+    """Splits N rows, at random unless `groups`, `times` or `given` folds say how.
+
+    A random part has its share of each of the `strata`. All three arrays are (N,).
+    """
 
     fraction: float
     rng: np.random.Generator
     strata: Indices | None = None
+    groups: Indices | None = None
+    times: Floats | None = None
+    given: Sequence[Fold] | None = None
+
+    @property
+    def relates_rows(self) -> bool:
+        return self.groups is not None or self.times is not None
 
     def among(self, rows: Indices) -> "Splitter":
-        """The splitter of a table that has only `rows`."""
-        return self if self.strata is None else replace(self, strata=self.strata[rows])
+        """The splitter of a table that has only the sorted `rows`."""
+        arrays = {n: getattr(self, n) for n in ("strata", "groups", "times")}
+        narrowed = replace(self, **{n: a[rows] for n, a in arrays.items() if a is not None})
+        if self.given is None:
+            return narrowed
+        given = [Fold(*(np.searchsorted(rows, p[np.isin(p, rows)]) for p in f)) for f in self.given]
+        return replace(narrowed, given=given)
 
     def hold_out(self, rows: Indices) -> Fold:
         """Set `fraction` of the `rows` aside."""
+        if self.relates_rows or self.given is not None:
+            return self._structured(rows)[0]
         held, training = np.split(self._shuffled(rows), [self._n_held(len(rows))])
         return Fold(np.sort(training), np.sort(held))
 
-    def folds(self, rows: Indices) -> list[Fold]:
-        """As many folds as there are disjoint sets of `fraction` of the `rows` to hold out."""
-        order, size = self._shuffled(rows), self._n_held(len(rows))
-        n_folds = max(1, min(int(1 / self.fraction + 1e-9), _MOST_FOLDS, len(rows)))
-        size = min(size, self._most_held())
-        sets = np.array_split(order[: n_folds * size], n_folds)
-        return [Fold(np.setdiff1d(rows, held), held) for held in sets]
+    def conformal_folds(self, rows: Indices) -> list[Fold]:
+        """A few groups or one period calibrate too roughly, so related rows take turns."""
+        if not self.relates_rows:
+            return [self.hold_out(rows)]
+        if self.times is not None:
+            return self._structured(rows)[::2]
+        return replace(self, fraction=1 / _CONFORMAL_FOLDS)._structured(rows)
 
-    def given(self, rows: Indices, held: Indices) -> list[Fold]:
-        """The one fold of rows that came for validation."""
-        return [Fold(rows, self.rng.permutation(held)[: self._most_held()])]
+    def folds(self, rows: Indices, event_share: float = 1.0) -> list[Fold]:
+        """As many folds as there are disjoint sets of `fraction` of the `rows` to hold out."""
+        n_strata = 1 if self.strata is None else int(self.strata.max()) + 1
+        most_held = _MOST_HELD_ROWS / np.clip(event_share, _RAREST_SHARE, 1)
+        most_held = int(min(most_held, _MOST_HELD_VALUES / n_strata))
+        if self.relates_rows or self.given is not None:
+            n_folds = _MOST_FOLDS if len(rows) <= _ROWS_FOR_ALL_FOLDS else _FOLDS_OF_A_LARGE_TABLE
+            folds = self._structured(rows)[:n_folds]
+            return [Fold(f.training, self.rng.permutation(f.held)[:most_held]) for f in folds]
+        order, size = self._shuffled(rows), min(self._n_held(len(rows)), most_held)
+        n_folds = self._n_folds(len(rows))
+        sets = np.array_split(order[: n_folds * size], n_folds)
+        return [Fold(np.setdiff1d(rows, held, assume_unique=True), held) for held in sets]
 
     def parts(self, rows: Indices) -> Indices:
         """A part for each of the `rows`, for what is learned from the targets of the others."""
+        if self.groups is not None:
+            return self._deal(self.groups[rows], _MOST_FOLDS)
+        if self.times is not None:
+            edges = np.quantile(self.times[rows], np.arange(1, _MOST_FOLDS) / _MOST_FOLDS)
+            return np.searchsorted(edges, self.times[rows])
         return self.rng.integers(_MOST_FOLDS, size=len(rows))
+
+    def _structured(self, rows: Indices) -> list[Fold]:
+        if self.given is not None:
+            folds, need = list(self.given), "the given splits leave"
+        elif self.times is not None:
+            folds, need = self._forecasts(rows), "order_by leaves"
+        else:
+            assert self.groups is not None
+            parts = self._deal(self.groups[rows], self._n_folds(len(rows)))
+            folds = [Fold(rows[parts != part], rows[parts == part]) for part in np.unique(parts)]
+            need = "the groups leave"
+        folds = [fold for fold in folds if len(fold.training) > 1 and len(fold.held)]
+        if not folds:
+            raise ValueError(
+                f"{need} no rows to validate on beside two to learn from, among the {len(rows):,} "
+                "rows that this part of the model has"
+            )
+        return folds
+
+    def _forecasts(self, rows: Indices) -> list[Fold]:
+        assert self.times is not None
+        times, folds = self.times[rows], []
+        parts = None if self.groups is None else self._deal(self.groups[rows], len(_ORIGINS))
+        for turn, origin in enumerate(_ORIGINS):
+            start, stop = np.quantile(
+                times, [origin, min(1, origin + self.fraction)], method="lower"
+            )
+            start = min(start, times[times < times.max()].max(initial=-np.inf))
+            stop = max(stop, times[times > start].min())
+            is_old, is_new = times <= start, (start < times) & (times <= stop)
+            if parts is not None and (is_new & (is_held := parts == turn)).any():
+                is_old, is_new = is_old & ~is_held, is_new & is_held
+            elif parts is not None:
+                continue
+            if not any(np.array_equal(rows[is_new], fold.held) for fold in folds):
+                folds.append(Fold(rows[is_old], rows[is_new]))
+        return folds
+
+    def _deal(self, groups: Indices, n_parts: int) -> Indices:
+        """Each row's part. Groups go from the largest down, to and fro, so parts are near equal."""
+        _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        ranks = np.argsort(np.argsort(-sizes * self.rng.uniform(0.5, 1, len(sizes))))
+        turns = ranks % (2 * n_parts)
+        return np.minimum(turns, 2 * n_parts - 1 - turns)[codes]
+
+    def _n_folds(self, n_rows: int) -> int:
+        n_folds = min(int(1 / self.fraction + 1e-9), _MOST_FOLDS, n_rows)
+        return max(2 if self.relates_rows else 1, n_folds)
 
     def _n_held(self, n_rows: int) -> int:
         return min(max(1, round(n_rows * self.fraction)), n_rows - 1)
-
-    def _most_held(self) -> int:
-        n_strata = 1 if self.strata is None else int(self.strata.max()) + 1
-        return min(_MOST_HELD_ROWS, _MOST_HELD_VALUES // n_strata)
 
     def _shuffled(self, rows: Indices) -> Indices:
         """A random order, every stretch of which has each stratum's share."""

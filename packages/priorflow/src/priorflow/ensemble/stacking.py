@@ -65,10 +65,8 @@ def _pool(
         return parts[0]
     everyone = task.held_out(n_folds)
     n_rows = len(everyone.weights)
-    rows = slice(0, n_rows, n_rows // _MOST_ROWS + 1)
-    held_out = everyone._replace(
-        observed=everyone.observed.take(rows), weights=everyone.weights[rows]
-    )
+    rows = slice(0, n_rows, (n_rows - 1) // max(_MOST_ROWS, len(task.folds[0].held)) + 1)
+    held_out = everyone.take(rows)
 
     def joined(rows: slice) -> tuple[Components, np.ndarray]:
         return side_by_side([part.whole.held_out.take(rows) for part in parts])
@@ -80,7 +78,7 @@ def _pool(
             np.full(len(parts), prior_rows),
             shrinkage.spread,
             0.5,
-            0.3,
+            0.3 if task.credit is None else 0.6,
             shrinkage.squared_error,
             shrinkage.has_say,
         )

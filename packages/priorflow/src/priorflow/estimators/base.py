@@ -66,14 +66,17 @@ class TableEstimator(BaseEstimator):
         self.target_name_: str | None = None
         return frame
 
-    def _read_table(self, X: Any) -> pd.DataFrame:
+    def _read_table(self, X: Any, optional: str | None = None) -> pd.DataFrame:
         """The training columns of `X`: by name if both tables have names, else by position."""
         X = as_pandas(X)
         frame, names = with_text_names(X), list(self.column_kinds_)
+        is_named = isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
+        if optional not in frame.columns if is_named else frame.shape[1] == len(names) - 1:
+            names = [name for name in names if name != optional]
         missing = [name for name in names if name not in frame.columns]
         if isinstance(X, pd.DataFrame) and not missing:
             return frame[names]
-        if isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
+        if is_named:
             raise ValueError(f"X lacks the training column(s) {', '.join(map(repr, missing))}")
         if frame.shape[1] != len(names):
             raise ValueError(
@@ -112,6 +115,8 @@ class TableEstimator(BaseEstimator):
     def _state(self) -> dict[str, Any]:
         """The fitted model as plain data."""
         parameters = {**self.get_params(deep=False), "device": "cpu"}
+        if not isinstance(parameters.get("cv"), int | None):  # a splitter is code, and is spent
+            parameters["cv"] = None
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
         state = {"parameters": parameters, "has_names": hasattr(self, "feature_names_in_")}

@@ -1,6 +1,7 @@
 """The estimator for class labels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,19 +10,18 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from priorflow.distributions.classes import ClassPredictive
-from priorflow.ensemble.folds import Splitter
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
 from priorflow.members import Member
-from priorflow.members.task import Examples
 from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats
-from priorflow.progress import Progress
+from priorflow.progress import Progress, Recorder
 from priorflow.table.rows import Rows
 
 MAX_CLASSES = 1000
+_MOST_SIGNALS = 20
 
 
 class Classifier(ClassifierMixin, SupervisedEstimator):
@@ -29,6 +29,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 
     `model` is `ensemble`, `bayesian_mlp` or `wide`. The other parameters and the attributes are
     `Regressor`'s, with `classes_` and their shares of the training rows, `class_prior_`.
+    `class_weight` multiplies the rows' weights, as in scikit-learn: `balanced`, or a dict by label.
+    The probabilities are then those of the weighted rows, and no longer the real rates.
 
     >>> X = pd.DataFrame({"size": np.arange(40.0)})
     >>> labels = np.where(X["size"] < 20, "small", "large")
@@ -40,9 +42,10 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SHARED_CONSTRAINTS,
         "model": [StrOptions({"ensemble", "bayesian_mlp", "wide"})],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
     }
 
-    _saved: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._saved, "class_prior_")
+    _saved: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._saved, "_predictor", "class_prior_")
 
     def __init__(
         self,
@@ -65,6 +68,10 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         max_steps: int | None = None,
         patience: int | None = None,
         validation_fraction: float = 0.2,
+        group_by: str | int | None = None,
+        order_by: str | int | None = None,
+        cv: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
         column_kinds: dict[Any, str] | None = None,
         crossed_columns: list[tuple[str, str]] | None = None,
         device: str = "cpu",
@@ -88,6 +95,10 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.max_steps = max_steps
         self.patience = patience
         self.validation_fraction = validation_fraction
+        self.group_by = group_by
+        self.order_by = order_by
+        self.cv = cv
+        self.class_weight = class_weight
         self.column_kinds = column_kinds
         self.crossed_columns = crossed_columns
         self.device = device
@@ -99,6 +110,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         validation_data: tuple[Any, Any] | None = None,
         callback: Callable[[Progress], None] | None = None,
     ) -> "Classifier":
@@ -107,20 +119,46 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"y has {len(self.classes_)} classes, and the limit is {MAX_CLASSES}")
+        given_weights = weights
+        if self.class_weight is not None:
+            weights = self._read_weights(
+                weights * self._class_weights(codes, weights)[codes], len(codes)
+            )
         self.class_prior_ = np.bincount(codes, weights) / weights.sum()
-        splitter = Splitter(self.validation_fraction, self._generator(), codes)
-        self._finish(
-            *self._fit_members(frame, labels, weights, splitter, validation_data, callback)
+        options, recorder = self._options(1, validation_data is not None), Recorder(callback)
+        splitter = replace(
+            self._splitter(frame, labels, groups, validation_data is not None), strata=codes
         )
+        sample, labels = self._prepare(
+            frame, labels, weights, splitter, validation_data, options, recorder
+        )
+        if self.class_weight is not None and validation_data is not None:
+            factors = self._class_weights(codes, given_weights)[
+                self._positions(labels[sample.n_training :])
+            ]
+            sample.weights[sample.n_training :] = factors / factors.mean()
+        observed = Observed.exactly(self._positions(labels))
+        fit = sample.fit(sample.examples(observed, n_classes=len(self.classes_)))
+        self._predictor = fit.predictor
+        self._conclude([(fit, 1.0)], recorder.checks)
         return self
 
     def predict_dist(self, X: Any) -> ClassPredictive:
         """Each row's distribution over `classes_`."""
-        rows = self._encode(X)
-        probabilities = np.empty((len(rows), len(self.classes_)))
-        for block, logits in self._predictor.blocks(rows):
-            probabilities[block] = np.exp(logits.log_probabilities())  # type: ignore[attr-defined]
-        return ClassPredictive(probabilities.clip(0, 1, out=probabilities), self.classes_)
+        return ClassPredictive(self._probabilities(self._encode(X)), self.classes_)
+
+    def explain(self, X: Any, output: Any = None) -> pd.DataFrame:
+        """What each column of `X` adds to the probability of the class `output`: (N, 1 + columns).
+
+        Of two classes it is the second by default. See `Regressor.explain`.
+        """
+        check_is_fitted(self)
+        names = self.classes_.tolist()
+        if output is None and len(names) <= 2:
+            output = names[-1]
+        if output not in names:
+            raise ValueError(f"output must be one of the classes {names[:20]}, got {output!r}")
+        return self._explain(X, lambda rows: self._probabilities(rows)[:, names.index(output)])
 
     def predict_proba(self, X: Any) -> Floats:
         """Probabilities, (N, classes), in the order of `classes_`."""
@@ -147,12 +185,26 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         check_classification_targets(labels)
         return labels
 
-    def _learn_target(self, y: NDArray[Any]) -> Floats:
-        commonest = np.argsort(-self.class_prior_, kind="stable")[: min(4, len(self.classes_) - 1)]
-        return (self._positions(y)[:, None] == commonest).astype(np.float64)
+    def _probabilities(self, rows: Rows) -> Floats:
+        probabilities = np.empty((len(rows), len(self.classes_)))
+        for block, logits in self._predictor.blocks(rows):
+            probabilities[block] = np.exp(logits.log_probabilities())  # type: ignore[attr-defined]
+        return probabilities.clip(0, 1, out=probabilities)
 
-    def _examples(self, rows: Rows, y: NDArray[Any], weights: Floats) -> Examples:
-        return Examples(rows, Observed.exactly(self._positions(y)), weights, len(self.classes_))
+    def _class_weights(self, codes: NDArray[np.intp], weights: Floats) -> Floats:
+        if not isinstance(self.class_weight, dict):
+            totals = np.bincount(codes, weights)
+            return weights.sum() / len(totals) / np.where(totals > 0, totals, 1)
+        names = self.classes_.tolist()
+        strangers = [label for label in self.class_weight if label not in names]
+        if strangers and not all(name in self.class_weight for name in names):
+            raise ValueError(f"class_weight names {strangers[0]!r}, which is not among y's labels")
+        return np.array([self.class_weight.get(name, 1.0) for name in names], np.float64)
+
+    def _signal(self, y: NDArray[Any], exposure: Floats | None) -> Floats:
+        commonest = np.argsort(-self.class_prior_, kind="stable")
+        commonest = commonest[: min(_MOST_SIGNALS, len(commonest) - (len(commonest) == 2))]
+        return (self._positions(y)[:, None] == commonest).astype(np.float64)
 
     def _positions(self, y: NDArray[Any]) -> NDArray[np.intp]:
         positions = pd.Index(self.classes_).get_indexer(y)

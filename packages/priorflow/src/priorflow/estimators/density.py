@@ -143,6 +143,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
         """Fit to the rows of `X`. `validation_data` is a table like it; `y` is ignored."""
         frame = self._read_training_table(X)
         weights = self._read_weights(sample_weight, len(frame))
+        if "text" in self.column_kinds_.values():
+            raise ValueError("a density has no column kind 'text': drop it, or call it categorical")
         supports = read_supports(self.column_support, self.column_kinds_)
         check_inside(frame, supports, "X")
         self._gives_frames = isinstance(as_pandas(X), pd.DataFrame)

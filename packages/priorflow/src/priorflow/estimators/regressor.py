@@ -1,7 +1,7 @@
 """The estimator for numeric targets."""
 
-import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,25 +11,24 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from priorflow.distributions.joint import JointPredictive
+from priorflow.distributions.forecasts import Forecast
+from priorflow.distributions.joint import JointForecast, JointPredictive
 from priorflow.distributions.predictive import Predictive
-from priorflow.distributions.predictor import Constant
-from priorflow.ensemble.folds import Splitter
-from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
+from priorflow.distributions.sharing import Sharing
+from priorflow.ensemble.fitting import Fit
+from priorflow.ensemble.outcomes import Learner, Shape
+from priorflow.ensemble.sample import Sample
+from priorflow.estimators import targets
+from priorflow.estimators.supervised import COLUMN_NAME, SHARED_CONSTRAINTS, SupervisedEstimator
 from priorflow.members import Member
 from priorflow.members.networks.member import COUNT, POSITIVE
 from priorflow.members.networks.outputs import FLOW_MODELS
-from priorflow.members.task import Examples
-from priorflow.outcome.marginal import summarise
+from priorflow.outcome.censoring import are_times, has_ranges
 from priorflow.outcome.observed import Observed
-from priorflow.outcome.screening import screen
-from priorflow.outcome.target import Target, detect_grid_step
+from priorflow.outcome.target import Target
 from priorflow.plain import Floats
-from priorflow.progress import Progress
+from priorflow.progress import Progress, Recorder
 from priorflow.table.rows import Rows
-from priorflow.table.schema import read_numbers
-
-MAX_TARGETS = 100
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
@@ -60,14 +59,19 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         support: `(low, high)`, either of which may be None. No mass is put outside.
         grid: `auto` detects a target on a grid; None rules it out, and a number is its step.
         conformal: set aside `validation_fraction` of the rows, to give `interval` a guarantee.
-        column_kinds: `numeric`, `categorical` or `date` by column name, where the guess is wrong.
+        atoms: values with a probability of their own, such as zero. `auto` detects them.
+        exposure: the column that the expected outcome is proportional to, such as years insured.
+        group_by: the column of the rows' groups, if new rows come from new groups. No feature.
+        order_by: the column of the rows' time, if new rows come later.
+        cv: a scikit-learn splitter, in place of the fit's own folds.
+        column_kinds: `numeric`, `categorical`, `date` or `text` by name, where the guess is wrong.
         crossed_columns: pairs of column names whose interaction the `wide` model learns.
 
     Attributes:
         member_weights_: each kind of member's weight in the stack, by name.
         history_: a dict for each validation check of the networks, with the fields of `Progress`.
         validation_nll_: the NLL of the held-out rows, in the target's units.
-        column_kinds_, grid_step_, target_name_: what was made of the table.
+        column_kinds_, grid_step_, atoms_, target_name_: what was made of the table.
         metadata_: a dict for notes of your own, saved with the model as JSON.
 
     >>> rng = np.random.default_rng(0)
@@ -87,12 +91,18 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         "support": [tuple, list, None],
         "grid": [StrOptions({"auto"}), POSITIVE, None],
         "conformal": ["boolean"],
+        "atoms": [StrOptions({"auto"}), "array-like", None],
+        "exposure": COLUMN_NAME,
     }
 
     _saved: ClassVar[tuple[str, ...]] = (
         *SupervisedEstimator._saved,
-        *("_targets", "_marginal", "_is_column", "_conformal_tails"),
+        *("_forecast", "_baseline", "_sharing", "_is_column", "_conformal_tails"),
     )
+    _forecast: Forecast | JointForecast
+    _baseline: Forecast | None
+    _sharing: Sharing | None
+    _conformal_tails: Floats | None
 
     def __init__(
         self,
@@ -120,6 +130,11 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         support: tuple[float | None, float | None] | None = None,
         grid: str | float | None = "auto",
         conformal: bool = False,
+        atoms: str | Sequence[float] | None = "auto",
+        exposure: str | int | None = None,
+        group_by: str | int | None = None,
+        order_by: str | int | None = None,
+        cv: Any = None,
         column_kinds: dict[Any, str] | None = None,
         crossed_columns: list[tuple[str, str]] | None = None,
         device: str = "cpu",
@@ -148,6 +163,11 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self.support = support
         self.grid = grid
         self.conformal = conformal
+        self.atoms = atoms
+        self.exposure = exposure
+        self.group_by = group_by
+        self.order_by = order_by
+        self.cv = cv
         self.column_kinds = column_kinds
         self.crossed_columns = crossed_columns
         self.device = device
@@ -159,56 +179,122 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         validation_data: tuple[Any, Any] | None = None,
         callback: Callable[[Progress], None] | None = None,
     ) -> "Regressor":
-        """Learn from `X`, a DataFrame or (N, columns) array, and `y`, (N,) or (N, T).
+        """Learn from `X`, a DataFrame or (N, columns) array, and `y`: (N,), (N, T) or `censored`.
 
-        `validation_data`, a pair like `X` and `y`, is used in place of held-out rows, and never
-        trained on. `callback` gets a `Progress` at each validation check.
+        `groups`, (N,), does what `group_by` does. `validation_data`, a pair like `X` and `y`, is
+        used in place of held-out rows, and never trained on. `callback` gets a `Progress` at each
+        validation check.
         """
-        frame, targets, weights = self._read_training_set(X, y, sample_weight)
+        frame, ends, weights = self._read_training_set(X, y, sample_weight)
         self._is_column = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
-        if targets.shape[1] > 1 and (self.conformal or self.support is not None):
-            raise ValueError("conformal and support need a single target")
-        self._conformal_tails, used = None, np.flatnonzero(weights)
-        screened, splitter = targets.copy(), Splitter(self.validation_fraction, self._generator())
-        for position, column in enumerate(targets[used].T):
-            name = self.target_name_ or ("y" if targets.shape[1] == 1 else f"y{position}")
-            screened[used, position] = screen(column, name, frame.index[used])
+        shape = Shape(targets.bounds(self.support, are_times(y)), self.grid, self.atoms)
+        targets.refuse_conflicts(self.get_params(deep=False), ends, validation_data is not None)
+        options = self._options(ends.shape[1], validation_data is not None)
+        splitter = self._splitter(frame, ends, groups, validation_data is not None)
+        screened = targets.screened(ends, weights, self.target_name_, frame.index)
+        recorder, tails = Recorder(callback), []
+
+        def learn(weights: Floats) -> list[tuple[Fit, float]]:
+            prepared = self._prepare(
+                frame, screened, weights, splitter, validation_data, options, recorder
+            )
+            return self._learn(*prepared, shape)
+
         if self.conformal:
-            if len(used) < 3:
+            if np.count_nonzero(weights) < 3:
                 raise ValueError("conformal=True needs at least 3 rows")
-            calibration = splitter.hold_out(used).held
-            weights[calibration] = 0
-        outcome = self._fit_members(frame, screened, weights, splitter, validation_data, callback)
-        if self.conformal:
-            rows = self._encoder.encode(frame.iloc[calibration])
-            dist = Predictive(self._predictor, rows, self._targets[0])
-            self._conformal_tails = dist.tails(targets[calibration, 0])
-        self._finish(*outcome)
+            for training, held in replace(splitter, given=None).conformal_folds(
+                np.flatnonzero(weights)
+            ):
+                fits = learn(weights * np.isin(np.arange(len(weights)), training))
+                tails.append(
+                    self._one_target(self._rows_of(frame.iloc[held])).tails(ends[held, 0, 0])
+                )
+        if splitter.relates_rows or not self.conformal:
+            fits = learn(weights)
+        self._conformal_tails = np.concatenate(tails) if tails else None
+        self._conclude(fits, recorder.checks)
         return self
 
-    def predict(self, X: Any) -> Floats:
-        """The predictive means: (N,), or (N, T) if `y` had columns."""
-        mean = self.predict_dist(X).mean
-        return mean[:, None] if self._is_column and mean.ndim == 1 else mean
+    def predict(self, X: Any, *, return_std: bool = False, quantiles: Any = None) -> Any:
+        """The predictive means: (N,), or (N, T) if `y` had columns.
+
+        `return_std` gives the pair of the means and the sds. A list of Q `quantiles` gives those in
+        place of the means, (N, Q).
+        """
+        dist = self.predict_dist(X)
+        if quantiles is not None:
+            if return_std:
+                raise ValueError("ask for either return_std or quantiles")
+            return dist.quantile(quantiles)
+        shape = (len(dist), -1) if self._is_column and len(dist) else dist.mean.shape
+        return (
+            (dist.mean.reshape(shape), dist.std.reshape(shape))
+            if return_std
+            else dist.mean.reshape(shape)
+        )
 
     def predict_dist(self, X: Any) -> Any:
         """Each row's distribution: a `Predictive`, or for several targets a `JointPredictive`."""
         rows = self._encode(X)
-        if len(self._targets) > 1:
-            return JointPredictive(self._predictor, rows, self._targets)
-        return Predictive(self._predictor, rows, self._targets[0], self._conformal_tails)
+        if isinstance(self._forecast, JointForecast):
+            return JointPredictive(self._forecast, rows)
+        return Predictive(self._forecast, rows, self._conformal_tails, self._sharing)
 
-    def baseline_dist(self, n_rows: int) -> Predictive:
-        """The training targets' own distribution, `n_rows` times: the answer without features."""
+    def explain(self, X: Any, output: str = "mean") -> pd.DataFrame:
+        """What each column of `X` adds to a row's `mean` or `std`: (N, 1 + columns).
+
+        The first column, `baseline`, is the answer for typical rows, and a row adds up to its own.
+
+        >>> X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+        >>> model = Regressor(members=["linear"], random_state=0).fit(X, 10 + 3 * X["a"])
+        >>> model.explain(pd.DataFrame({"a": [2.0], "b": [1.0]})).round().abs()
+           baseline    a    b
+        0      10.0  6.0  0.0
+        """
+        if output not in ("mean", "std"):
+            raise ValueError(f"output must be 'mean' or 'std', got {output!r}")
+        return self._explain(X, lambda rows: getattr(self._one_target(rows), output))
+
+    def conformalize(self, X: Any, y: Any) -> "Regressor":
+        """Calibrate `interval` on rows that the fit has not seen, with no refit. Returns `self`.
+
+        On further rows like them, an interval then covers at least its level.
+        """
+        rows = self._encode(X)
+        ends = self._matching(rows, y)
+        if ends.shape[1] > 1 or not len(ends) or (ends[..., 0] < ends[..., 1]).any():
+            raise ValueError("conformalize needs rows with exact outcomes, of a single target")
+        self._conformal_tails = self._one_target(rows).tails(ends[:, 0, 0])
+        return self
+
+    def baseline_dist(self, n_rows: int, exposure: Any = None) -> Predictive:
+        """The training targets' own distribution, `n_rows` times: the answer without features.
+
+        A model with an `exposure` column needs the rows' values of it, (n_rows,).
+        """
         check_is_fitted(self)
-        if len(self._targets) > 1:
+        if self._baseline is None:
             raise ValueError("baseline_dist needs a single target")
+        if (exposure is None) != (self._relations.exposure is None):
+            raise ValueError("baseline_dist takes an exposure if, and only if, the model has one")
+        if exposure is not None:
+            values = np.broadcast_to(np.asarray(exposure), n_rows)
+            exposure = self._relations.exposures(pd.DataFrame({self._relations.exposure: values}))
         nothing = np.zeros((n_rows, 1), np.float32), np.zeros((n_rows, 0), np.int32)
-        rows = Rows(*nothing, [], np.zeros((2, 1)))
-        return Predictive(Constant(self._marginal), rows, self._targets[0])
+        return Predictive(self._baseline, Rows(*nothing, [], np.zeros((2, 1)), exposure))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the means; for `censored` outcomes, their concordance index."""
+        if not has_ranges(y):
+            return float(super().score(X, y, sample_weight))
+        if sample_weight is not None:
+            raise ValueError("the concordance index takes no sample_weight")
+        return targets.concordance(self.predict(X), self._read_target(y)[:, 0])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -218,52 +304,42 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     @property
     def grid_step_(self) -> float | None:
         """The step of the (first) target's grid, or None if it is continuous."""
-        return self._targets[0].grid_step
+        forecast = self._forecast
+        return (forecast.targets[0] if isinstance(forecast, JointForecast) else forecast).grid_step
 
-    def _bounds(self) -> tuple[float, float]:
-        low, high = self.support if self.support and len(self.support) == 2 else (None, None)
-        bounds = -math.inf if low is None else float(low), math.inf if high is None else float(high)
-        if not bounds[0] < bounds[1] or (self.support is not None and len(self.support) != 2):
-            raise ValueError(f"support must be (low, high) with low < high, got {self.support!r}")
-        return bounds
+    @property
+    def atoms_(self) -> list[float]:
+        """The values that carry mass of their own, such as [0.0]."""
+        return [] if isinstance(self._forecast, JointForecast) else list(self._forecast.atoms)
+
+    def _one_target(self, rows: Rows) -> Predictive:
+        if isinstance(self._forecast, JointForecast):
+            raise ValueError("this needs a model of a single target")
+        return Predictive(self._forecast, rows)
 
     def _read_target(self, y: Any) -> Floats:
-        if isinstance(y, pd.Series):
-            y = y.to_frame("y" if y.name is None else y.name)
-        elif not isinstance(y, pd.DataFrame):
-            y = pd.DataFrame(np.asarray(y))
-            y.columns = ["y"] if y.shape[1] == 1 else [f"y{column}" for column in y.columns]
-        if not 0 < y.shape[1] <= MAX_TARGETS:
-            raise ValueError(f"y must have from 1 to {MAX_TARGETS} columns, got {y.shape[1]}")
-        values = np.stack([read_numbers(column) for _, column in y.items()], 1)
-        low, high = self._bounds()
-        for is_bad, problem in (
-            (np.isnan(values), "is missing (NaN)"),
-            ((values < low) | (values > high), f"is outside the support ({low:g}, {high:g})"),
-        ):
-            if is_bad.any():
-                row, column = np.argwhere(is_bad)[0]
-                raise ValueError(
-                    f"the target {y.columns[column]!r} {problem} in row {y.index[row]}"
-                )
-        return values
+        is_positive = are_times(y) or self.exposure is not None
+        return targets.read_ends(y, targets.bounds(self.support, is_positive))
 
-    def _learn_target(self, y: Floats) -> Floats:
-        self._targets = [
-            Target.fit(
-                column,
-                detect_grid_step(column) if isinstance(self.grid, str) else self.grid,
-                self._bounds(),
+    def _signal(self, y: Floats, exposure: Floats | None) -> Floats:
+        return targets.signal(y, exposure)
+
+    def _learn(self, sample: Sample, ends: Floats, shape: Shape) -> list[tuple[Fit, float]]:
+        """Fit the forecast. Returns the fits of its parts, with their shares of the rows."""
+        if ends.shape[1] > 1:
+            y = ends[..., 0]
+            scales = [
+                Target.fit(own, shape.step_of(own), shape.support) for own in y[sample.training].T
+            ]
+            fit = sample.fit(sample.examples(Observed.jointly(scales, y), targets=scales))
+            self._forecast, self._baseline, self._sharing = (
+                JointForecast(fit.predictor, scales),
+                None,
+                None,
             )
-            for column in y.T
-        ]
-        z = np.stack([t.to_z(column) for t, column in zip(self._targets, y.T, strict=True)], 1)
-        self._marginal = summarise(z[:, 0])
-        return z[:, :4]
-
-    def _examples(self, rows: Rows, y: Floats, weights: Floats) -> Examples:
-        targets = self._targets
-        if y.shape[1] != len(targets):
-            raise ValueError(f"expected {len(targets)} target(s), got {y.shape[1]}")
-        observed = Observed.jointly(targets, y) if len(targets) > 1 else targets[0].observe(y[:, 0])
-        return Examples(rows, observed, weights, targets=targets)
+            return [(fit, 1.0)]
+        learner, (low, high) = Learner(shape), ends[:, 0].T
+        self._forecast = learner.forecast(sample, low, high)
+        self._baseline = Learner(shape, is_baseline=True).forecast(sample, low, high)
+        self._sharing = learner.sharing(sample)
+        return [(fit, own.n_training / sample.n_training) for fit, own in learner.fits]

@@ -1,31 +1,40 @@
 """The fit that `Regressor` and `Classifier` share."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from numbers import Real
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from priorflow.ensemble.fitting import fit_members
+from priorflow.ensemble.fitting import Fit
 from priorflow.ensemble.folds import Splitter
+from priorflow.ensemble.sample import Sample
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
+from priorflow.estimators.explanation import reference_rows, shapley_values
+from priorflow.estimators.hints import warn_of_related_rows
 from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees
 from priorflow.members.networks.member import COUNT, POSITIVE
-from priorflow.members.task import Examples, Task
+from priorflow.members.task import Fold
 from priorflow.plain import Floats, Indices
 from priorflow.progress import Progress
 from priorflow.table.columns import Signal
 from priorflow.table.encoder import Encoder
-from priorflow.table.frames import as_pandas
+from priorflow.table.frames import as_pandas, with_text_names
+from priorflow.table.relations import Relations, group_codes
 from priorflow.table.rows import Rows
+from priorflow.table.schema import is_free_text
 
+COLUMN_NAME = [str, Integral, None]
 _MEMBERS = {kind().name: kind for kind in (Networks, Trees, Linear, Forest, Kernel)}
 SHARED_CONSTRAINTS = {
     "preset": [StrOptions({"default", "fast"})],
@@ -38,6 +47,9 @@ SHARED_CONSTRAINTS = {
     "prior_pi": [Interval(Real, 0, 1, closed="both"), None],
     "patience": COUNT,
     "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+    "group_by": COLUMN_NAME,
+    "order_by": COLUMN_NAME,
+    "cv": ["cv_object"],
     "column_kinds": [dict, None],
     "crossed_columns": [list, tuple, None],
     "device": "no_validation",
@@ -50,9 +62,10 @@ class SupervisedEstimator(TableEstimator, ABC):
 
     _saved: ClassVar[tuple[str, ...]] = (
         *TableEstimator._saved,
-        *("_encoder", "_predictor", "member_weights_"),
+        *("_encoder", "_relations", "_references", "member_weights_"),
     )
     model: str
+    cv: Any
     members: Sequence[Member | str] | None
     crossed_columns: list[tuple[str, str]] | None
 
@@ -61,11 +74,8 @@ class SupervisedEstimator(TableEstimator, ABC):
         """`y`, checked, as an array with one entry for each row."""
 
     @abstractmethod
-    def _learn_target(self, y: NDArray[Any]) -> Floats:
-        """Note what the training targets are like, and sum each up in a few numbers, (N, T)."""
-
-    @abstractmethod
-    def _examples(self, rows: Rows, y: NDArray[Any], weights: Floats) -> Examples: ...
+    def _signal(self, y: NDArray[Any], exposure: Floats | None) -> Floats:
+        """Each target in a few numbers, (N, T), for what columns learn from it."""
 
     def is_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         """(N,): True for a row unlike the training rows, whose prediction deserves less trust.
@@ -74,7 +84,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         a new category, or a gap in a column that had none.
         """
         check_is_fitted(self)
-        return self._encoder.is_unfamiliar(self._read_table(X))
+        return self._encoder.is_unfamiliar(self._read_table(X, self._relations.group_by))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -83,7 +93,28 @@ class SupervisedEstimator(TableEstimator, ABC):
 
     def _encode(self, X: Any) -> Rows:
         check_is_fitted(self)
-        return self._encoder.encode(self._read_table(X))
+        return self._rows_of(self._read_table(X, self._relations.group_by))
+
+    def _rows_of(self, frame: pd.DataFrame) -> Rows:
+        exposure, groups = self._relations.exposures(frame), self._relations.groups(frame)
+        return replace(self._encoder.encode(frame), exposure=exposure, groups=groups)
+
+    def _explain(self, X: Any, answer: Callable[[Rows], Floats]) -> pd.DataFrame:
+        rows, table = self._encode(X), with_text_names(as_pandas(X))
+        if self._references is None:
+            raise ValueError(
+                "this model's file keeps no reference rows: fit it again to explain it"
+            )
+        baseline, shares = shapley_values(
+            answer, rows, self._references, self._encoder.sources, self._relations.exposure
+        )
+        names = self._read_table(X, self._relations.group_by).columns
+        names = table.columns if names.isin(table.columns).all() else names
+        columns = [
+            np.full(len(rows), baseline),
+            *(shares.get(n, np.zeros(len(rows))) for n in names),
+        ]
+        return pd.DataFrame(np.stack(columns, 1), table.index, ["baseline", *names])
 
     def _read_training_set(
         self, X: Any, y: Any, sample_weight: Any
@@ -92,11 +123,16 @@ class SupervisedEstimator(TableEstimator, ABC):
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        declared, kinds = set(map(str, self.column_kinds or ())), self.column_kinds_
+        for name, kind in kinds.items():
+            if kind == "categorical" and name not in declared and is_free_text(frame[name]):
+                kinds[name] = "text"
+        self._relations = Relations.named(self.get_params(deep=False), kinds)
         if isinstance(y, pd.Series) and y.name is not None:
             self.target_name_ = str(y.name)
         return frame, self._matching(frame, y), self._read_weights(sample_weight, len(frame))
 
-    def _matching(self, frame: pd.DataFrame, y: Any) -> NDArray[Any]:
+    def _matching(self, frame: Any, y: Any) -> NDArray[Any]:
         targets = self._read_target(as_pandas(y))
         if len(targets) != len(frame):
             raise ValueError(f"X has {len(frame)} rows, but y has {len(targets)}")
@@ -125,20 +161,65 @@ class SupervisedEstimator(TableEstimator, ABC):
             options["members"] = options["members"] or [Networks()]
         return options
 
-    def _fit_members(
+    def _splitter(
+        self, frame: pd.DataFrame, y: NDArray[Any], groups: Any, has_validation_data: bool
+    ) -> Splitter:
+        relations, kinds = self._relations, self.column_kinds_
+        if groups is not None and relations.group_by is not None:
+            raise ValueError("give either group_by or fit's groups, not both")
+        if self.cv is not None and has_validation_data:
+            raise ValueError("give either cv or validation_data, not both")
+        if groups is not None and np.shape(groups) != (len(frame),):
+            raise ValueError(f"groups must have shape ({len(frame)},), got {np.shape(groups)}")
+        codes = (
+            relations.groups(frame)
+            if groups is None
+            else group_codes(pd.Series(np.asarray(groups)))
+        )
+        if codes is not None and codes.min() == codes.max():
+            raise ValueError("all rows are in one group, so none is left to validate on")
+        times, given = relations.times(frame, kinds), None
+        if self.cv is not None:
+            from sklearn.model_selection import check_cv
+
+            if isinstance(self.cv, Integral) and (codes is not None or times is not None):
+                raise ValueError(
+                    "a number as cv splits without regard to groups and time: leave it out"
+                )
+            labels = y if is_classifier(self) else y[:, 0, 0]
+            splits = check_cv(self.cv, labels, classifier=is_classifier(self)).split(
+                frame, labels, codes
+            )
+            given = [Fold(*(np.arange(len(frame))[part] for part in split)) for split in splits]
+            if any(np.isin(*fold).any() for fold in given):
+                raise ValueError("cv gave a split that validates on rows that it trains on")
+        elif codes is None and times is None and not has_validation_data:
+            warn_of_related_rows(frame, relations.features(kinds), self._signal(y, None)[:, 0])
+        return Splitter(self.validation_fraction, self._generator(), None, codes, times, given)
+
+    def _prepare(
         self,
         frame: pd.DataFrame,
         y: NDArray[Any],
         weights: Floats,
         splitter: Splitter,
         validation_data: tuple[Any, Any] | None,
-        callback: Callable[[Progress], None] | None,
-    ) -> tuple[list[Progress], float]:
-        """Fit to the rows that have a weight. Returns the history and the held-out NLL."""
-        options = self._options(y[0].size if y.ndim > 1 else 1, validation_data is not None)
-        training, held_out = np.flatnonzero(weights), None
+        options: dict[str, Any],
+        report: Callable[[Progress], None],
+    ) -> tuple[Sample, NDArray[Any]]:
+        """Fit the encoder to the rows that have a weight. Returns their sample, and its targets."""
+        used = np.flatnonzero(weights)
+        if len(used) < len(frame):
+            frame, y, weights, splitter = (
+                frame.iloc[used],
+                y[used],
+                weights[used],
+                splitter.among(used),
+            )
+        training: Indices = np.arange(len(frame))
+        held_out = None
         if validation_data is not None:
-            held_frame = self._read_table(validation_data[0])
+            held_frame = self._read_table(validation_data[0], self._relations.group_by)
             if not len(held_frame):
                 raise ValueError("validation_data has no rows")
             held_y = self._matching(held_frame, validation_data[1])
@@ -146,34 +227,52 @@ class SupervisedEstimator(TableEstimator, ABC):
         elif self.model != "ensemble":
             training, held = splitter.hold_out(training)
             held_out = frame.iloc[held], y[held], weights[held] / weights[held].mean()
-        if len(training) < len(frame):
             frame, y, weights = frame.iloc[training], y[training], weights[training]
 
-        signal = Signal(self._learn_target(y), splitter.parts(training))
-        self._encoder, rows = Encoder.fit(frame, self.column_kinds_, signal)
-        examples = self._examples(rows, y, weights / weights.mean())
-        everyone: Indices = np.arange(len(rows))
-        if held_out is None:
-            folds = splitter.among(training).folds(everyone)
-        else:
-            examples = examples.plus(
-                self._examples(self._encoder.encode(held_out[0]), *held_out[1:])
-            )
-            folds = splitter.given(everyone, np.arange(len(rows), len(examples)))
-        options["crosses"] = [
+        relations, exposure = self._relations, self._relations.exposures(frame)
+        signal = Signal(self._signal(y, exposure), splitter.parts(training))
+        self._encoder, rows = Encoder.fit(frame, relations.features(self.column_kinds_), signal)
+        rows, weights, n_training = (
+            replace(rows, exposure=exposure),
+            weights / weights.mean(),
+            len(y),
+        )
+        own_rng = np.random.default_rng(0)
+        self._references = reference_rows(rows, signal.values[:, 0], self._encoder.sources, own_rng)
+        if held_out is not None:
+            rows = rows.plus(self._rows_of(held_out[0]))
+            y, weights = np.concatenate([y, held_out[1]]), np.append(weights, held_out[2])
+            groups = splitter.groups
+            if groups is not None:
+                new = relations.groups(held_out[0]) if validation_data else groups[held]
+                new = np.arange(len(held_out[0])) if new is None else new
+                groups = np.append(groups[training], groups.max() + 1 + new)
+            times = None if splitter.times is None else np.zeros(len(y))
+            given = [Fold(np.arange(n_training), np.arange(n_training, len(y)))]
+            splitter = Splitter(splitter.fraction, splitter.rng, None, groups, times, given)
+        crosses = [
             (self._encoder.position(str(a)), self._encoder.position(str(b)))
             for a, b in self.crossed_columns or ()
         ]
-        history: list[Progress] = []
+        clock = None if relations.order_by is None else self._encoder.position(relations.order_by)
+        return Sample(
+            rows, weights, n_training, splitter, options | {"crosses": crosses}, report, clock
+        ), y
 
-        def report(check: Progress) -> None:
-            history.append(check)
-            if callback is not None:
-                callback(check)
-
-        task = Task(examples, everyone, folds, options, report)
-        fit = fit_members(task, options["members"], splitter.rng)
-        self._predictor, self.member_weights_ = fit.predictor, fit.member_weights
-        if self.model != "ensemble":  # the same rows and weights, as training measured them
-            return history, min(check.validation_loss for check in history)
-        return history, fit.validation_nll
+    def _conclude(self, fits: Iterable[tuple[Fit, float]], history: list[Progress]) -> None:
+        """End a fit of several parts, each with its share of the rows."""
+        parts = list(fits)
+        nll = sum(fit.validation_nll * share for fit, share in parts)
+        self.member_weights_ = {
+            name: float(np.mean([fit.member_weights.get(name, 0.0) for fit, _ in parts]))
+            for name in dict.fromkeys(name for fit, _ in parts for name in fit.member_weights)
+        }
+        marginals = [f.marginal_nll * share for f, share in parts if f.marginal_nll is not None]
+        if len(marginals) == len(parts):
+            warnings.warn(
+                f"on {len(parts[0][0].held):,} held-out rows the model does no better than ignoring "
+                f"the features: its NLL is {nll:.3f}, and that of the training targets' own "
+                f"distribution {sum(marginals):.3f}",
+                stacklevel=2,
+            )
+        self._finish(history, nll)

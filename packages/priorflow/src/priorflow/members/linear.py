@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.linalg import cholesky
-from scipy.linalg.lapack import dtrtri
-from scipy.special import expit, log_expit, logit
+from scipy.special import log_expit
 from sklearn.utils._param_validation import StrOptions
 
+from priorflow.distributions.components import LARGEST_LOG_RATE
+from priorflow.members.evidence import posterior
 from priorflow.members.member import Member
 from priorflow.members.task import Examples, Task
 from priorflow.outcome.target import Target
@@ -17,7 +17,6 @@ from priorflow.table.rows import Rows
 
 # How many weights' worth of evidence ties a column's shrinkage to that of its like.
 _TIE_OF_RIDGE, _TIE_OF_SPARSE, _TIE_OF_CURVES = 1000.0, 0.3, 1.0
-_N_ROUNDS = 12
 _N_DRAWS = 24
 _STEP_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)
 _MOST_TERMS = 600
@@ -52,7 +51,7 @@ class Linear(Member):
         n_steps = len(_STEP_LEVELS) * (self.style == "additive")
         n_terms = n_numbers * (1 + n_steps) + examples.rows.take([]).flags()[0].shape[1]
         n_rows = _MOST_VALUES / n_terms
-        if n_classes:
+        if n_classes or examples.is_rate or examples.is_censored:
             n_rows = min(
                 n_rows, _MOST_WORK / min(n_terms, _MOST_TERMS) ** 2 / max(1, n_classes - 1)
             )
@@ -74,19 +73,21 @@ class Linear(Member):
             str(self.style), _TIE_OF_RIDGE
         )
         posteriors = [
-            _posterior(design, outcome, weights, groups[kept], families, tie, bool(n_classes))
+            posterior(design, outcome, groups[kept], families, tie, examples)
             for outcome in outcomes.T
         ]
         noise = rng.standard_normal((design.shape[1], _N_DRAWS))
         draws = np.stack([np.column_stack([mean, root @ noise]) for mean, root in posteriors])
         draws[:, :-1] /= scales[kept, None]
         state = {"knots": knots, "kept": kept, "centres": centres[kept], "draws": draws}
-        return state | {"n_classes": n_classes}
+        return state | {"n_classes": n_classes, "is_rate": examples.is_rate}
 
     def predict(self, state: dict[str, Any], rows: Rows) -> Floats | tuple[Floats, Floats]:
         terms = self._terms(rows, state["knots"])[0][:, state["kept"]] - state["centres"]
         outputs = terms @ state["draws"][:, :-1] + state["draws"][:, -1:]
         means, variances = outputs[..., 0].T, (outputs[..., 1:] ** 2).mean(-1).T
+        if state["is_rate"]:
+            return np.exp(np.minimum(means[:, 0], LARGEST_LOG_RATE))
         if not state["n_classes"]:
             return means[:, 0], variances[:, 0]
         odds = means / np.sqrt(1 + np.pi / 8 * variances)  # the probit approximation of the mean
@@ -118,54 +119,3 @@ class Linear(Member):
         curves = sizes[0] + sizes[1] + np.repeat(np.arange(n_numbers), n_steps)
         groups = np.concatenate([np.arange(n_numbers), n_numbers + flag_columns, curves])
         return np.hstack([numbers, flags, steps]), groups, np.repeat(np.arange(3), sizes)
-
-
-def _posterior(
-    design: Floats,
-    y: Floats,
-    weights: Floats,
-    groups: Indices,
-    families: Indices,
-    tie: float,
-    is_logistic: bool,
-) -> tuple[Floats, Floats]:
-    """The weights' mean and a root of their covariance. The last weight is the intercept.
-
-    Each round takes a Newton step, and then moves each group's prior variance to what its
-    well-determined weights suggest.
-    """
-    n_rows, n_terms = weights.sum(), design.shape[1]
-    mean, average = np.zeros(n_terms), (weights @ y + 0.5 * is_logistic) / (n_rows + is_logistic)
-    mean[-1] = logit(average) if is_logistic else average
-    noise = 1.0 if is_logistic else float(weights @ (y - average) ** 2 / n_rows) + 1e-12
-    start = noise / np.sqrt(n_terms) / 2
-    variances = np.full(len(families), start)
-    gram = np.empty(0)
-    for _ in range(_N_ROUNDS):
-        fitted = expit(design @ mean) if is_logistic else design @ mean
-        if is_logistic or not gram.size:
-            rooted = (
-                design * np.sqrt(weights * (fitted * (1 - fitted) if is_logistic else 1))[:, None]
-            )
-            gram = rooted.T @ rooted
-        precisions = np.append(1 / variances[groups], 0.01)
-        precisions = np.maximum(precisions, 1e-10 * gram.diagonal() / noise)
-        root = dtrtri(cholesky(gram / noise + np.diag(precisions), check_finite=False))[0]
-        slope = design.T @ (weights * (y - fitted)) / noise - precisions * mean
-        step = root @ (root.T @ slope)
-        if is_logistic:  # a whole step overshoots where a class is rare
-            step /= max(1.0, float(np.sqrt(np.mean((design @ step) ** 2))) / 2)
-        mean = mean + step
-
-        determined = (1 - precisions * (root**2).sum(1)).clip(1e-9)
-        counts = np.bincount(groups, determined[:-1], len(families))
-        squares = np.bincount(groups, mean[:-1] ** 2, len(families))
-        shared = (np.bincount(families, squares) + 0.1 * start) / (
-            np.bincount(families, counts) + 0.1
-        )
-        own = (squares + 1e-12 * start) / (counts + 1e-9)
-        variances = np.exp((counts * np.log(own) + tie * np.log(shared[families])) / (counts + tie))
-        if not is_logistic:
-            errors = float(weights @ (y - design @ mean) ** 2)
-            noise = errors / max(n_rows - determined.sum(), 1.0) + 1e-12
-    return mean, root

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from priorflow.distributions.components import Components
 from priorflow.distributions.predictor import Predictor
-from priorflow.members.noise import Noise, Temperature
+from priorflow.members.noise import Dispersion, Errors, Noise, Temperature
 from priorflow.members.task import Candidate, Examples, Task
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
@@ -49,7 +49,8 @@ class Member(BaseEstimator, Plain):
         """The fitted state: arrays, numbers and text, in dicts and lists.
 
         `examples` has `rows`, `weights`, (N,), `n_classes`, and `y`, (N,): the standardised target
-        or the class's position. `rows.dense()` is an (N, columns) matrix with no gaps.
+        or the class's position, or with `is_rate` a count over its exposure, which is then in the
+        weights. `rows.dense()` is an (N, columns) matrix with no gaps.
         """
         raise NotImplementedError
 
@@ -76,17 +77,20 @@ class Member(BaseEstimator, Plain):
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
         """The states that the first folds give, and a way to learn the final one."""
-        folds = task.folds if len(task.training) <= self._rows_for_all_folds else task.folds[:1]
+        is_cheap = len(task.training) <= self._rows_for_all_folds
+        folds = task.folds if is_cheap or task.needs_all_folds else task.folds[:1]
         states = [self.learn(task.examples.take(fold.training), rng) for fold in folds]
         return states, lambda: self.learn(task.examples.take(task.training), rng)
 
     def _candidate(self, task: Task, rng: np.random.Generator) -> Candidate:
         examples, own_task = task.examples, task
-        if not examples.n_classes:
+        if examples.is_rate:  # a rate, weighted by its exposure, has the Poisson likelihood
+            weights = examples.weights * examples.observed.exposure
+            own_task = replace(task, examples=replace(examples, weights=weights))
+        elif not examples.n_classes:
             target = examples.targets[0]
             own = self._own_scale(target)
-            low, high = (own.to_z(target.to_y(end)) for end in examples.observed[:2])
-            observed = examples.observed._replace(low=low, high=high)
+            observed = examples.observed.mapped(lambda z: own.to_z(target.to_y(z)))
             own_task = replace(task, examples=replace(examples, observed=observed, targets=[own]))
         states, learn_all = self._cross_fit(own_task, rng)
         codes = examples.rows.codes[task.training]
@@ -97,11 +101,13 @@ class Member(BaseEstimator, Plain):
         ]
         means, doubts = map(np.concatenate, zip(*answers, strict=True))
         held_out = own_task.held_out(len(states))
-        errors: Noise | Temperature
+        errors: Errors
         if examples.n_classes:
             errors = Temperature.fit(means, held_out, examples.take(task.training).shares)
+        elif examples.is_rate:
+            errors = Dispersion.fit(means, task.held_out(len(states)))
         else:
-            errors = Noise.fit(means, doubts, held_out, own, target)
+            errors = Noise.fit(means, doubts, held_out, own, target, task.needs_all_folds)
         return Candidate(
             errors.components(means, doubts),
             len(states),
@@ -115,7 +121,7 @@ class Fitted(Predictor):
 
     member: Member
     state: Any
-    errors: Noise | Temperature
+    errors: Errors
     knows_unseen: Any  # (C,): whether training had rows with a column's code 0
     n_classes: int
 

@@ -4,18 +4,19 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
-from priorflow.distributions.components import Gaussians, Logits
-from priorflow.distributions.pooling import HeldOut
+from priorflow.distributions.components import Gaussians, Logits, Rates
+from priorflow.distributions.pooling import HeldOut, most_probable
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
 
 _MOST_ROWS = 2500
 # The prior on `Noise.shape`, in its order.
-_PRIOR_MEANS = np.array([0.0, 0.0, 0.0, 0.0, -1.5, 0.0, 0.5])
-_PRIOR_SDS = np.array([2.0, 0.25, 0.1, 1.0, 1.0, 0.5, 0.4])
+_PRIOR_MEANS = np.array([0.0, 0.0, 0.0, 0.0, -1.5, 0.0, 0.5, 0.0, 0.0])
+_PRIOR_SDS = np.array([2.0, 0.25, 0.1, 1.0, 1.0, 0.5, 0.4, 0.7, 0.5])
+_SMALLEST_RATE = 0.005
 _TEMPERATURE_SD = 0.3  # of its logarithm
 
 
@@ -25,6 +26,7 @@ class Noise(Plain):
 
     `shape` holds the noise's log-scale with its slope and curvature in the mean, the log-factor
     on the member's own variance, and the second Gaussian's log-odds, distance and log-ratio.
+    Last come a log-gain and a shift for the means themselves.
     """
 
     shape: Floats
@@ -36,8 +38,15 @@ class Noise(Plain):
 
     @classmethod
     def fit(
-        cls, means: Floats, doubts: Floats, held_out: HeldOut, own: Target, target: Target
+        cls,
+        means: Floats,
+        doubts: Floats,
+        held_out: HeldOut,
+        own: Target,
+        target: Target,
+        rescales: bool,
     ) -> "Noise":
+        """It `rescales` the means of a member that learned from ranges, or from related rows."""
         rows = slice(None, None, len(means) // _MOST_ROWS + 1)
         means, doubts = means[rows], doubts[rows]
         observed, weights = held_out.observed.take(rows), held_out.weights[rows]
@@ -47,23 +56,18 @@ class Noise(Plain):
         low, high = np.quantile(means, [0.01, 0.99]).tolist()
         start = cls(_PRIOR_MEANS, unit, doubt_unit, (low, high), own, own)
 
-        def loss(steps: Floats) -> float:
-            noise = replace(start, shape=_PRIOR_MEANS + _PRIOR_SDS * steps)
-            fit = noise.components(means, doubts).finished(own).log_likelihood(observed) @ weights
-            return float(steps @ steps / 2 - fit) / math.sqrt(weights.sum())
+        def log_likelihood(shape: Floats) -> float:
+            components = replace(start, shape=shape).components(means, doubts)
+            return float(components.finished(own).log_likelihood(observed) @ weights)
 
-        steps = minimize(
-            loss,
-            np.zeros(len(_PRIOR_MEANS)),
-            method="L-BFGS-B",
-            bounds=[(-6, 6)] * len(_PRIOR_MEANS),
-            options={"maxiter": 25, "gtol": 1e-2, "ftol": 1e-5, "eps": 1e-5},
-        ).x
-        return replace(start, shape=_PRIOR_MEANS + _PRIOR_SDS * steps, target=target)
+        n_free = len(_PRIOR_SDS) - (0 if held_out.is_censored else 1 if rescales else 2)
+        shape = most_probable(log_likelihood, _PRIOR_MEANS, _PRIOR_SDS[:n_free], weights.sum())
+        return replace(start, shape=shape, target=target)
 
     def components(self, means: Floats, doubts: Floats) -> Gaussians:
-        level, slope, curvature, doubt_factor, odds, distance, ratio = self.shape
-        inside = means.clip(*self.mean_range)
+        level, slope, curvature, doubt_factor, odds, distance, ratio, gain, shift = self.shape
+        inside, middle = means.clip(*self.mean_range), sum(self.mean_range) / 2
+        means = means + math.expm1(gain) * (means - middle) + shift
         sd = self.unit * np.exp(level + inside * (slope + curvature * inside))
         share = expit(odds)
         loc = means + np.array([[-share], [1 - share]]) * distance * sd
@@ -97,3 +101,31 @@ class Temperature(Plain):
 
     def components(self, logits: Floats, doubts: Floats | None) -> Logits:
         return Logits.of(self.base + self.gain * (logits - self.base))
+
+
+@dataclass(frozen=True)
+class Dispersion(Plain):
+    """A negative binomial around a rate.
+
+    `shape` holds a shift of the log-rate, then the logs of its gain, `burst` and `frailty`.
+    """
+
+    shape: Floats
+
+    @classmethod
+    def fit(cls, rates: Floats, held_out: HeldOut) -> "Dispersion":
+        def log_likelihood(shape: Floats) -> float:
+            components = cls(shape).components(rates, None)
+            return float(components.log_likelihood(held_out.observed) @ held_out.weights)
+
+        prior = np.array([0.0, 0.0, -3.0, -2.0]), np.array([0.3, _TEMPERATURE_SD, 2.0, 2.0])
+        return cls(most_probable(log_likelihood, *prior, held_out.weights.sum()))
+
+    def components(self, rates: Floats, doubts: Floats | None) -> Rates:
+        shift, (gain, burst, frailty) = self.shape[0], np.exp(self.shape[1:])
+        loc = shift + gain * np.log(np.maximum(rates, _SMALLEST_RATE))[None]
+        zeros = np.zeros_like(loc)
+        return Rates(zeros, loc, np.zeros(1, np.intp), zeros + burst, zeros + frailty)
+
+
+Errors = Noise | Temperature | Dispersion

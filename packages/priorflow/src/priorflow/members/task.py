@@ -18,20 +18,25 @@ from priorflow.table.rows import Rows
 
 @dataclass(frozen=True)
 class Examples:
-    """N `rows` with their outcomes and `weights`, (N,). `n_classes` is 0 for a numeric target."""
+    """N `rows` with their outcomes and `weights`, (N,). `n_classes` is 0 for a numeric target.
+
+    `is_rate` marks counts over an exposure, and `is_censored` outcomes of which some are ranges.
+    """
 
     rows: Rows
     observed: Observed
     weights: Floats
     n_classes: int = 0
     targets: Sequence[Target] = ()
+    is_rate: bool = False
+    is_censored: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def y(self) -> Any:
-        """(N,): the standardised target, or the class's position."""
+        """(N,): the standardised target, the class's position, or a rate whose mean is 1."""
         middle = self.observed.middle
         return middle.astype(np.intp) if self.n_classes else middle
 
@@ -56,15 +61,13 @@ class Examples:
             weights=self.weights[rows],
         )
 
-    def plus(self, more: "Examples") -> "Examples":
-        numbers, codes = (
-            np.vstack([getattr(e.rows, n) for e in (self, more)]) for n in ("numbers", "codes")
-        )
+    def plus(self, *more: "Examples") -> "Examples":
+        observed = zip(*(each.observed for each in (self, *more)), strict=True)
         return replace(
             self,
-            rows=replace(self.rows, numbers=numbers, codes=codes),
-            observed=Observed(*map(np.concatenate, zip(self.observed, more.observed, strict=True))),
-            weights=np.append(self.weights, more.weights),
+            rows=self.rows.plus(*(each.rows for each in more)),
+            observed=Observed(*map(np.concatenate, observed)),
+            weights=np.concatenate([each.weights for each in (self, *more)]),
         )
 
     def at_most(self, n_rows: int, rng: np.random.Generator) -> "Examples":
@@ -84,7 +87,8 @@ class Fold(NamedTuple):
 class Task:
     """One fit. The final model learns from the `examples` at `training`.
 
-    `options` are the estimator's parameters, and `report` takes each check of training.
+    `options` are the estimator's parameters, and `report` takes each check of training. Where new
+    rows differ from the old, in group or in time, `credit` is what a held row is worth as evidence.
     """
 
     examples: Examples
@@ -92,10 +96,22 @@ class Task:
     folds: list[Fold]
     options: Mapping[str, Any]
     report: Callable[[Progress], None]
+    credit: float | None = None
 
     @property
     def is_fast(self) -> bool:
         return bool(self.options["preset"] == "fast")
+
+    @property
+    def n_informative(self) -> float:
+        """The training rows, of which those with an event count where events are rare."""
+        share = self.examples.observed.exposure.mean() if self.examples.is_rate else 1.0
+        return len(self.training) * min(1.0, float(share))
+
+    @property
+    def needs_all_folds(self) -> bool:
+        """Whether one fold says too little to judge by, however many rows it holds."""
+        return self.credit is not None or self.examples.is_censored
 
     def held_rows(self, n_folds: int) -> Indices:
         return np.concatenate([fold.held for fold in self.folds[:n_folds]])
@@ -103,7 +119,8 @@ class Task:
     def held_out(self, n_folds: int) -> HeldOut:
         rows, examples = self.held_rows(n_folds), self.examples
         target = examples.targets[0] if len(examples.targets) == 1 else None
-        return HeldOut(examples.observed.take(rows), examples.weights[rows], target)
+        weights = examples.weights[rows] * (self.credit or 1.0)
+        return HeldOut(examples.observed.take(rows), weights, target, examples.is_censored)
 
 
 class Candidate(NamedTuple):

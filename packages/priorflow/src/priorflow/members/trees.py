@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import kl_div
 from sklearn.utils._param_validation import StrOptions
 
 from priorflow.distributions.components import Logits
@@ -34,6 +35,7 @@ class Boosted(Plain):
 
     text: str
     start: Floats
+    is_rate: bool
 
     @cached_property
     def booster(self) -> Any:
@@ -62,7 +64,7 @@ class Trees(Member):
 
     def predict(self, state: Boosted, rows: Rows) -> Floats:
         scores = state.booster.predict(_matrix(rows, self.style), raw_score=True, num_threads=1)
-        return _outputs(scores, state.start)
+        return _outputs(scores, state.start, state.is_rate)
 
     def _variants(self, task: Task) -> list["Trees"]:
         if self.style is not None:
@@ -77,7 +79,7 @@ class Trees(Member):
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
         examples, load = task.examples, _work(task) / _WORK_FOR_ALL_FOLDS
-        folds = task.folds if load <= 1 else task.folds[:1]
+        folds = task.folds if load <= 1 or task.needs_all_folds else task.folds[:1]
         options = self._options(task, load) | {"seed": int(rng.integers(2**31))}
         runs = [_Run(examples.take(fold.training), options, self.style) for fold in folds]
         held = [examples.take(fold.held) for fold in folds]
@@ -86,9 +88,11 @@ class Trees(Member):
         best_loss, best_rounds, patience = math.inf, 0, 2.5 / options["learning_rate"]
         for rounds in range(_ROUNDS_A_CHECK, _MOST_ROUNDS + 1, _ROUNDS_A_CHECK):
             scores = [s + run.grow(m) for s, run, m in zip(scores, runs, matrices, strict=True)]
-            outputs = (_outputs(s, run.start) for s, run in zip(scores, runs, strict=True))
+            outputs = (
+                _outputs(s, run.start, run.is_rate) for s, run in zip(scores, runs, strict=True)
+            )
             loss = sum(map(_loss, outputs, held))
-            if loss < best_loss * (1 - 1e-3):
+            if loss < best_loss * (1 - min(1e-3, 1 / sum(map(len, held)))):
                 best_loss, best_rounds = loss, rounds
             elif rounds - best_rounds >= patience:
                 break
@@ -103,8 +107,9 @@ class Trees(Member):
         return [run.freeze(best_rounds) for run in runs], learn_all
 
     def _options(self, task: Task, load: float) -> dict[str, Any]:
-        n_rows, n_classes = len(task.training), task.examples.n_classes
+        n_rows, n_classes = task.n_informative, task.examples.n_classes
         objective = "multiclass" if n_classes > 2 else "binary" if n_classes else "l2"
+        objective = "poisson" if task.examples.is_rate else objective
         options = {
             "objective": objective,
             "num_class": n_classes if n_classes > 2 else 1,
@@ -112,6 +117,7 @@ class Trees(Member):
             "num_leaves": int(np.clip(math.sqrt(n_rows) / _ROOT_ROWS_A_LEAF, 6, 255)),
             "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
             "lambda_l2": 1.0,
+            "min_sum_hessian_in_leaf": 10.0 if task.examples.is_rate else 1e-3,
             "max_bin": 63 if n_rows < 2000 else 255,
             "min_data_in_bin": 1,
             "min_data_per_group": 10,
@@ -139,10 +145,15 @@ class _Run:
             first = np.diff(self.start) if examples.n_classes == 2 else self.start
         else:
             self.start = first = np.average(examples.y, weights=examples.weights, keepdims=True)
+            if examples.is_rate:
+                self.start = first = np.log(first + 1e-3)
+        self.is_rate, labels = examples.is_rate, examples.y
+        if self.is_rate and not labels.any():  # LightGBM refuses a fold without an event
+            labels = labels + 1e-3
         categories = [n_numbers + i for i, n in enumerate(rows.n_levels) if n > 2]
         table = lightgbm.Dataset(
             _matrix(rows, style),
-            examples.y,
+            labels,
             weight=examples.weights,
             init_score=np.tile(first, (len(rows), 1))
             if len(first) > 1
@@ -163,7 +174,7 @@ class _Run:
         return scores * (self.booster.current_iteration() > before)
 
     def freeze(self, n_rounds: int) -> Boosted:
-        return Boosted(self.booster.model_to_string(n_rounds), self.start)
+        return Boosted(self.booster.model_to_string(n_rounds), self.start, self.is_rate)
 
 
 def _matrix(rows: Rows, style: str | None) -> Any:
@@ -172,15 +183,17 @@ def _matrix(rows: Rows, style: str | None) -> Any:
     return np.hstack([rows.numbers, rows.codes], dtype=np.float32, casting="unsafe")
 
 
-def _outputs(scores: Floats, start: Floats) -> Floats:
+def _outputs(scores: Floats, start: Floats, is_rate: bool) -> Floats:
     if scores.ndim == 1 and len(start) == 2:
         return start + np.stack([np.zeros(len(scores)), scores], 1)
-    return start + scores
+    return np.exp(start + scores) if is_rate else start + scores
 
 
 def _loss(outputs: Floats, held: Examples) -> float:
     if held.n_classes:
         return -float(Logits.of(outputs).log_likelihood(held.observed) @ held.weights)
+    if held.is_rate:
+        return float(kl_div(held.y, outputs) @ held.weights)
     return float((outputs - held.y) ** 2 @ held.weights)
 
 

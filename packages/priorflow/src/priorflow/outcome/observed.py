@@ -12,16 +12,24 @@ class Observed(NamedTuple):
 
     A class is the exact outcome of its position. Several targets add a last axis to the ends.
     Adding `offset`, (N,), to a log-likelihood of the ranges puts it in the target's own units.
+    `middle` is one number to stand for the range. For a count it is the rate: the count over the
+    `exposure`, (N,), which is the count that an average row would have.
     """
 
     low: Floats
     high: Floats
     offset: Floats
+    middle: Floats
+    exposure: Floats
+
+    @classmethod
+    def between(cls, low: Floats, high: Floats, offset: Floats | float = 0.0) -> "Observed":
+        return cls(low, high, np.zeros(len(low)) + offset, (low + high) / 2, np.ones(len(low)))
 
     @classmethod
     def exactly(cls, values: Any) -> "Observed":
         values = np.asarray(values, np.float64)
-        return cls(values, values, np.zeros(len(values)))
+        return cls.between(values, values)
 
     @classmethod
     def jointly(cls, targets: Any, y: Floats) -> "Observed":
@@ -30,11 +38,11 @@ class Observed(NamedTuple):
         z = np.stack([target.to_z(column) for target, column in pairs], 1)
         log_slopes = np.stack([target.log_slope(column) for target, column in pairs], 1)
         half_bins = np.exp(log_slopes) * [(target.grid_step or 0.0) / 2 for target in targets]
-        return cls(z - half_bins, z + half_bins, log_slopes.sum(1))
-
-    @property
-    def middle(self) -> Floats:
-        return (self.low + self.high) / 2
+        return cls.between(z - half_bins, z + half_bins, log_slopes.sum(1))
 
     def take(self, rows: Any) -> "Observed":
         return Observed(*(part[rows] for part in self))
+
+    def mapped(self, function: Any) -> "Observed":
+        """The ranges on another scale."""
+        return self._replace(**{n: function(getattr(self, n)) for n in ("low", "high", "middle")})

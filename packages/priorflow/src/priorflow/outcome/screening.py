@@ -44,7 +44,7 @@ def _warn_of_a_code(y: Floats, name: str) -> None:
         return
     for end, others in ((0, values[1:]), (-1, values[:-1])):
         gap = np.abs(others - values[end]).min()
-        if counts[end] > 1 and gap > _CODE_GAP * (others[-1] - others[0]):
+        if counts[end] > 1 and values[end] != 0 and gap > _CODE_GAP * (others[-1] - others[0]):
             warnings.warn(
                 f"the target {name!r} is exactly {values[end]:g} in {counts[end]:,} rows, and "
                 f"otherwise from {others[0]:g} to {others[-1]:g}. If {values[end]:g} stands for a "

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from priorflow.outcome.censoring import known_values, log_normal_mass, normal_moments
 from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats, Plain
 
@@ -20,6 +21,8 @@ _GRID_TOLERANCE = 0.01  # of a step
 _GAIN_WORTH_A_BEND, _GAIN_WORTH_A_STEEP_BEND = 0.1, 0.5
 _NARROWEST_BEND = 0.05  # of the bulk's sd
 _VALUES_FOR_A_STEEP_BEND = 50
+_MOST_RANGES = 1000
+OPEN_END = 100.0  # stands for infinity in z, where slopes must stay finite
 
 
 def detect_grid_step(values: Floats) -> float | None:
@@ -56,6 +59,19 @@ def _bulk_sd(values: Floats) -> float:
     return float(high - low) / 3.29
 
 
+def _normal_likelihood(observed: Observed) -> float:
+    """The mean log-likelihood of ranges under the normal that suits them best, found by EM."""
+    mean, sd = 0.0, 1.0
+    for _ in range(25):
+        means, variances = normal_moments((observed.low - mean) / sd, (observed.high - mean) / sd)
+        mean, sd = mean + sd * means.mean(), sd * math.sqrt(means.var() + variances.mean()) + 1e-6
+    low, high = (observed.low - mean) / sd, (observed.high - mean) / sd
+    heights = -low * low / 2 - math.log(sd * math.sqrt(2 * math.pi))
+    return float(
+        (np.where(low == high, heights, log_normal_mass(low, high)) + observed.offset).mean()
+    )
+
+
 @dataclass(frozen=True)
 class Target(Plain):
     """The increasing map from a target `y` to the standardised `z`, with its grid and support.
@@ -77,8 +93,18 @@ class Target(Plain):
     support: tuple[float, float]
 
     @classmethod
-    def fit(cls, y: Floats, step: float | None, support: tuple[float, float]) -> "Target":
-        """Choose the bend that makes the training values `y` most nearly normal."""
+    def fit(
+        cls, y: Floats, step: float | None, support: tuple[float, float], high: Floats | None = None
+    ) -> "Target":
+        """Choose the bend that makes the training values `y` most nearly normal.
+
+        With `high`, the values are the ranges from `y` to it.
+        """
+        ranges = None
+        if high is not None:
+            ranges = np.stack([y, high])[:, :: len(y) // _MOST_RANGES + 1]
+            y, origin = known_values(y, high), y[y == high].min(initial=np.inf)
+        origin = float(y.min() if high is None or not step else origin)
         is_constant = y.min() == y.max()
         sd = 1e-6 * (abs(float(y[0])) or 1.0) if is_constant else _sd(y)
         bulk = min(sd, _bulk_sd(y) or sd)
@@ -87,11 +113,13 @@ class Target(Plain):
         def candidate(centre: float, width: float, is_bent: bool = True) -> "Target":
             low, high = (float(end - centre) / width * is_bent for end in (y.min(), y.max()))
             local_sd = min(bulk, width / _NARROWEST_BEND)
-            raw = cls(centre, width, (low, high), 0.0, 1.0, local_sd, step, float(y.min()), support)
+            raw = cls(centre, width, (low, high), 0.0, 1.0, local_sd, step, origin, support)
             z = raw.to_z(sample)
             return replace(raw, shift=float(z.mean()), scale=float(z.std()) or 1.0)
 
         def normality(target: Target) -> float:
+            if ranges is not None:
+                return _normal_likelihood(target.observe(*ranges))
             return float(target.log_slope(sample).mean())
 
         best = candidate(float(np.median(y)), sd, is_bent=False)
@@ -109,7 +137,9 @@ class Target(Plain):
             for centre, width in zip(centres, widths, strict=True)
             if width < narrowest and len(distinct) >= _VALUES_FOR_A_STEEP_BEND
         ]
-        for rivals, gain in ((bent, _GAIN_WORTH_A_BEND), (steep, _GAIN_WORTH_A_STEEP_BEND)):
+        # A censored row says less, so the same bend gains less.
+        worth = _GAIN_WORTH_A_BEND if ranges is None else _GAIN_WORTH_A_BEND / 10
+        for rivals, gain in ((bent, worth), (steep, _GAIN_WORTH_A_STEEP_BEND)):
             rival = max(rivals, key=normality, default=best)
             best = rival if normality(rival) > normality(best) + gain else best
         return best
@@ -159,13 +189,27 @@ class Target(Plain):
         decimals = max(0, 9 - math.floor(math.log10(self.grid_step)))
         return snapped.round(decimals) if decimals < sys.float_info.max_10_exp else snapped
 
-    def observe(self, y: Floats) -> Observed:
-        """Values as ranges in z: points, or on a grid their bins."""
+    def edge(self, y: Floats) -> Floats:
+        """The z at which the outcomes up to `y` end."""
+        step = self.grid_step
+        return self.to_z(y if step is None else self.snap(y - 0.499 * step) + step / 2)
+
+    def observe(self, y: Floats, high: Floats | None = None) -> Observed:
+        """Values as ranges in z: points, or on a grid their bins. With `high`, ranges up to it."""
+        if high is not None:
+            exact = self.observe(known_values(y, high))
+            low_z, high_z = (self.edge(end).clip(-OPEN_END, OPEN_END) for end in (y, high))
+            is_range = (y < high) & (low_z < high_z)
+            return exact._replace(
+                low=np.where(is_range, low_z, exact.low),
+                high=np.where(is_range, high_z, exact.high),
+                offset=np.where(is_range, 0.0, exact.offset),
+            )
         if self.grid_step is None:
             z = self.to_z(y)
-            return Observed(z, z, self.log_slope(y))
+            return Observed.between(z, z, self.log_slope(y))
         low, high = (self.to_z(self.snap(y) + side * self.grid_step) for side in (-0.5, 0.5))
-        return Observed(low, high, np.full(y.shape, -math.log(self.grid_step)))
+        return Observed.between(low, high, -math.log(self.grid_step))
 
     def extremes(self) -> Floats:
         """The lowest and highest possible outcome: the support, drawn in to the grid."""

@@ -184,14 +184,6 @@ class CategoryColumn(Plain):
         return (self.levels.positions(column) < 0) & ~np.isin(checksums(levels), self.rare)[codes]
 
 
-Column = NumberColumn | CategoryColumn
-COLUMNS: dict[str, type[Column]] = {
-    "numeric": NumberColumn,
-    "date": DateColumn,
-    "categorical": CategoryColumn,
-}
-
-
 def checksums(levels: Sequence[str]) -> NDArray[np.int64]:
     encoded = (level.encode(errors="surrogatepass") for level in levels)
     return np.array([zlib.crc32(level) for level in encoded], np.int64)

@@ -10,16 +10,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priorflow.plain import Plain
-from priorflow.table.columns import COLUMNS, CategoryColumn, Column, Features, Signal
+from priorflow.table.columns import CategoryColumn, DateColumn, Features, NumberColumn, Signal
 from priorflow.table.familiarity import Familiarity
 from priorflow.table.rows import Rows
+from priorflow.table.text import TextColumn
 
+Column = NumberColumn | CategoryColumn | TextColumn
+COLUMNS: dict[str, type[Column]] = {
+    "numeric": NumberColumn,
+    "date": DateColumn,
+    "categorical": CategoryColumn,
+    "text": TextColumn,
+}
+_SIGNALS_OF_A_CATEGORY = 4
 _MOST_NAMES_LISTED = 20
 
 
 @dataclass(frozen=True)
 class Encoder(Plain):
-    """The columns that are of use, categories last, and the region of the training rows."""
+    """The columns that are of use (numbers, then categories, then texts), and the region of the training rows."""
 
     columns: list[Column]
     familiarity: Familiarity
@@ -31,9 +40,19 @@ class Encoder(Plain):
         """Learn from training rows, and encode them. Warns of each column that is left out."""
         columns, features = [], []
         left_out: dict[str, list[str]] = {}
-        for name in sorted(kinds, key=lambda name: kinds[name] == "categorical"):
-            kind = COLUMNS[kinds[name]]
-            column, (numbers, codes) = kind.fit(frame[name], signal)
+        leading = signal._replace(values=signal.values[:, :_SIGNALS_OF_A_CATEGORY])
+        for name in sorted(kinds, key=lambda n: (kinds[n] == "text", kinds[n] == "categorical")):
+            kind, own = COLUMNS[kinds[name]], leading
+            if kind is TextColumn:
+                others = [
+                    pair
+                    for pair in zip(columns, features, strict=True)
+                    if not isinstance(pair[0], kind)
+                ]
+                own = _unexplained(
+                    signal, _gather([c for c, _ in others], [f for _, f in others], len(frame))
+                )
+            column, (numbers, codes) = kind.fit(frame[name], own)
             if column is None:
                 left_out.setdefault(kind.why_left_out, []).append(repr(name))
                 continue
@@ -44,7 +63,7 @@ class Encoder(Plain):
                 listed = ", ".join(names[start : start + _MOST_NAMES_LISTED])
                 warnings.warn(f"left out of the model ({reason}): {listed}", stacklevel=2)
         rows = _gather(columns, features, len(frame))
-        n_values = sum(len(c.bends) for c in columns if not isinstance(c, CategoryColumn))
+        n_values = sum(len(c.bends) for c in columns if isinstance(c, NumberColumn))
         return cls(columns, Familiarity.fit(rows.numbers[:, : max(1, n_values)])), rows
 
     @cached_property
@@ -71,6 +90,14 @@ class Encoder(Plain):
         for column in self.columns:
             is_unfamiliar |= column.is_new(frame[column.name])
         return is_unfamiliar
+
+
+def _unexplained(signal: Signal, rows: Rows) -> Signal:
+    """What a ridge on the other columns leaves, which would else drown a text's own signal."""
+    inputs, values = rows.dense(), signal.values - signal.values.mean(0)
+    inputs -= inputs.mean(0)
+    gram = inputs.T @ inputs + np.eye(inputs.shape[1]) * (1 + inputs.shape[1] / 10)
+    return signal._replace(values=values - inputs @ np.linalg.solve(gram, inputs.T @ values))
 
 
 def _coded(columns: list[Column]) -> list[Column]:

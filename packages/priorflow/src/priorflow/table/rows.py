@@ -6,29 +6,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from priorflow.plain import Floats
+from priorflow.plain import Floats, Indices, Plain
 
 _MOST_FLAGS_A_COLUMN = 100
 
 
 @dataclass(frozen=True)
-class Rows:
+class Rows(Plain):
     """`numbers`, (N, F), standardised, and `codes`, (N, C), from 1 to their column's `n_levels`.
 
     Levels are coded commonest first, and 0 is a rare or unseen one. A number is NaN only where it
     is missing in a column that had no gaps in training. `bends`, (2, F), is for `straight`.
+    `exposure` and the codes of `groups`, (N,), are no features.
     """
 
     numbers: NDArray[np.float32]
     codes: NDArray[np.int32]
     n_levels: list[int]
     bends: Floats
+    exposure: Floats | None = None
+    groups: Indices | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def take(self, rows: Any) -> "Rows":
-        return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
+        return replace(self, **{name: array[rows] for name, array in self._by_row().items()})
+
+    def plus(self, *more: "Rows") -> "Rows":
+        each = [rows._by_row() for rows in (self, *more)]
+        return replace(self, **{n: np.concatenate([own[n] for own in each]) for n in each[0]})
 
     def straight(self) -> Floats:
         """(N, F): the numbers without their long tails drawn in, so linear in the user's values."""
@@ -45,3 +52,7 @@ class Rows:
     def dense(self) -> Floats:
         """The numbers and the flags side by side: a matrix for any scikit-learn model."""
         return np.hstack([self.numbers, self.flags()[0]])
+
+    def _by_row(self) -> dict[str, Any]:
+        names = ("numbers", "codes", "exposure", "groups")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}

@@ -16,7 +16,9 @@ from pandas.api import types
 from priorflow.table.levels import level_key
 from priorflow.table.values import MOMENT_TYPES, NO_MOMENT, NUMBER_TYPES, to_moment, to_number
 
-KINDS = ("numeric", "categorical", "date")
+KINDS = ("numeric", "categorical", "date", "text")
+
+_FEWEST_TEXTS, _MANY_TEXTS, _FEWEST_WORDS = 20, 100, 3
 
 _ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*")
 
@@ -38,6 +40,19 @@ def infer_column_kinds(
         if kind not in KINDS:
             raise ValueError(f"the kind of column {name!r} must be one of {KINDS}, got {kind!r}")
     return {str(name): declared.get(str(name)) or _kind(column) for name, column in frame.items()}
+
+
+def is_free_text(column: pd.Series) -> bool:
+    """Whether a column of levels holds phrases, too many to be learned one by one."""
+    if column.dtype == "category" or types.is_numeric_dtype(column):
+        return False
+    codes, texts = read_levels(column.iloc[:: len(column) // 20_000 + 1])
+    n_given = len(codes) - (np.count_nonzero(codes == texts.index("")) if "" in texts else 0)
+    if len(texts) < max(_FEWEST_TEXTS, min(_MANY_TEXTS, n_given / 2)):
+        return False
+    # Some scripts put no spaces between their words.
+    n_words = [max(len(text.split()), 0 if text.isascii() else len(text) // 8) for text in texts]
+    return bool(np.median(n_words) >= _FEWEST_WORDS)
 
 
 def _kind(column: pd.Series) -> str:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from flows import MAF, NSF, Chain, RealNVP, Spline
-from priorflow.distributions.components import LARGEST_NOISE
+from priorflow.distributions.components import LARGEST_LOG_RATE, LARGEST_NOISE, SMALLEST_EXCESS
 from priorflow.members.networks.outputs import (
+    FIRST_LOG_EXCESS,
     LARGEST_LOG_RATIO,
     LARGEST_LOG_SCALE,
     LARGEST_OFFSET,
@@ -33,16 +34,16 @@ class Head(nn.Module):
 
     n_params: int
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         """The log-likelihood, (..., B), of the observed ranges under `params`, (..., B, P)."""
         raise NotImplementedError
 
     def log_prob_and_slope(
-        self, params: Tensor, low: Tensor, high: Tensor
+        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The same, and its slope in `params`, which have the rows last here: (M, P, B)."""
         with torch.enable_grad():
-            log_probs = self.log_prob(params.requires_grad_().mT, low, high)
+            log_probs = self.log_prob(params.requires_grad_().mT, low, high, exposure)
             return log_probs.detach(), torch.autograd.grad(log_probs.sum(), params)[0]
 
     def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
@@ -59,17 +60,34 @@ class ClassHead(Head):
         super().__init__()
         self.n_params = n_classes
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         # Classes go first, so that the softmax runs along rows: far quicker for few classes.
         log_shares = params.movedim(-1, 0).contiguous().log_softmax(0)
         return log_shares.gather(0, low.long().expand(1, *params.shape[:-1]))[0]
 
     def log_prob_and_slope(
-        self, params: Tensor, low: Tensor, high: Tensor
+        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
     ) -> tuple[Tensor, Tensor]:
         log_shares, labels = params.log_softmax(1), low.long().unsqueeze(1)
         slopes = log_shares.exp().neg_().scatter_add_(1, labels, torch.ones_like(params[:, :1]))
         return log_shares.gather(1, labels)[:, 0], slopes
+
+
+class RateHead(Head):
+    """A negative binomial, as `Rates`."""
+
+    n_params = 3
+
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
+        log_rate, *log_excess = params.double().unbind(-1)
+        burst, frailty = ((part.clamp(max=8) + FIRST_LOG_EXCESS).exp() for part in log_excess)
+        means = log_rate.clamp(-LARGEST_LOG_RATE, LARGEST_LOG_RATE).exp() * exposure
+        excess = burst + (frailty + SMALLEST_EXCESS) * means
+        sizes, counts = means / excess, low.double()
+        log_none = -sizes * excess.log1p()
+        ways = (counts + sizes).lgamma() - sizes.lgamma() - (counts + 1).lgamma()
+        exact = log_none + ways + counts * (excess / (1 + excess)).log()
+        return torch.where(high > low, log_none.expm1().neg().log(), exact).to(params.dtype)
 
 
 class ScalarHead(Head):
@@ -92,7 +110,7 @@ class ScalarHead(Head):
         )
         self.n_params = 2 + (3 * n_components if n_components > 1 else 0) + n_shape
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         k, n_plain = self.n_components, self.n_params - self.n_shape
         plain = params[..., :n_plain].movedim(-1, 0).contiguous()
         loc, log_scale, own = plain.split([1, 1, n_plain - 2])
@@ -126,11 +144,11 @@ class ScalarHead(Head):
         return (log_weight + each).logsumexp(0)  # type: ignore[operator]
 
     def log_prob_and_slope(
-        self, params: Tensor, low: Tensor, high: Tensor
+        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
     ) -> tuple[Tensor, Tensor]:
         k = self.n_components
         if k == 1:
-            return super().log_prob_and_slope(params, low, high)
+            return super().log_prob_and_slope(params, low, high, exposure)
         loc, raw_scale, logits, raw_offsets, ratios = params.split([1, 1, k, k, k], 1)
         log_unit = raw_scale.clamp(max=LARGEST_LOG_SCALE)
         starts = torch.linspace(-0.5, 0.5, k, dtype=loc.dtype, device=loc.device)
@@ -181,7 +199,7 @@ class JointHead(Head):
         self.sizes = [flow.input_size, flow.input_size, _N_CONDITIONS]
         self.n_params = sum(self.sizes)
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         """In training, at a random point of the bin, so that no spike on the grid pays."""
         z = (low + high) / 2
         if self.training:
@@ -197,6 +215,8 @@ class JointHead(Head):
 def build_head(outputs: Outputs, target: Target | None) -> Head:
     if outputs.kind == "classes":
         return ClassHead(outputs.size)
+    if outputs.kind == "rates":
+        return RateHead()
     if outputs.kind == "mixture":
         return ScalarHead(target, outputs.size)
     if outputs.kind == "spline":

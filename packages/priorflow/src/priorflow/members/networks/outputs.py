@@ -6,18 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from priorflow.distributions.components import Components, Gaussians, Logits, Vectors, log_sum
+from priorflow.distributions.components import (
+    Components,
+    Gaussians,
+    Logits,
+    Rates,
+    Vectors,
+    log_sum,
+)
 from priorflow.plain import Arrays, Floats, Plain
 
 LARGEST_LOG_SCALE = 1.0
 LARGEST_OFFSET = 6.0
 LARGEST_LOG_RATIO = 1.5
+FIRST_LOG_EXCESS = -2.0
 FLOW_MODELS = ("maf", "realnvp", "nsf")
 
 
 @dataclass(frozen=True)
 class Outputs(Plain):
-    """`kind` is `classes`, `mixture`, `spline` or a flow's name.
+    """`kind` is `classes`, `rates`, `mixture`, `spline` or a flow's name.
 
     `size` counts classes, components, splines or blocks, and `width` a flow's hidden units.
     `state` holds a flow's weights.
@@ -34,6 +42,11 @@ class Outputs(Plain):
         draw, zeros = np.arange(len(params)), np.zeros(params.shape[:2])
         if self.kind == "classes":
             return Logits(zeros, params, draw)
+        if self.kind == "rates":
+            burst, frailty = np.exp(
+                np.moveaxis(params[..., 1:], -1, 0).clip(max=8) + FIRST_LOG_EXCESS
+            )
+            return Rates(zeros, params[..., 0], draw, burst, frailty)
         loc, log_scale, rest = np.split(params, [self.n_targets, 2 * self.n_targets], -1)
         log_scale = np.minimum(log_scale, LARGEST_LOG_SCALE)
         if self.n_targets > 1:

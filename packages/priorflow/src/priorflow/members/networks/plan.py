@@ -43,6 +43,7 @@ SETTINGS_FOR_FEW_LABELS = (
     Setting(0.1, 0.3, frequency=0.2, dropout=0.3),
 )
 FEW_LABELS = 4000
+SETTINGS_FOR_ALL_FOLDS = (SETTINGS[0], SETTINGS[5])
 # From this many rows the networks underfit: they are wider, and the first settings suffice.
 MANY_ROWS, WIDTH_FOR_MANY_ROWS = 10_000, 96
 # With many columns for their rows, embeddings cost most of the time, and only add ways to overfit.
@@ -83,6 +84,8 @@ class Plan:
 def choose_outputs(task: Task, options: Mapping[str, Any]) -> Outputs:
     if task.examples.n_classes:
         return Outputs("classes", task.examples.n_classes)
+    if task.examples.is_rate:
+        return Outputs("rates", 1)
     model, head, n_blocks = options["model"], options["head"], options["n_blocks"]
     n_targets = len(task.examples.targets)
     if model in FLOW_MODELS or n_targets > 1:
@@ -104,12 +107,15 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     n_rows, n_numbers = len(task.training), task.examples.rows.numbers.shape[1]
     n_classes, model, is_fast = task.examples.n_classes, options["model"], task.is_fast
     head_has_weights, is_ensemble = outputs.kind in FLOW_MODELS, model == "ensemble"
-    has_few_labels = is_ensemble and n_classes > 0 and n_rows < FEW_LABELS
+    says_little = n_classes > 0 or task.examples.is_rate or task.examples.is_censored
+    has_few_labels = is_ensemble and says_little and n_rows < FEW_LABELS
     menu = (
         SETTINGS_FOR_FEW_LABELS
         if has_few_labels
         else SETTINGS[: 4 if n_rows >= MANY_ROWS else None]
     )
+    if task.needs_all_folds and not has_few_labels:
+        menu = SETTINGS_FOR_ALL_FOLDS
     n_members = chosen("n_members", math.ceil(len(menu) / 2) if is_fast else len(menu))
     settings = [Setting(1.0, 1.0) if model == "wide" else Setting(0.1, 0.1)]
     if is_ensemble:
@@ -123,13 +129,14 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
         overrides |= {"frequency": 0.0, "piecewise": 0.0}
 
     steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
-    if not n_classes:  # the shape of the noise keeps gaining from more
+    if not says_little:  # the shape of the noise keeps gaining from more
         steps = max(steps, n_rows / 12)
     steps = 150 + n_rows / 10 if has_few_labels else min(100 + 4 * n_rows, steps, 5000)
     # Members that share a head's weights cannot be trained apart, so they get a single round.
     has_two_rounds = is_ensemble and not (is_fast or head_has_weights or has_few_labels)
     wanted_folds = math.ceil(_WANTED_HELD_ROWS / len(task.folds[0].held)) if has_two_rounds else 1
-    n_folds = min(5 if has_few_labels else min(wanted_folds, _MOST_FOLDS), len(task.folds))
+    is_thorough = has_few_labels or (is_ensemble and task.needs_all_folds and not head_has_weights)
+    n_folds = min(5 if is_thorough else min(wanted_folds, _MOST_FOLDS), len(task.folds))
     rate = 3e-3 if model in FLOW_MODELS else 3e-2 if has_few_labels else 1e-2
     width = (
         128
@@ -161,7 +168,7 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
         n_checks=25 if stops_early else 5,
         patience=chosen("patience", 12 if stops_early else None),
         max_gradient_norm=5.0 if head_has_weights else None,
-        may_run_longer=has_two_rounds and options["max_steps"] is None,
+        may_run_longer=has_two_rounds and not is_thorough and options["max_steps"] is None,
     )
 
 

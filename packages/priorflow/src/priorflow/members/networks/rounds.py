@@ -67,7 +67,7 @@ def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -
                 1.0 if is_sound else 1e-30 for is_sound in _are_sound(task, first, bodies[1])
             ]
             # Members that are each sure of a noisy label show its noise only by disagreeing.
-            if not task.examples.n_classes:
+            if task.examples.targets and not task.needs_all_folds:
                 pooling = replace(
                     pooling,
                     spread=pooling.spread * SECOND_ROUND_SPREAD**earned,
@@ -94,7 +94,8 @@ def _first_round(
     components, owners = drawn_components(outputs, np.concatenate(params, 2))
     pooling = Pooling(np.ones(1))
     if plan.pools:
-        prior, held_out = PoolingPrior(np.ones(n_settings)), task.held_out(plan.n_folds)
+        prior = PoolingPrior(np.ones(n_settings), width_sd=0.3 if task.credit is None else 1.0)
+        held_out = task.held_out(plan.n_folds)
         pooling = fit_pooling(components, owners, components.draw, held_out, prior, jointly=False)
     return FirstRound(
         plan, body, outputs, pooling, pooling.apply(components, owners, components.draw)
@@ -114,7 +115,7 @@ def _are_sound(task: Task, first: FirstRound, finalists: Any) -> list[bool]:
 
 def _standard_nll(first: FirstRound, held_out: HeldOut) -> float:
     """The NLL on the standardised scale, where a bin's mass counts over its width."""
-    low, high, _ = held_out.observed
+    low, high = held_out.observed[:2]
     offset = -np.log(np.where(high > low, high - low, 1.0))
     return held_out._replace(observed=held_out.observed._replace(offset=offset)).nll(first.held_out)
 

@@ -40,9 +40,17 @@ class Trainer:
     ) -> None:
         self.rng, self.device = rng, checked_device(options["device"])
         examples, rows = task.examples, task.examples.rows
+        low, high, offset, _, exposure = examples.observed
         self.numbers, *self.outcomes = (
             torch.as_tensor(values, dtype=torch.float32, device=self.device)
-            for values in (np.nan_to_num(rows.numbers), *examples.observed, examples.weights)
+            for values in (
+                np.nan_to_num(rows.numbers),
+                low,
+                high,
+                exposure,
+                offset,
+                examples.weights,
+            )
         )
         self.weights = self.outcomes[-1]
         self.codes = torch.as_tensor(rows.codes, device=self.device)
@@ -112,10 +120,10 @@ class Trainer:
 
         def take_step(learning_rate: float) -> Tensor:
             index, nlls = next(batches), []
-            low, high, offsets, weights = (column[index] for column in self.outcomes)
+            *observed, offsets, weights = (column[index] for column in self.outcomes)
 
             def loss_slope(outputs: Tensor) -> Tensor:
-                log_probs, slopes = self.head.log_prob_and_slope(outputs, low, high)
+                log_probs, slopes = self.head.log_prob_and_slope(outputs, *observed)
                 nlls.append(-((log_probs + offsets) * weights).mean())
                 return slopes * (weights / -weights.numel()).unsqueeze(1)
 
@@ -157,11 +165,11 @@ class Trainer:
 
     def _log_probs(self, network: nn.Module, index: Tensor) -> tuple[Tensor, Tensor]:
         """Of the rows at `index`, (M, B), in the target's units, and their weights."""
-        numbers, codes, low, high, offsets, weights = (
+        numbers, codes, *observed, offsets, weights = (
             column.index_select(0, index.flatten()).unflatten(0, index.shape)
             for column in (self.numbers, self.codes, *self.outcomes)
         )
-        return self.head.log_prob(network(numbers, codes), low, high) + offsets, weights
+        return self.head.log_prob(network(numbers, codes), *observed) + offsets, weights
 
     def _mixture_nll(self, network: nn.Module, held: Tensor, n_folds: int) -> float:
         """The held rows' NLL under the best mixture of the settings."""

@@ -1,0 +1,132 @@
+"""Fitted models of one number, as plain data that turn a block of rows into its law."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from priorflow.distributions.atom_law import AtomLaw
+from priorflow.distributions.count_law import CountLaw
+from priorflow.distributions.laws import AmountLaw, Law, ScaledLaw
+from priorflow.distributions.predictor import Predictor
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats, Plain
+from priorflow.table.rows import Rows
+
+
+class Forecast(Plain):
+    def law(self, rows: Rows) -> Law:
+        raise NotImplementedError
+
+    @property
+    def grid_step(self) -> float | None:
+        return None
+
+    @property
+    def atoms(self) -> list[float]:
+        return []
+
+    @property
+    def extremes(self) -> Floats:
+        """The lowest and the highest possible outcome."""
+        return np.array([0.0, np.inf])
+
+
+@dataclass(frozen=True)
+class Amounts(Forecast):
+    predictor: Predictor
+    target: Target
+
+    def law(self, rows: Rows) -> AmountLaw:
+        return AmountLaw(self.predictor.components(rows), self.target)
+
+    @property
+    def grid_step(self) -> float | None:
+        return self.target.grid_step
+
+    @property
+    def extremes(self) -> Floats:
+        return self.target.extremes()
+
+
+@dataclass(frozen=True)
+class WithAtoms(Forecast):
+    """`chooser` gives the logits of each of the `values`, and then of the `rest`."""
+
+    values: list[float]
+    chooser: Predictor
+    rest: Amounts
+
+    def law(self, rows: Rows) -> AtomLaw:
+        logits = self.chooser.components(rows)
+        weights, chances = np.exp(logits.log_weight[:, 0]), softmax(logits.loc, -1).swapaxes(1, 2)
+        return AtomLaw(np.array(self.values), weights, chances, self.rest.law(rows))
+
+    @property
+    def grid_step(self) -> float | None:
+        return self.rest.grid_step
+
+    @property
+    def atoms(self) -> list[float]:
+        return self.values
+
+    @property
+    def extremes(self) -> Floats:
+        return np.sort([*self.rest.extremes, *self.values])[[0, -1]]
+
+
+@dataclass(frozen=True)
+class Counts(Forecast):
+    """Events over an exposure. `predictor`'s rates are multiples of `base_rate`."""
+
+    predictor: Predictor
+    base_rate: float
+
+    def law(self, rows: Rows) -> CountLaw:
+        assert rows.exposure is not None
+        return CountLaw(self.predictor.components(rows), self.base_rate * rows.exposure)
+
+    @property
+    def grid_step(self) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Accrued(Forecast):
+    """An amount that builds up over an exposure, so that its mean is proportional to it.
+
+    It is a number of units times their mean size, `each`. The units are the expected `events`,
+    given that there is one, or with no zeros the exposure itself. The spread of their mean is
+    multiplied by `width` / (units / `usual_units`) ** `steadying`.
+    """
+
+    events: Counts | None
+    each: Amounts
+    usual_units: float
+    width: float
+    steadying: float
+
+    def law(self, rows: Rows) -> Law:
+        assert rows.exposure is not None
+        if self.events is None:
+            return self._given_some(rows, rows.exposure)
+        counts = self.events.law(rows)
+        some = counts.rates.chances_of_some(counts.exposure)
+        weights, chances = counts.masses[:, 0], np.stack([1 - some, some], 1)
+        return AtomLaw(np.zeros(1), weights, chances, self._given_some(rows, units_of(counts)))
+
+    @property
+    def atoms(self) -> list[float]:
+        return [] if self.events is None else [0.0]
+
+    def _given_some(self, rows: Rows, units: Floats) -> Law:
+        usual = self.each.law(rows)
+        stretch = self.width * (units / self.usual_units).clip(1e-3, 1e3) ** -self.steadying
+        own = AmountLaw(usual.components.stretched(stretch), self.each.target)
+        return ScaledLaw(own, units * usual.moments().mean / own.moments().mean)
+
+
+def units_of(counts: CountLaw) -> Floats:
+    """The expected number of events, given that there is one."""
+    some = counts.rates.chances_of_some(counts.exposure)
+    return (counts.masses * counts.means).sum(0) / (counts.masses * some).sum(0)

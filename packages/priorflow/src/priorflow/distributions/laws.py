@@ -1,0 +1,155 @@
+"""The distributions of a block of B rows in the target's own units, and the plain kind of them."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from priorflow.distributions.components import Components, Gaussians
+from priorflow.distributions.mixture import Mixture
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats
+
+
+class Moments(NamedTuple):
+    """The mean and the two parts of the sd, (B,) each.
+
+    `departures`, (D, B), are how far each plausible model's mean is from the mean, times the root
+    of its weight. They tell which rows would err together.
+    """
+
+    mean: Floats
+    epistemic: Floats
+    aleatoric: Floats
+    departures: Floats
+
+
+class Law(ABC):
+    """Arrays in and out are (B,), unless said otherwise. `size` counts the components of a row."""
+
+    size: int
+
+    @abstractmethod
+    def log_prob(self, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def log_mass(self, low: Floats, high: Floats) -> Floats:
+        """log P(low < Y ≤ high)."""
+
+    @abstractmethod
+    def cdf(self, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def below(self, y: Floats) -> Floats:
+        """P(Y < y)."""
+
+    @abstractmethod
+    def quantile(self, level: Floats) -> Floats:
+        """For levels inside (0, 1)."""
+
+    @abstractmethod
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        """(n, B)."""
+
+    @abstractmethod
+    def moments(self) -> Moments: ...
+
+
+class AmountLaw(Law):
+    """A mixture on the standardised scale, seen through the `target`'s map, grid and support."""
+
+    def __init__(self, components: Components, target: Target) -> None:
+        assert isinstance(components, Gaussians)
+        self.components, self.target, self.extremes = components, target, target.extremes()
+        shape = components.shape
+        self.size = len(components.loc) * (1 if shape is None else shape.shape[-1] // 4 + 1)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        ends = self.extremes + np.array([-0.5, 0.5]) * (self.target.grid_step or 0)
+        low, high = self.target.to_z(ends).tolist()
+        return Mixture(self.components.finished(self.target), (low, high))
+
+    def log_prob(self, y: Floats) -> Floats:
+        target = self.target
+        log_probs = self.mixture.log_prob(target.observe(y.clip(*self.extremes)))
+        is_outside = (y < target.support[0]) | (y > target.support[1]) | np.isinf(y)
+        return np.where(is_outside, -np.inf, log_probs)
+
+    def log_mass(self, low: Floats, high: Floats) -> Floats:
+        return self.mixture.log_mass(self.target.edge(low), self.target.edge(high))
+
+    def cdf(self, y: Floats) -> Floats:
+        return self.mixture.cdf(self.target.edge(y))
+
+    def below(self, y: Floats) -> Floats:
+        return self.cdf(y - 0.5 * (self.target.grid_step or 0))
+
+    def quantile(self, level: Floats) -> Floats:
+        return self._outcomes(self.mixture.quantile(level))
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        return self._outcomes(self.mixture.sample(n, rng))
+
+    def moments(self) -> Moments:
+        target, parts = self.target, self.mixture.parts
+        unit = target.width  # squares of the target's own units may leave a float's range
+        has_jumps = target.grid_step is not None or np.isfinite(target.support).any()
+        if has_jumps or target.is_bent or parts.bend is not None:
+            n_nodes = max(64, 1024 // len(parts.draw)) if has_jumps else 16
+            z, node_masses = self.mixture.quadrature(max(n_nodes, 256 // len(parts.draw)))
+            y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300
+            means = np.einsum("njb,njb->jb", node_masses, y) / masses
+            y -= means
+            variances = np.einsum("njb,njb,njb->jb", node_masses, y, y) / masses
+        else:
+            masses, means = np.exp(parts.log_weight) + 1e-300, target.to_y(parts.loc) / unit
+            variances = (parts.scale * target.scale) ** 2
+        moments = mixture_moments(masses, means, variances, parts.draw, parts.doubt)
+        return Moments(*(moment * unit for moment in moments))
+
+    def _outcomes(self, z: Floats) -> Floats:
+        y = self.target.snap(self.target.to_y(z))
+        return y.clip(*self.extremes, out=y)
+
+
+class ScaledLaw(Law):
+    """A continuous `law`, times a positive `factor`, (B,)."""
+
+    def __init__(self, law: Law, factor: Floats) -> None:
+        self.law, self.factor, self.size = law, factor, law.size
+
+    def log_prob(self, y: Floats) -> Floats:
+        return self.law.log_prob(y / self.factor) - np.log(self.factor)
+
+    def log_mass(self, low: Floats, high: Floats) -> Floats:
+        return self.law.log_mass(low / self.factor, high / self.factor)
+
+    def cdf(self, y: Floats) -> Floats:
+        return self.law.cdf(y / self.factor)
+
+    def below(self, y: Floats) -> Floats:
+        return self.cdf(y)
+
+    def quantile(self, level: Floats) -> Floats:
+        return self.law.quantile(level) * self.factor
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        return self.law.sample(n, rng) * self.factor
+
+    def moments(self) -> Moments:
+        return Moments(*(moment * self.factor for moment in self.law.moments()))
+
+
+def mixture_moments(
+    masses: Floats, means: Floats, variances: Floats, draw: np.ndarray, doubt: Floats | float
+) -> Moments:
+    """From J components' own, (J, B) each. `draw` and `doubt` are as in `Gaussians`."""
+    membership = (draw == np.arange(draw.max() + 1)[:, None]).astype(np.float64)
+    draw_masses = membership @ masses
+    draw_means, mean = membership @ (masses * means) / draw_masses, (masses * means).sum(0)
+    departures = np.sqrt(draw_masses) * (draw_means - mean)
+    epistemic = (departures**2).sum(0) + (masses * doubt * variances).sum(0)
+    aleatoric = (masses * ((means - draw_means[draw]) ** 2 + (1 - doubt) * variances)).sum(0)
+    return Moments(mean, np.sqrt(epistemic), np.sqrt(aleatoric), departures)

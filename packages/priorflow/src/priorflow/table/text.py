@@ -1,0 +1,135 @@
+"""Free text, as what its words and letters say about the target."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from priorflow.plain import Floats, Plain
+from priorflow.table.columns import Features, Signal
+from priorflow.table.schema import read_levels
+
+_N_BUCKETS = 2**20
+_NGRAMS = {"word": (1, 1), "pairs": (1, 2), "char_wb": (3, 5)}
+_LONGEST_TEXT = 5000  # characters; the rest is not read
+_MOST_CHARACTERS_FOR_LETTERS = 10_000_000
+_PENALTIES = (30.0, 5.0, 1.0, 0.2)
+_N_PARTS = 5
+_CLEAR_SIGNAL = 2.5  # standard errors of the held-out correlation
+
+
+@dataclass(frozen=True)
+class Reading(Plain):
+    """Ridge regression on the TF-IDF of hashed n-grams. The `buckets` are those seen twice."""
+
+    ngrams: str
+    buckets: NDArray[np.int32]
+    rarities: NDArray[np.float32]
+    slopes: NDArray[np.float32]  # (buckets, T)
+    centres: Floats
+
+    def scores(self, texts: list[str]) -> Floats:
+        """(texts, T), in standard units."""
+        weighted = _tf_idf(_counts(texts, self.ngrams)[:, self.buckets], self.rarities)
+        return weighted @ self.slopes.astype(np.float64) - self.centres
+
+
+@dataclass(frozen=True)
+class TextColumn(Plain):
+    """A few scores of each text. No word is stored, only weights for its hash."""
+
+    name: str
+    readings: list[Reading]
+
+    why_left_out: ClassVar[str] = "text that says nothing more about the target"
+    n_levels: ClassVar[int] = 0
+
+    @classmethod
+    def fit(cls, column: pd.Series, signal: Signal) -> tuple["TextColumn | None", Features]:
+        codes, texts = read_levels(column)
+        is_long = (
+            sum(min(len(text), _LONGEST_TEXT) for text in texts) > _MOST_CHARACTERS_FOR_LETTERS
+        )
+        readings, numbers = [], []
+        for ngrams in list(_NGRAMS)[: 2 if is_long else None]:
+            counts = _counts(texts, ngrams)[codes]
+            frequencies = np.bincount(counts.indices, minlength=_N_BUCKETS)
+            buckets = np.flatnonzero(frequencies > 1).astype(np.int32)
+            rarities = (1 + np.log((1 + len(codes)) / (1 + frequencies[buckets]))).astype(
+                np.float32
+            )
+            if len(buckets) and (found := _ridge(_tf_idf(counts[:, buckets], rarities), signal)):
+                slopes, centres, held_out = found
+                readings.append(
+                    Reading(ngrams, buckets, rarities, slopes.astype(np.float32), centres)
+                )
+                numbers += list(held_out.T)
+        return cls(str(column.name), readings) if readings else None, Features(numbers, None)
+
+    @property
+    def bends(self) -> list[tuple[float, float]]:
+        return [(0.0, 0.0)] * sum(len(reading.centres) for reading in self.readings)
+
+    def encode(self, column: pd.Series) -> Features:
+        codes, texts = read_levels(column)
+        return Features([s for r in self.readings for s in r.scores(texts)[codes].T], None)
+
+    def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
+        """A text with none of the training texts' words."""
+        (codes, texts), first = read_levels(column), self.readings[0]
+        counts = _counts(texts, first.ngrams)
+        return ((counts.getnnz(1) > 0) & (counts[:, first.buckets].getnnz(1) == 0))[codes]
+
+
+def _counts(texts: list[str], ngrams: str) -> Any:
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    hasher = HashingVectorizer(
+        analyzer="char_wb" if ngrams == "char_wb" else "word",
+        ngram_range=_NGRAMS[ngrams],
+        n_features=_N_BUCKETS,
+        alternate_sign=False,
+        norm=None,
+    )
+    readable = [text[:_LONGEST_TEXT].encode(errors="replace") for text in texts]
+    return hasher.transform([*readable, b""])[:-1]
+
+
+def _tf_idf(counts: Any, rarities: Any) -> Any:
+    counts.data = (1 + np.log(counts.data)) * rarities[counts.indices]
+    norms = np.sqrt(np.asarray(counts.power(2).sum(1)))[:, 0]
+    counts.data /= norms.repeat(np.diff(counts.indptr))
+    return counts
+
+
+def _ridge(terms: Any, signal: Signal) -> tuple[Floats, Floats, Floats] | None:
+    """Slopes and centres, and each row's scores from the other parts, for the clear signals."""
+    from sklearn.linear_model import Ridge
+
+    values, parts = signal.values, np.unique(signal.parts, return_inverse=True)[1] % _N_PARTS
+    if parts.max() == 0 or len(values) < 20:
+        return None
+
+    def fitted(rows: Any, penalty: float) -> Any:
+        return Ridge(penalty, solver="sparse_cg", tol=1e-3).fit(terms[rows], values[rows])
+
+    def scores(part: int, penalty: float) -> Floats:
+        model = fitted(parts != part, penalty)
+        return model.predict(terms[parts == part]).reshape(-1, values.shape[1]) - values[
+            parts != part
+        ].mean(0)
+
+    centred = values - values.mean(0)
+    penalty = min(_PENALTIES, key=lambda p: np.sum((centred[parts == 0] - scores(0, p)) ** 2))
+    held_out = np.empty(values.shape)
+    for part in range(parts.max() + 1):
+        held_out[parts == part] = scores(part, penalty)
+    products = held_out * centred
+    is_clear = products.sum(0) > _CLEAR_SIGNAL * np.linalg.norm(products, axis=0) + 1e-9
+    if not is_clear.any():
+        return None
+    model, sds = fitted(slice(None), penalty), held_out.std(0)[is_clear]
+    slopes = model.coef_.reshape(values.shape[1], -1).T[:, is_clear] / sds
+    return slopes, (values.mean(0) - model.intercept_)[is_clear] / sds, held_out[:, is_clear] / sds
