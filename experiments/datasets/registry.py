@@ -1,6 +1,7 @@
 """The public data sets of registry.yaml, and how each becomes a table."""
 
 import functools
+import warnings
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,7 +36,10 @@ class Source(BaseModel, extra="forbid"):
         if path.suffix == ".npy":
             table = pd.DataFrame(np.load(path))
         elif path.suffix in (".xls", ".xlsx"):
-            table = pd.read_excel(path, **self.read)
+            with warnings.catch_warnings():
+                # pandas 3 announces other engines. Ours are those that priorflow installs.
+                warnings.filterwarnings("ignore", "The (xlrd|default) engine")
+                table = pd.read_excel(path, **self.read)
         else:
             table = pd.read_csv(path, **self.read)
         table.columns = [

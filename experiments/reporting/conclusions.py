@@ -46,7 +46,8 @@ def _coverage(cells: pd.DataFrame) -> Iterator[str]:
     """On a grid, intervals must cover more than their level, so those sets are left out."""
     held = cells[cells["grid_step"].isna()].groupby("dataset")["coverage_90"].mean()
     if len(held):
+        model = cells["model"].iloc[0]
         yield (
-            f"**Intervals.** On continuous targets, the 90% intervals of `{cells['model'].iloc[0]}` "
+            f"**Intervals.** On continuous targets, the 90% intervals of `{model}` "
             f"hold from {held.min():.1%} ({held.idxmin()}) to {held.max():.1%} ({held.idxmax()})."
         )

@@ -67,4 +67,12 @@ def _as_frame(request: Any) -> pd.DataFrame:
     request = as_pandas(request)
     if isinstance(request, Mapping | pd.Series):
         request = {name: np.atleast_1d(np.array(each, object)) for name, each in request.items()}
-    return pd.DataFrame(request).reset_index(drop=True)
+    frame = pd.DataFrame(request).reset_index(drop=True)
+    for name in frame.columns[frame.dtypes == np.dtype(object)]:
+        frame[name] = pd.Series([_unwrapped(value) for value in frame[name]], dtype=object)
+    return frame
+
+
+def _unwrapped(value: Any) -> Any:
+    """MLflow makes an array of each value of `instances` and `inputs`."""
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value

@@ -181,6 +181,7 @@ def test_a_served_model_gives_a_row_one_answer_however_it_is_sent(project, monke
         (ask({"dataframe_records": [without_age]}), [2]),
         (ask({"dataframe_split": json.loads(rows.to_json(orient="split"))}), [0, 1, 2]),
         (ask({"instances": records}), [0, 1, 2]),
+        (ask({"inputs": records}), [0, 1, 2]),
         (ask({"inputs": {name: [value] for name, value in row.items()}}), [0]),
         (ask(rows.to_csv(index=False), "text/csv"), [0, 1, 2]),
         (ask(pd.DataFrame([without_age]).to_csv(index=False), "text/csv"), [2]),
