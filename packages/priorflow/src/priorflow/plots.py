@@ -54,8 +54,10 @@ def reliability(
     axes.plot(stated, observed, color=_MODEL, label="model")
     axes.scatter(stated, observed, s=sizes, color=_MODEL)
     if band is not None:
-        shade = {"color": _REFERENCE, "alpha": 0.25, "linewidth": 0}
-        axes.fill_between(stated, *np.asarray(band), label="chance (95%)", **shade)
+        low, high = np.asarray(band)
+        axes.fill_between(
+            stated, low, high, label="chance (95%)", color=_REFERENCE, alpha=0.25, linewidth=0
+        )
     if mark is not None:
         axes.plot(*mark[:2], "o", color=_MISS, fillstyle="none", markersize=11, label=mark[2])
     axes.legend(frameon=False, loc="best")

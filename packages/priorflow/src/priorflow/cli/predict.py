@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from priorflow.cli.saved import SavedModel, blaming
@@ -64,12 +63,7 @@ def run_sample(
     check_limit("--draws", n_draws * len(table.features), "cells")
     check_shape(output, len(table.features), n_draws)
     with blaming(data):
-        if saved.task == "regression":
-            draws = estimator.predict_dist(table.features).sample(n_draws, random_state=seed)
-        else:
-            bounds = estimator.predict_proba(table.features).cumsum(axis=1)[:, :-1]
-            uniform = np.random.default_rng(seed).random((n_draws, len(bounds), 1))
-            draws = [estimator.classes_[(each > bounds).sum(axis=1)] for each in uniform]
+        draws = estimator.predict_dist(table.features).sample(n_draws, random_state=seed)
     columns = {f"draw_{at}": draw for at, draw in enumerate(draws, 1)}
     _write_back(table, pd.DataFrame(columns), output)
 

@@ -33,6 +33,16 @@ class ClassPredictive:
             raise ValueError(f"expected {len(self)} labels, one a row; got shape {labels.shape}")
         return metrics.class_log_probs(self.probabilities, labels, self.classes)
 
+    def sample(self, n_samples: int = 1, random_state: int | None = None) -> NDArray[Any]:
+        """Labels drawn for each row, (n_samples, N).
+
+        >>> ClassPredictive(np.array([[0.0, 1.0]]), np.array(["no", "yes"])).sample(2).tolist()
+        [['yes'], ['yes']]
+        """
+        bounds = self.probabilities.cumsum(axis=1)[:, :-1]
+        uniform = np.random.default_rng(random_state).random((n_samples, len(self), 1))
+        return self.classes[np.array([(each > bounds).sum(axis=1) for each in uniform], int)]
+
     def to_frame(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> pd.DataFrame:
         """`prediction`, and `probability_<class>` for each class.
 
