@@ -29,6 +29,8 @@ def importances(evaluation: Evaluation) -> Importances:
     features, rng = evaluation.table.features, np.random.default_rng(0)
     n_rows, n_columns = features.shape
     budget = min(_ROWS_IN_A_ROUND, _CELLS_IN_A_ROUND // n_columns)
+    if evaluation.outcomes is None:  # a flow over whole rows costs far more for each cell
+        budget //= 2
     per_group = max(_FEWEST_ROWS, budget // min(n_columns, _MOST_GROUPS))
     sample = rng.permutation(n_rows)[:per_group]
     n_shuffles = min(_MOST_SHUFFLES, per_group // len(sample))

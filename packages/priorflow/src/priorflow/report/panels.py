@@ -22,7 +22,7 @@ from priorflow.report.importance import Importances
 _SMALL_MULTIPLES = 6
 _MOST_BARS = 15
 _MOST_INTERVALS = 150
-_SYNTHETIC_ROWS = 2_000
+_SYNTHETIC_ROWS, _SYNTHETIC_CELLS = 2_000, 200_000
 # In inches. Text shrinks with its figure, so a phone gets a figure of its own width.
 _NARROW, _WIDE = 4.4, 10.4
 
@@ -140,7 +140,8 @@ def _classes(evaluation: Evaluation) -> Iterator[Panel]:
 
 def _real_and_synthetic(evaluation: Evaluation, names: list[str]) -> Panel:
     real, kinds = evaluation.table.features, evaluation.table.kinds
-    drawn = synthetic_rows(evaluation.estimator, _SYNTHETIC_ROWS, 0)
+    n_drawn = min(_SYNTHETIC_ROWS, _SYNTHETIC_CELLS // len(kinds))
+    drawn = synthetic_rows(evaluation.estimator, n_drawn, 0)
     pairs = {name: (real[name].dropna(), drawn[name].dropna()) for name in names}
     for name, pair in pairs.items():
         if kinds[name] == "categorical":  # in one spelling, as one column
