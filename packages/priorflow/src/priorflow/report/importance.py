@@ -25,12 +25,13 @@ class Importances:
 
 
 def importances(evaluation: Evaluation) -> Importances:
-    """Many columns are first shuffled in groups, of which each round keeps the weightier half."""
+    """Many columns are first shuffled in groups, of which each round keeps the weightiest."""
     features, rng = evaluation.table.features, np.random.default_rng(0)
     n_rows, n_columns = features.shape
     budget = min(_ROWS_IN_A_ROUND, _CELLS_IN_A_ROUND // n_columns)
+    n_kept = _MOST_GROUPS // 2
     if evaluation.outcomes is None:  # a flow over whole rows costs far more for each cell
-        budget //= 2
+        budget, n_kept = budget // 2, n_kept // 2
     per_group = max(_FEWEST_ROWS, budget // min(n_columns, _MOST_GROUPS))
     sample = rng.permutation(n_rows)[:per_group]
     n_shuffles = min(_MOST_SHUFFLES, per_group // len(sample))
@@ -40,7 +41,7 @@ def importances(evaluation: Evaluation) -> Importances:
     while len(candidates) > _MOST_GROUPS:
         groups = np.array_split(rng.permutation(candidates), _MOST_GROUPS)
         order = np.argsort(-_rises(evaluation, groups, rows, donors), kind="stable")
-        candidates = np.concatenate([groups[at] for at in order[: _MOST_GROUPS // 2]])
+        candidates = np.concatenate([groups[at] for at in order[:n_kept]])
     rises = _rises(evaluation, list(candidates[:, None]), rows, donors)
     ranked = pd.Series(rises, features.columns[candidates]).sort_values(ascending=False)
     return Importances(ranked, len(sample))
