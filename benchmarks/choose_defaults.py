@@ -66,7 +66,7 @@ _CONSTANTS = {
     "networks.rounds.SECOND_ROUND_SPREAD": (0.55, 1.0),
     "networks.rounds.SECOND_ROUND_WIDTH": (0.9, 1.0),
     "networks.rounds._FIRST_ROUND_SHARE": (0.25, 1.0),
-    "networks.rounds._WEIGHT_FOR_ALL_FINALISTS": (0.1,),
+    "networks.rounds._WEIGHT_FOR_A_SECOND_ROUND": (0.0, 0.5),
     "networks.rounds._NEARLY_NOISELESS": (-9.0,),
     "networks.plan._SMALL_TABLE_STEPS": (500, 1100),
     "networks.plan.FEW_LABELS": (0,),
@@ -135,10 +135,10 @@ def _applied(trial: Trial, auditions: dict[str, Any]) -> Iterator[None]:
 
 
 def _once(finish: Callable[[float], Any], member: Member) -> Callable[[float], Any]:
-    """Only the networks' final fit depends on the weight, through the number of finalists."""
+    """Only the networks' final fit depends on the weight, and they keep it themselves."""
     remembered = cache(finish)
     if isinstance(member, Networks):
-        return lambda weight: remembered(round(weight * 8) / 8)
+        return finish
     return lambda weight: remembered(1.0)
 
 

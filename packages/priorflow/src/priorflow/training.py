@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 
 from bayes import BayesianModule
 from bayes.noise import current_generator
+from priorflow.budget import Budget
 from priorflow.progress import Progress
 
 __all__ = ["Progress"]
@@ -28,29 +29,35 @@ def train(
     n_checks: int = 40,
     patience: int | None = None,
     callback: Callable[[Progress], None] | None = None,
+    budget: Budget = Budget(),
 ) -> list[Progress]:
     """Take the steps, and return the record of the validation checks.
 
     `take_step` learns from the next batch at the rate that it is given, and returns its NLL. With
     `patience`, training stops after that many checks without a gain and the best weights are put
-    back; otherwise the last weights stay. The module is left in `eval()` mode.
+    back; otherwise the last weights stay. The schedule speeds up to end within the `budget`. The
+    module is left in `eval()` mode.
     """
-    checks = {math.ceil(steps * (check + 1) / n_checks) for check in range(n_checks)}
+    seconds, n_due = budget.left, 0
     history: list[Progress] = []
     batch_nlls = []
     best_loss, best_check, best_state = math.inf, 0, None
     module.train()
     for step in range(1, steps + 1):
-        rise, fall = step / (steps * _WARM_UP), (steps + 1 - step) / (steps * _COOL_DOWN)
+        spent = 1 - budget.left / seconds if 0 < seconds < math.inf else float(not seconds)
+        done = max(step / steps, spent)
+        rise, fall = done / _WARM_UP, (1 - done + 1 / steps) / _COOL_DOWN
         batch_nlls.append(take_step(learning_rate * min(rise, 1.0, fall)))
-        if step not in checks:
+        if n_due == (n_due := int(done * n_checks + 1e-9)):
             continue
 
         module.eval()
         with torch.no_grad():
             train_loss = float(torch.stack(batch_nlls).mean())
             held_loss = validation_loss() if validation_loss else math.nan
-            progress = Progress(step, steps, train_loss, held_loss, _posterior_sd(module))
+            progress = Progress(
+                step, round(step / done), train_loss, held_loss, _posterior_sd(module)
+            )
         if math.isnan(train_loss) or (validation_loss and math.isnan(held_loss)):
             raise FloatingPointError(f"training diverged by step {step}: lower learning_rate")
         history.append(progress)
@@ -63,6 +70,8 @@ def train(
                 best_state = {name: value.clone() for name, value in module.state_dict().items()}
             elif len(history) - best_check >= patience:
                 break
+        if done >= 1:
+            break
         module.train()
     if best_state is not None:
         module.load_state_dict(best_state)

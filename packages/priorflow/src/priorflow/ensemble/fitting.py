@@ -8,6 +8,7 @@ import numpy as np
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut
 from priorflow.distributions.predictor import Predictor
+from priorflow.ensemble.auditions import audition_all
 from priorflow.ensemble.marginal import marginal_of
 from priorflow.ensemble.stacking import FOR_CLASSES, FOR_NUMBERS, stack
 from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees, forest, kernel
@@ -17,6 +18,7 @@ from priorflow.progress import Progress
 
 _MOST_OUTPUTS_OF_MANY_CLASSES = 50_000  # rows · classes: boosting grows a tree for each class
 _FEWEST_ROWS_FOR_A_VERDICT = 10
+_SECONDS_FOR_ALL_MEMBERS = 8.0
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,15 @@ def default_members(task: Task) -> list[Member]:
     if n_classes == 1:
         return [Networks()]
     n_outputs = n_classes if n_classes > 2 else 1
-    is_thorough = not (task.is_fast or task.examples.is_rate)
+    is_short = task.budget.left < _SECONDS_FOR_ALL_MEMBERS + n_rows / 1000
+    is_thorough = not (task.is_fast or task.examples.is_rate or is_short)
     earns = {
         Networks: True,
         Trees: n_outputs <= 10 or n_outputs * n_rows <= _MOST_OUTPUTS_OF_MANY_CLASSES,
         Linear: n_outputs <= 50,
-        Forest: n_outputs <= 50 and n_rows <= forest.MOST_ROWS and is_thorough,
+        Forest: n_outputs <= 50
+        and n_rows <= forest.MOST_ROWS * (1 + 9 * task.is_best)
+        and is_thorough,
         Kernel: n_rows <= 2 * kernel.MOST_ROWS and is_thorough,
     }
     return [kind() for kind in earns if earns[kind]]
@@ -61,12 +66,8 @@ def fit_members(task: Task, members: Sequence[Member] | None, rng: np.random.Gen
         report(check)
 
     task = replace(task, report=noting)
-    auditions = [
-        m.audition(task, own) for m, own in zip(members, rng.spawn(len(members)), strict=True)
-    ]
-    candidates = [candidate for own in auditions for candidate in own]
+    names, candidates = zip(*audition_all(task, members, rng), strict=True)
     stacked = stack(task, candidates, FOR_NUMBERS if task.examples.targets else FOR_CLASSES)
-    names = [member.name for member, own in zip(members, auditions, strict=True) for _ in own]
     weights = {name: float(stacked.weights[np.equal(names, name)].sum()) for name in names}
     answers, n_folds, finish = stacked.whole
     held_out, held = task.held_out(n_folds), task.held_rows(n_folds)

@@ -72,7 +72,8 @@ class Learner:
         )
         is_rest = kinds == len(atoms)
         chooser = self._learn(
-            sample, sample.examples(Observed.exactly(kinds), n_classes=len(atoms) + 1)
+            sample.sharing_time(0.55),
+            sample.examples(Observed.exactly(kinds), n_classes=len(atoms) + 1),
         )
         low, high, rest = low[is_rest], high[is_rest], sample.only(is_rest)
         # An atom below all other values is a floor, and one above them a cap.
@@ -179,7 +180,9 @@ class Learner:
         events, units, is_some = None, exposure, np.ones(len(y), bool)
         if np.count_nonzero(seen == 0) >= _FEWEST_ZEROS and self.shape.atoms is not None:
             is_some = y > 0
-            events = self._counts(sample, is_some * 1.0, np.where(is_some, np.inf, 0))
+            events = self._counts(
+                sample.sharing_time(0.55), is_some * 1.0, np.where(is_some, np.inf, 0)
+            )
             blocks = row_blocks(sample.rows.take(is_some))
             units = np.concatenate([units_of(events.law(rows)) for _, rows in blocks])
         some, sizes = sample.only(is_some), y[is_some] / units

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from priorflow.budget import Budget
 from priorflow.ensemble.drift import fit_in_time
 from priorflow.ensemble.fitting import Fit, fit_members
 from priorflow.ensemble.folds import Splitter
@@ -34,6 +35,7 @@ class Sample:
     options: Mapping[str, Any]
     report: Callable[[Progress], None]
     clock: int | None = None
+    budget: Budget = Budget()
 
     @property
     def training(self) -> slice:
@@ -46,6 +48,9 @@ class Sample:
         rows, weights = self.rows.take(kept), weights / weights[:n_training].mean()
         return replace(self, rows=rows, weights=weights, n_training=n_training, splitter=splitter)
 
+    def sharing_time(self, fraction: float) -> "Sample":
+        return replace(self, budget=self.budget.share(fraction))
+
     def examples(self, observed: Observed, **kind: Any) -> Examples:
         return Examples(self.rows, observed, self.weights, **kind)
 
@@ -57,7 +62,8 @@ class Sample:
         elif examples.is_rate:
             share = 2 * float(examples.observed.exposure.mean())
         training = np.arange(self.n_training)
-        task = Task(examples, training, splitter.folds(training, share), self.options, self.report)
+        folds = splitter.folds(training, share)
+        task = Task(examples, training, folds, self.options, self.report, budget=self.budget)
         if splitter.groups is not None:
             worth = independent_rows(
                 examples.columns[:, 0].reshape(len(examples), -1)[:, 0], splitter.groups

@@ -1,5 +1,7 @@
 """The estimator for class labels."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -12,6 +14,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from priorflow.budget import Budget
 from priorflow.distributions.classes import ClassPredictive
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
 from priorflow.members import Member
@@ -74,6 +77,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         class_weight: dict[Any, float] | str | None = None,
         column_kinds: dict[Any, str] | None = None,
         crossed_columns: list[tuple[str, str]] | None = None,
+        time_budget: float | None = None,
+        n_jobs: int | None = None,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -101,6 +106,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.class_weight = class_weight
         self.column_kinds = column_kinds
         self.crossed_columns = crossed_columns
+        self.time_budget = time_budget
+        self.n_jobs = n_jobs
         self.device = device
         self.random_state = random_state
 
@@ -115,7 +122,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         callback: Callable[[Progress], None] | None = None,
     ) -> "Classifier":
         """Learn from `X` and the labels `y`, (N,). The rest is as in `Regressor.fit`."""
+        started = time.monotonic()
         frame, labels, weights = self._read_training_set(X, y, sample_weight)
+        budget = Budget(started + (self.time_budget or math.inf))
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"y has {len(self.classes_)} classes, and the limit is {MAX_CLASSES}")
@@ -130,7 +139,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             self._splitter(frame, labels, groups, validation_data is not None), strata=codes
         )
         sample, labels = self._prepare(
-            frame, labels, weights, splitter, validation_data, options, recorder
+            frame, labels, weights, splitter, validation_data, options, recorder, budget
         )
         if self.class_weight is not None and validation_data is not None:
             factors = self._class_weights(codes, given_weights)[

@@ -1,5 +1,7 @@
 """The estimator for numeric targets."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -11,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from priorflow.budget import Budget
 from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.joint import JointForecast, JointPredictive
 from priorflow.distributions.predictive import Predictive
@@ -39,7 +42,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     Args:
         model: `ensemble`, one `bayesian_mlp`, the linear `wide` model, or a conditional flow:
             `maf`, `realnvp` or `nsf`.
-        preset: `fast` trains fewer members, and the networks once, for fewer steps.
+        preset: `fast` trains fewer members for fewer steps, and `best` more of both.
         members: what the ensemble stacks, from `priorflow.members`, as objects or by name. The
             keywords from `head` to `patience` are those of its networks.
         head: `gaussian`, `mixture` or `spline`. `auto` is the mixture for the ensemble, and the
@@ -65,6 +68,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         order_by: the column of the rows' time, if new rows come later.
         cv: a scikit-learn splitter, in place of the fit's own folds.
         column_kinds: `numeric`, `categorical`, `date` or `text` by name, where the guess is wrong.
+        time_budget: the seconds of wall time after which a fit makes do with what it has.
+        n_jobs: processes that fit members side by side, or -1 for all cores. The model is the same.
         crossed_columns: pairs of column names whose interaction the `wide` model learns.
 
     Attributes:
@@ -137,6 +142,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         cv: Any = None,
         column_kinds: dict[Any, str] | None = None,
         crossed_columns: list[tuple[str, str]] | None = None,
+        time_budget: float | None = None,
+        n_jobs: int | None = None,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -170,6 +177,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self.cv = cv
         self.column_kinds = column_kinds
         self.crossed_columns = crossed_columns
+        self.time_budget = time_budget
+        self.n_jobs = n_jobs
         self.device = device
         self.random_state = random_state
 
@@ -189,7 +198,9 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         used in place of held-out rows, and never trained on. `callback` gets a `Progress` at each
         validation check.
         """
+        started = time.monotonic()
         frame, ends, weights = self._read_training_set(X, y, sample_weight)
+        budget = Budget(started + (self.time_budget or math.inf))
         self._is_column = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
         shape = Shape(targets.bounds(self.support, are_times(y)), self.grid, self.atoms)
         targets.refuse_conflicts(self.get_params(deep=False), ends, validation_data is not None)
@@ -198,24 +209,24 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
         recorder, tails = Recorder(callback), []
 
-        def learn(weights: Floats) -> list[tuple[Fit, float]]:
+        def learn(weights: Floats, budget: Budget) -> list[tuple[Fit, float]]:
             prepared = self._prepare(
-                frame, screened, weights, splitter, validation_data, options, recorder
+                frame, screened, weights, splitter, validation_data, options, recorder, budget
             )
             return self._learn(*prepared, shape)
 
         if self.conformal:
             if np.count_nonzero(weights) < 3:
                 raise ValueError("conformal=True needs at least 3 rows")
-            for training, held in replace(splitter, given=None).conformal_folds(
-                np.flatnonzero(weights)
-            ):
-                fits = learn(weights * np.isin(np.arange(len(weights)), training))
+            folds = replace(splitter, given=None).conformal_folds(np.flatnonzero(weights))
+            for turn, (training, held) in enumerate(folds):
+                own = budget.share(1 / (len(folds) + splitter.relates_rows - turn))
+                fits = learn(weights * np.isin(np.arange(len(weights)), training), own)
                 tails.append(
                     self._one_target(self._rows_of(frame.iloc[held])).tails(ends[held, 0, 0])
                 )
         if splitter.relates_rows or not self.conformal:
-            fits = learn(weights)
+            fits = learn(weights, budget)
         self._conformal_tails = np.concatenate(tails) if tails else None
         self._conclude(fits, recorder.checks)
         return self

@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from priorflow.budget import Budget
 from priorflow.ensemble.fitting import Fit
 from priorflow.ensemble.folds import Splitter
 from priorflow.ensemble.sample import Sample
@@ -37,7 +38,7 @@ from priorflow.table.schema import is_free_text
 COLUMN_NAME = [str, Integral, None]
 _MEMBERS = {kind().name: kind for kind in (Networks, Trees, Linear, Forest, Kernel)}
 SHARED_CONSTRAINTS = {
-    "preset": [StrOptions({"default", "fast"})],
+    "preset": [StrOptions({"default", "fast", "best"})],
     "embedding": [StrOptions({"auto", "none"})],
     "members": [list, tuple, None],
     **Networks._parameter_constraints,
@@ -52,6 +53,12 @@ SHARED_CONSTRAINTS = {
     "cv": ["cv_object"],
     "column_kinds": [dict, None],
     "crossed_columns": [list, tuple, None],
+    "time_budget": [POSITIVE, None],
+    "n_jobs": [
+        Interval(Integral, 1, None, closed="left"),
+        Interval(Integral, None, -1, closed="right"),
+        None,
+    ],
     "device": "no_validation",
     "random_state": ["random_state"],
 }
@@ -206,6 +213,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         validation_data: tuple[Any, Any] | None,
         options: dict[str, Any],
         report: Callable[[Progress], None],
+        budget: Budget,
     ) -> tuple[Sample, NDArray[Any]]:
         """Fit the encoder to the rows that have a weight. Returns their sample, and its targets."""
         used = np.flatnonzero(weights)
@@ -256,7 +264,14 @@ class SupervisedEstimator(TableEstimator, ABC):
         ]
         clock = None if relations.order_by is None else self._encoder.position(relations.order_by)
         return Sample(
-            rows, weights, n_training, splitter, options | {"crosses": crosses}, report, clock
+            rows,
+            weights,
+            n_training,
+            splitter,
+            options | {"crosses": crosses},
+            report,
+            clock,
+            budget,
         ), y
 
     def _conclude(self, fits: Iterable[tuple[Fit, float]], history: list[Progress]) -> None:

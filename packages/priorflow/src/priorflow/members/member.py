@@ -17,6 +17,7 @@ from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 
 _N_GUESSES = 7
+_SHARE_FOR_FOLDS = 0.15  # of a budget of time
 
 
 class Member(BaseEstimator, Plain):
@@ -60,7 +61,7 @@ class Member(BaseEstimator, Plain):
 
     def audition(self, task: Task, rng: np.random.Generator) -> list[Candidate]:
         """Cross-validate. Only a member that shapes its own distributions replaces this."""
-        return [variant._candidate(task, rng) for variant in self._variants(task)]
+        return [self._candidate(task, rng)]
 
     def contents(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))
@@ -77,9 +78,14 @@ class Member(BaseEstimator, Plain):
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
         """The states that the first folds give, and a way to learn the final one."""
-        is_cheap = len(task.training) <= self._rows_for_all_folds
+        is_cheap = len(task.training) <= self._rows_for_all_folds * (5 if task.is_best else 1)
         folds = task.folds if is_cheap or task.needs_all_folds else task.folds[:1]
-        states = [self.learn(task.examples.take(fold.training), rng) for fold in folds]
+        states, budget = [], task.budget.share(_SHARE_FOR_FOLDS)
+        for fold in folds:
+            if budget.left or not states:
+                states.append(self.learn(task.examples.take(fold.training), rng))
+        if not task.needs_refit:
+            return states, lambda: states[0]
         return states, lambda: self.learn(task.examples.take(task.training), rng)
 
     def _candidate(self, task: Task, rng: np.random.Generator) -> Candidate:

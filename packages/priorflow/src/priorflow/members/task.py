@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorflow.budget import Budget
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut
 from priorflow.distributions.predictor import Predictor
@@ -14,6 +15,8 @@ from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Indices
 from priorflow.progress import Progress
 from priorflow.table.rows import Rows
+
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,21 @@ class Task:
     options: Mapping[str, Any]
     report: Callable[[Progress], None]
     credit: float | None = None
+    budget: Budget = Budget()
 
     @property
     def is_fast(self) -> bool:
         return bool(self.options["preset"] == "fast")
+
+    @property
+    def is_best(self) -> bool:
+        return bool(self.options["preset"] == "best")
+
+    @property
+    def needs_refit(self) -> bool:
+        """Whether the first fold leaves out enough rows for a model of all of them to be better."""
+        n_first = len(self.folds[0].training)
+        return self.credit is not None or n_first < max(_MANY_ROWS, 0.9 * len(self.training))
 
     @property
     def n_informative(self) -> float:

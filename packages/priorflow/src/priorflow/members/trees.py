@@ -71,14 +71,16 @@ class Trees(Member):
             return [self]
         styles = list(STYLES) if task.examples.n_classes else ["greedy", "random"]
         is_small_regression = not task.examples.n_classes and _work(task) <= _WORK_FOR_ALL_FOLDS
-        if task.is_fast or is_small_regression or _work(task) > _WORK_FOR_ALL_STYLES:
+        is_large = _work(task) > _WORK_FOR_ALL_STYLES * (20 if task.is_best else 1)
+        if task.is_fast or is_large or (is_small_regression and not task.is_best):
             styles = styles[:1]
         return [Trees(style=style) for style in styles]
 
     def _cross_fit(
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
-        examples, load = task.examples, _work(task) / _WORK_FOR_ALL_FOLDS
+        examples, budget = task.examples, task.budget.share(0.6 if task.needs_refit else 1.0)
+        load = _work(task) / _WORK_FOR_ALL_FOLDS / (10 if task.is_best else 1)
         folds = task.folds if load <= 1 or task.needs_all_folds else task.folds[:1]
         options = self._options(task, load) | {"seed": int(rng.integers(2**31))}
         runs = [_Run(examples.take(fold.training), options, self.style) for fold in folds]
@@ -86,7 +88,9 @@ class Trees(Member):
         matrices = [_matrix(part.rows, self.style) for part in held]
         scores: list[Any] = [0.0] * len(folds)
         best_loss, best_rounds, patience = math.inf, 0, 2.5 / options["learning_rate"]
-        for rounds in range(_ROUNDS_A_CHECK, _MOST_ROUNDS + 1, _ROUNDS_A_CHECK):
+        for rounds in range(
+            _ROUNDS_A_CHECK, _MOST_ROUNDS * (1 + task.is_best) + 1, _ROUNDS_A_CHECK
+        ):
             scores = [s + run.grow(m) for s, run, m in zip(scores, runs, matrices, strict=True)]
             outputs = (
                 _outputs(s, run.start, run.is_rate) for s, run in zip(scores, runs, strict=True)
@@ -94,8 +98,9 @@ class Trees(Member):
             loss = sum(map(_loss, outputs, held))
             if loss < best_loss * (1 - min(1e-3, 1 / sum(map(len, held)))):
                 best_loss, best_rounds = loss, rounds
-            elif rounds - best_rounds >= patience:
+            if rounds - best_rounds >= patience or not budget.left:
                 break
+        states = [run.freeze(best_rounds) for run in runs]
 
         def learn_all() -> Boosted:
             run = _Run(examples.take(task.training), options, self.style)
@@ -104,13 +109,13 @@ class Trees(Member):
                 run.booster.update()
             return run.freeze(n_rounds)
 
-        return [run.freeze(best_rounds) for run in runs], learn_all
+        return states, learn_all if task.needs_refit else lambda: states[0]
 
     def _options(self, task: Task, load: float) -> dict[str, Any]:
         n_rows, n_classes = task.n_informative, task.examples.n_classes
         objective = "multiclass" if n_classes > 2 else "binary" if n_classes else "l2"
         objective = "poisson" if task.examples.is_rate else objective
-        options = {
+        options: dict[str, Any] = {
             "objective": objective,
             "num_class": n_classes if n_classes > 2 else 1,
             "learning_rate": _RATE * (1 if self.style == "greedy" else 1.6),
@@ -129,8 +134,9 @@ class Trees(Member):
             "num_threads": int(n_rows < _ROWS_FOR_THREADS),
             "verbose": -1,
         } | STYLES[self.style or "greedy"]
-        haste = (1.5 if task.is_fast else 1.0) * float(np.clip(load, 1, 30)) ** 0.3
-        return options | {"learning_rate": options["learning_rate"] * haste}  # type: ignore[operator]
+        pace = 2.0 if task.is_fast or task.budget.left < load / 4 else 0.6 if task.is_best else 1.0
+        haste = pace * float(np.clip(load, 1, 30)) ** 0.3
+        return options | {"learning_rate": options["learning_rate"] * haste}
 
 
 class _Run:

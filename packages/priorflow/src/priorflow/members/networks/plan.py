@@ -45,7 +45,8 @@ SETTINGS_FOR_FEW_LABELS = (
 FEW_LABELS = 4000
 SETTINGS_FOR_ALL_FOLDS = (SETTINGS[0], SETTINGS[5])
 # From this many rows the networks underfit: they are wider, and the first settings suffice.
-MANY_ROWS, WIDTH_FOR_MANY_ROWS = 10_000, 96
+MANY_ROWS, VERY_MANY_ROWS = 10_000, 100_000
+_WIDTH, WIDTH_FOR_MANY_ROWS = 64, 96
 # With many columns for their rows, embeddings cost most of the time, and only add ways to overfit.
 MOST_EMBEDDED_COLUMNS, ROWS_AN_EMBEDDED_COLUMN = 40, 30
 
@@ -109,13 +110,7 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     head_has_weights, is_ensemble = outputs.kind in FLOW_MODELS, model == "ensemble"
     says_little = n_classes > 0 or task.examples.is_rate or task.examples.is_censored
     has_few_labels = is_ensemble and says_little and n_rows < FEW_LABELS
-    menu = (
-        SETTINGS_FOR_FEW_LABELS
-        if has_few_labels
-        else SETTINGS[: 4 if n_rows >= MANY_ROWS else None]
-    )
-    if task.needs_all_folds and not has_few_labels:
-        menu = SETTINGS_FOR_ALL_FOLDS
+    menu = _menu(task, has_few_labels)
     n_members = chosen("n_members", math.ceil(len(menu) / 2) if is_fast else len(menu))
     settings = [Setting(1.0, 1.0) if model == "wide" else Setting(0.1, 0.1)]
     if is_ensemble:
@@ -128,29 +123,27 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     if options["embedding"] == "none" or is_wide:
         overrides |= {"frequency": 0.0, "piecewise": 0.0}
 
-    steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
-    if not says_little:  # the shape of the noise keeps gaining from more
-        steps = max(steps, n_rows / 12)
-    steps = 150 + n_rows / 10 if has_few_labels else min(100 + 4 * n_rows, steps, 5000)
     # Members that share a head's weights cannot be trained apart, so they get a single round.
     has_two_rounds = is_ensemble and not (is_fast or head_has_weights or has_few_labels)
+    has_two_rounds &= task.needs_refit
     wanted_folds = math.ceil(_WANTED_HELD_ROWS / len(task.folds[0].held)) if has_two_rounds else 1
-    is_thorough = has_few_labels or (is_ensemble and task.needs_all_folds and not head_has_weights)
+    is_thorough = has_few_labels or task.needs_all_folds or (task.is_best and n_rows < MANY_ROWS)
+    is_thorough &= is_ensemble and not head_has_weights
     n_folds = min(5 if is_thorough else min(wanted_folds, _MOST_FOLDS), len(task.folds))
     rate = 3e-3 if model in FLOW_MODELS else 3e-2 if has_few_labels else 1e-2
-    width = (
-        128
-        if n_classes > 10
-        else WIDTH_FOR_MANY_ROWS
-        if is_ensemble and n_rows >= MANY_ROWS
-        else 64
-    )
+    steps, batch_size, width = _size(task, says_little, has_few_labels)
+    width = max(width if is_ensemble else _WIDTH, 128 * (n_classes > 10))
     is_variational = options["weight_uncertainty"] and model not in FLOW_MODELS
-    n_hidden = chosen("n_hidden", 1 if model in FLOW_MODELS else 2)
+    n_hidden = chosen(
+        "n_hidden",
+        1
+        if model in FLOW_MODELS
+        else 2 + (is_ensemble and n_rows >= MANY_ROWS and not says_little),
+    )
     pi = chosen("prior_pi", 1.0 if is_ensemble else 0.8)
     stops_early = not is_ensemble or head_has_weights
     # Each draw costs a pass at prediction, and weights are less in doubt when rows are many.
-    n_draws = 8 if n_rows >= MANY_ROWS else 24 if is_ensemble else 32
+    n_draws = 4 if n_rows >= MANY_ROWS else 12 if is_ensemble else 32
     return Plan(
         settings=[replace(setting, **overrides) for setting in settings],
         n_finalists=math.ceil(0.6 * n_members) if has_two_rounds else 0,
@@ -162,14 +155,43 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
         if model == "wide"
         else max(8, min(512, n_rows // 16, max(32, 4096 // n_numbers))),
         prior=(options["prior_sigma_1"], options["prior_sigma_2"], pi),
-        steps=chosen("max_steps", round(steps * (0.5 if is_fast else 1))),
-        batch_size=chosen("batch_size", 128 if n_rows < 4000 else 256),
+        steps=chosen("max_steps", steps),
+        batch_size=chosen("batch_size", batch_size),
         learning_rate=chosen("learning_rate", rate),
         n_checks=25 if stops_early else 5,
         patience=chosen("patience", 12 if stops_early else None),
         max_gradient_norm=5.0 if head_has_weights else None,
         may_run_longer=has_two_rounds and not is_thorough and options["max_steps"] is None,
     )
+
+
+def _menu(task: Task, has_few_labels: bool) -> tuple[Setting, ...]:
+    n_rows = len(task.training)
+    if has_few_labels:
+        return SETTINGS_FOR_FEW_LABELS + SETTINGS[1:3] * task.is_best
+    if task.needs_all_folds:
+        return SETTINGS_FOR_ALL_FOLDS
+    return SETTINGS[: 2 if n_rows >= VERY_MANY_ROWS else 4 if n_rows >= MANY_ROWS else None]
+
+
+def _size(task: Task, says_little: bool, has_few_labels: bool) -> tuple[int, int, int]:
+    """A round's steps, its batches' rows, and the hidden layers' width."""
+    n_rows = len(task.training)
+    batch_size = 128 if n_rows < 4000 else 256 if n_rows < VERY_MANY_ROWS else 512
+    steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
+    if not says_little:  # the shape of the noise keeps gaining from more
+        steps = max(steps, min(n_rows / 10, 18 * math.sqrt(n_rows)))
+    steps = 150 + n_rows / 10 if has_few_labels else min(100 + 4 * n_rows, steps)
+    width = (
+        _WIDTH
+        if n_rows < MANY_ROWS
+        else WIDTH_FOR_MANY_ROWS
+        if n_rows < 3 * VERY_MANY_ROWS
+        else 128
+    )
+    if task.is_best and not has_few_labels:
+        steps, width = (2.5 * steps, 2 * width) if n_rows >= MANY_ROWS else (1.5 * steps, width)
+    return round(steps * (0.4 if task.is_fast else 1)), batch_size, width
 
 
 def apportion(weights: Sequence[float], n_seats: int) -> list[int]:

@@ -1,11 +1,15 @@
 """The networks' two rounds: settings compete on held-out rows, then the best train on all rows."""
 
+import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from priorflow.budget import Budget
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut, PoolingPrior, fit_pooling
 from priorflow.distributions.predictor import Pooling, row_blocks
@@ -23,8 +27,8 @@ _FIRST_ROUND_SHARE = 0.5
 _NEARLY_NOISELESS = -1.2
 # The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
 SECOND_ROUND_SPREAD, SECOND_ROUND_WIDTH = 0.72, 0.96
-# From this weight in the stack the second round is whole. Under it, it has fewer members or none.
-_WEIGHT_FOR_ALL_FINALISTS = 0.7
+# Under this weight in the stack, a second round is not worth its time.
+_WEIGHT_FOR_A_SECOND_ROUND = 0.2
 # A finalist that scores this much worse, on rows that it learned from, than the first round did
 # on the same rows unseen, has diverged.
 _DIVERGED = 0.5
@@ -44,35 +48,37 @@ def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -
     plan = make_plan(task, options, outputs)
     trainer, clock = Trainer(task, options, outputs, plan, rng), _Clock(task.report)
     first = _first_round(task, trainer, plan, outputs, clock)
-    if (
-        plan.may_run_longer
-        and _standard_nll(first, task.held_out(plan.n_folds)) < _NEARLY_NOISELESS
-    ):
-        first = _first_round(
-            task, trainer, plan.longer(first.pooling.weights.tolist()), outputs, clock
-        )
+    is_hurried = math.isfinite(task.budget.end) and task.budget.left < 4 * clock.seconds()
+    if plan.may_run_longer and not is_hurried:
+        nll = _standard_nll(first, task.held_out(plan.n_folds))
+        if nll < _NEARLY_NOISELESS:
+            plan = plan.longer(first.pooling.weights.tolist())
+            first = _first_round(task, trainer, plan, outputs, clock)
+    finalists = apportion(first.pooling.weights.tolist(), plan.n_finalists)
+    seconds_left = task.budget.left
+
+    @cache
+    def second_round() -> tuple[Any, list[bool]]:
+        settings = [plan.settings[owner] for owner in finalists]
+        everything, report = Fold(task.training, task.training[:0]), clock.next_round(0)
+        body = trainer.run(plan, settings, [everything], report, Budget.of(seconds_left))
+        return body, _are_sound(task, first, body)
 
     def finish(weight: float) -> FrozenNetworks:
-        plan, pooling, bodies = first.plan, first.pooling, [first.body]
+        pooling, bodies = first.pooling, [first.body]
         owners = list(range(len(plan.settings))) * plan.n_folds
         shares = [_FIRST_ROUND_SHARE] * len(owners)
-        earned = min(1.0, weight / _WEIGHT_FOR_ALL_FINALISTS)
-        if n_finalists := int(plan.n_finalists * earned + 0.25):
-            finalists = apportion(pooling.weights.tolist(), n_finalists)
-            settings = [plan.settings[owner] for owner in finalists]
-            everything = Fold(task.training, task.training[:0])
-            bodies.append(trainer.run(plan, settings, [everything], clock.next_round(0)))
-            owners += finalists
-            shares += [
-                1.0 if is_sound else 1e-30 for is_sound in _are_sound(task, first, bodies[1])
-            ]
+        if finalists and weight >= _WEIGHT_FOR_A_SECOND_ROUND and seconds_left:
+            body, are_sound = second_round()
+            bodies, owners = [*bodies, body], owners + finalists
+            shares += [1.0 if is_sound else 1e-30 for is_sound in are_sound]
             # Members that are each sure of a noisy label show its noise only by disagreeing.
             if task.examples.targets and not task.needs_all_folds:
-                pooling = replace(
-                    pooling,
-                    spread=pooling.spread * SECOND_ROUND_SPREAD**earned,
-                    width=pooling.width * SECOND_ROUND_WIDTH**earned,
+                spread, width = (
+                    pooling.spread * SECOND_ROUND_SPREAD,
+                    pooling.width * SECOND_ROUND_WIDTH,
                 )
+                pooling = replace(pooling, spread=spread, width=width)
         weights = pooling.weights[owners] * shares / np.bincount(owners, shares)[owners]
         return FrozenNetworks(bodies, first.outputs, replace(pooling, weights=weights))
 
@@ -84,7 +90,8 @@ def _first_round(
 ) -> FirstRound:
     folds, n_settings = task.folds[: plan.n_folds], len(plan.settings)
     report = clock.next_round(plan.steps if plan.n_finalists else 0)
-    body = trainer.run(plan, plan.settings, folds, report)
+    budget = task.budget.share(0.55 if plan.n_finalists else 0.9)
+    body = trainer.run(plan, plan.settings, folds, report, budget)
     outputs = replace(outputs, state=state_arrays(trainer.head))
     params = [
         body.outputs(rows)[:, position * n_settings : (position + 1) * n_settings]
@@ -124,7 +131,10 @@ class _Clock:
     """Counts steps on from round to round."""
 
     def __init__(self, report: Callable[[Progress], None]) -> None:
-        self.report, self.step = report, 0
+        self.report, self.step, self.started = report, 0, time.monotonic()
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
 
     def next_round(self, steps_after: int) -> Callable[[Progress], None]:
         start = self.step

@@ -1,14 +1,17 @@
 """Training one batch of members, each on its own rows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from bayes import BayesianLinear, BayesianModule, kl_divergence, quantile_knots
+from priorflow.budget import Budget
 from priorflow.distributions.components import log_sum
 from priorflow.distributions.pooling import stacking_weights
 from priorflow.distributions.predictor import block_size
@@ -75,6 +78,7 @@ class Trainer:
         settings: Sequence[Setting],
         folds: Sequence[Fold],
         report: Callable[[Progress], None],
+        budget: Budget,
     ) -> DrawnMlps | TorchNetwork:
         """Train a member for each fold and setting, fold by fold. A fold may hold no rows out."""
         members = [setting.member() for _ in folds for setting in settings]
@@ -93,13 +97,16 @@ class Trainer:
             with drawn(network, plan.n_draws, draw_seed):
                 return self._mixture_nll(network, held, len(folds))
 
-        with seeded_training(self._seed(), self.device):
+        # Threads gain nothing on tensors so small, and their number would change the rounding.
+        one_thread = threadpool_limits(1, "openmp") if is_by_hand else nullcontext()
+        with seeded_training(self._seed(), self.device), one_thread:
             train(
                 nn.ModuleList([network, self.head]),
                 steps(network, plan, rows, kl_shares),
                 validation_loss if held.numel() else None,
                 steps=plan.steps,
                 learning_rate=plan.learning_rate,
+                budget=budget,
                 n_checks=plan.n_checks,
                 patience=plan.patience if held.numel() else None,
                 callback=lambda check: report(
