@@ -21,8 +21,8 @@ from experiments.methods.catboost_trees import CatBoost
 from experiments.methods.columns import conform
 from experiments.methods.ngboost_trees import NGBoost
 from priorflow import Regressor
-from priorflow.table.schema import infer_column_kinds
 from priorflow.outcome.target import detect_grid_step
+from priorflow.table.schema import infer_column_kinds
 
 # Package, table, target, and columns that would give the target away.
 TABLES = [

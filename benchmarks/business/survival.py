@@ -30,14 +30,17 @@ TABLES = {
 def _weibull(X: pd.DataFrame, y: Any, X_new: pd.DataFrame, times: Any) -> Any:
     """With the ridge penalty that a third of its training rows like best."""
     event, time = y.dtype.names
-    table = X.assign(event=y[event], time=y[time])
+    table = X.assign(event=y[event], time=y[time] / times.mean())
 
     def fitted(rows: pd.DataFrame, penalty: float) -> Any:
         return WeibullAFTFitter(penalizer=penalty).fit(rows, "time", "event")
 
     is_held = np.arange(len(table)) % 3 == 0
-    penalty = max((0.01, 0.1, 1.0), key=lambda p: fitted(table[~is_held], p).score(table[is_held]))
-    return fitted(table, penalty).predict_survival_function(X_new, times).to_numpy().T
+    penalties = (0.01, 0.1, 1.0)[X.shape[1] > len(X) / 10 :]  # else the weakest does not converge
+    penalty = max(penalties, key=lambda p: fitted(table[~is_held], p).score(table[is_held]))
+    return (
+        fitted(table, penalty).predict_survival_function(X_new, times / times.mean()).to_numpy().T
+    )
 
 
 def _binned_nll(curves: Any, times: Any, y: Any) -> float:

@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +140,46 @@ def test_version_1_files_still_give_their_answers(name, method):
     model = load(FIXTURES / f"v1-{name}.priorflow")
     answer = getattr(model, method)(pd.DataFrame(recorded["rows"]))
     np.testing.assert_allclose(answer, recorded[name], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["regressor", "spline", "bayesian_mlp", "wide"])
+def test_version_1_files_give_their_whole_distributions_with_gaps_and_new_levels(name):
+    recorded = json.loads((FIXTURES / "v1-distributions.json").read_text())
+    model, X = load(FIXTURES / f"v1-{name}.priorflow"), pd.DataFrame(recorded["rows"])
+    dist = model.predict_dist(X)
+    answers = {
+        **{moment: getattr(dist, moment) for moment in ("mean", "std", "epistemic_std")},
+        **{"interval": dist.interval(0.8), "log_prob": dist.log_prob(1.5), "cdf": dist.cdf(1.5)},
+        "baseline": model.baseline_dist(1).quantile([0.2, 0.8]),
+        "unfamiliar": model.is_unfamiliar(X),
+    }
+    for key, expected in recorded[name].items():
+        np.testing.assert_allclose(answers[key], expected, rtol=1e-5, atol=1e-8, err_msg=key)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("edit", [(b'"F32"', b'"I32"'), (b'Regressor\\"', b'Regressoz\\"')])
+def test_an_edited_type_or_name_is_refused(saved, version, edit):
+    data = (saved if version == 2 else FIXTURES / "v1-regressor.priorflow").read_bytes()
+    assert edit[0] in data
+    saved.write_bytes(data.replace(*edit, 1))
+    with pytest.raises(ValueError, match="damaged"):
+        load(saved)
+
+
+def test_a_value_seen_once_is_not_stored(tmp_path):
+    notes = [f"заметка{row}" for row in range(60)] + ["частая", "частая", None, None]
+    X = pd.DataFrame({"note": notes, "x": np.arange(64.0)})
+    Regressor(members=["linear"]).fit(X, X["x"] ** 2).save(tmp_path / "m")
+    data = (tmp_path / "m").read_bytes()
+    assert json.dumps("частая").encode() in data
+    assert json.dumps("заметка")[:-1].encode() not in data
+
+
+def test_a_fresh_process_loads_and_predicts_without_torch(saved):
+    script = (
+        "import sys, priorflow; model = priorflow.load(sys.argv[1]);"
+        "model.predict_dist([[0.5, '007', '2021-02-01']]).interval();"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, saved], check=True)

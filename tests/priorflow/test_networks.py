@@ -50,6 +50,7 @@ def test_frozen_draws_give_the_modules_outputs(n_draws):
         ("maf", 2, 1, 8),
         ("nsf", 1, 2, 8),
         ("classes", 3),
+        ("rates", 1),
     ],
 )
 def test_outputs_mean_in_numpy_what_they_meant_in_training(kind):
@@ -60,9 +61,11 @@ def test_outputs_mean_in_numpy_what_they_meant_in_training(kind):
     outputs.state.update(state_arrays(head))
     low = rng.integers(3, size=(20, 2)[: outputs.n_targets]).astype(float)
     high = low + (rng.random(low.shape) < 0.5) * (outputs.kind != "classes")
+    if outputs.kind == "rates":
+        low, high = np.where(high > low, 1.0, low), np.where(high > low, np.inf, high)
     params = rng.normal(size=(1, 20, head.n_params))
-    expected = head.double().log_prob(*map(torch.tensor, (params, low, high)))[0].detach()
-    ours = outputs.components(params).finished(target).log_likelihood(Observed(low, high, 0))
+    expected = head.double().log_prob(*map(torch.tensor, (params, low, high, 1.0)))[0].detach()
+    ours = outputs.components(params).finished(target).log_likelihood(Observed.between(low, high))
     np.testing.assert_allclose(ours, expected, rtol=1e-9)
 
 
@@ -115,5 +118,5 @@ def test_a_heads_slope_by_hand_is_autograds(kind, share_of_ranges):
     low = torch.tensor(rng.integers(3, size=(2, 200))).double()
     high = low + torch.tensor(rng.random(low.shape) < share_of_ranges) * (kind[0] != "classes")
     params = torch.tensor(rng.normal(0, 2, size=(2, head.n_params, 200)))
-    ours = head.log_prob_and_slope(params.clone(), low, high)
-    torch.testing.assert_close(ours, Head.log_prob_and_slope(head, params, low, high))
+    ours = head.log_prob_and_slope(params.clone(), low, high, None)
+    torch.testing.assert_close(ours, Head.log_prob_and_slope(head, params, low, high, None))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from priorflow import Regressor
-from priorflow.distributions import predictive
+from priorflow.distributions import base
 from priorflow.distributions.components import Gaussians
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.mixture import Mixture
@@ -125,7 +125,7 @@ def test_points_bins_and_open_ranges_share_one_likelihood():
     low, high = np.array([0.3, 0.3, 9.0, -np.inf]), np.array([0.3, 0.8, np.inf, -1.0])
     parts, law = gaussians(*np.array([0, 1, 0.5]).reshape(3, 1, 1).repeat(4, 2)), stats.norm(1, 0.5)
     expected = [law.logpdf(0.3), np.log(law.cdf(0.8) - law.cdf(0.3)), law.logsf(9), law.logcdf(-1)]
-    np.testing.assert_allclose(parts.log_likelihood(Observed(low, high, np.zeros(4))), expected)
+    np.testing.assert_allclose(parts.log_likelihood(Observed.between(low, high)), expected)
 
 
 @given(st.integers(0, 10_000), st.floats(1e-6, 1 - 1e-6))
@@ -159,7 +159,7 @@ def test_a_rows_answer_is_the_same_alone_in_a_crowd_and_recomputed(monkeypatch):
     X, y = skewed_table(600)
     model = Regressor(**SMALL).fit(X, y)
     alone = model.predict_dist(X[555:556])
-    monkeypatch.setattr(predictive, "_COMPONENTS_TO_KEEP", 0)
+    monkeypatch.setattr(base, "_COMPONENTS_TO_KEEP", 0)
     crowd = model.predict_dist(X)
     np.testing.assert_allclose(crowd.quantile(0.9)[555], alone.quantile(0.9), rtol=1e-9)
     np.testing.assert_allclose(crowd.log_prob(y)[555], alone.log_prob(y[555]), rtol=1e-9)

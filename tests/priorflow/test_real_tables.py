@@ -207,7 +207,7 @@ def test_validation_rows_move_no_scale_and_add_no_level(name):
     odd = (X.assign(size=X["size"] + 1e6, city="Oslo"), y + 1e6)
     usual, shifted = (Regressor(name, **TINY).fit(X, y, validation_data=v) for v in ((X, y), odd))
     assert pack(shifted._encoder, {}) == pack(usual._encoder, {})
-    assert shifted._targets == usual._targets
+    assert shifted._forecast.target == usual._forecast.target
 
 
 def test_weights_count_and_zero_drops_a_row():

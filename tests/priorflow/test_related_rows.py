@@ -107,9 +107,9 @@ def test_a_total_shares_the_models_uncertainty():
         X, noise = np.random.default_rng(seed).normal(size=(2, 600, 2))
         y = X @ [1.0, -2.0] + noise[:, 0]
         model = Regressor(members=["linear"], preset="fast", random_state=0).fit(X[:100], y[:100])
-        total = model.predict_dist(X[100:]).sum()
-        inside.append(coverage(total, y[100:].sum()))
-        widths.append(total.std[0] / np.sqrt(500 + 500**2 / 100))
+        draws = model.predict_dist(X[100:]).sample(400, seed, joint=True).sum(1)
+        inside.append(0.05 < np.mean(draws < y[100:].sum()) < 0.95)
+        widths.append(draws.std() / np.sqrt(500 + 500**2 / 100))
     assert np.mean(inside) >= 0.75  # independent rows would give 0.5
     assert np.mean(widths) == pytest.approx(1.05, abs=0.2)
 

@@ -19,6 +19,13 @@ class Budget:
     def left(self) -> float:
         return max(0.0, self.end - time.monotonic())
 
+    @property
+    def overrun(self) -> float:
+        return max(0.0, time.monotonic() - self.end)
+
     def share(self, fraction: float) -> "Budget":
         """That much of what is left, from now."""
         return self if math.isinf(self.end) else Budget.of(self.left * min(fraction, 1.0))
+
+
+UNLIMITED = Budget()

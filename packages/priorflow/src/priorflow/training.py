@@ -10,7 +10,7 @@ from torch.optim.adam import adam
 
 from bayes import BayesianModule
 from bayes.noise import current_generator
-from priorflow.budget import Budget
+from priorflow.budget import UNLIMITED, Budget
 from priorflow.progress import Progress
 
 __all__ = ["Progress"]
@@ -29,7 +29,7 @@ def train(
     n_checks: int = 40,
     patience: int | None = None,
     callback: Callable[[Progress], None] | None = None,
-    budget: Budget = Budget(),
+    budget: Budget = UNLIMITED,
 ) -> list[Progress]:
     """Take the steps, and return the record of the validation checks.
 

@@ -151,7 +151,7 @@ def _density(old: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     from priorflow.density.columns import Category, Quantity
     from priorflow.density.support import SupportMap
 
-    def column(fields: dict[str, Any]) -> Category | Quantity:
+    def column(fields: Any) -> Category | Quantity:
         if "levels" in fields:
             return Category(**fields | {"levels": _vocabulary(fields["levels"])})
         support_map = fields["support_map"] and SupportMap(**fields["support_map"])
@@ -165,7 +165,7 @@ def _density(old: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     }
 
 
-def _target(fields: dict[str, Any]) -> Target:
+def _target(fields: Any) -> Target:
     return Target(**fields | {name: tuple(fields[name]) for name in ("bend", "support")})
 
 

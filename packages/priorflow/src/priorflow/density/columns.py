@@ -164,7 +164,7 @@ class Quantity(Plain):
         if self.support_map is not None:
             images, log_slopes = self.support_map.to_line(values)
         log_slopes[(values < self.support[0]) | (values > self.support[1])] = -np.inf
-        low, high, offset = self.scale.observe(np.where(is_other, images, self.scale.centre))
+        low, high, offset = self.scale.observe(np.where(is_other, images, self.scale.centre))[:3]
         offset = offset + np.where(is_other, log_slopes, 0.0)
         if self.scale.grid_step is not None:
             # A bin's mass is its width times the mean density over it.

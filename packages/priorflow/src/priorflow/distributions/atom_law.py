@@ -65,5 +65,7 @@ class AtomLaw(Law):
             mean, epistemic, aleatoric, np.vstack([departures, self.share * rest.departures])
         )
 
-    def _with_atoms(self, of_rest: Callable[[Floats], Floats], counts: Floats, y: Floats) -> Floats:
+    def _with_atoms(
+        self, of_rest: Callable[[Floats], Floats], counts: np.ndarray, y: Floats
+    ) -> Floats:
         return np.minimum((self.masses * counts).sum(0) + self.share * of_rest(y), 1)

@@ -60,7 +60,10 @@ class Mixture:
             move = excess / (weights * heights).sum(0) * math.sqrt(2 * math.pi)
             is_sound = (low < z - move) & (z - move < high) & (2 * np.abs(move) < last_move)
             move = np.where(is_sound, move, z - (low + high) / 2)
-            is_open = (np.abs(excess) > tolerance) & (z - move != z)
+            # Newton's error is about the square of the last one, so a small step is the last.
+            is_last = is_sound & (np.abs(excess) < 1e5 * tolerance)
+            result[pending[is_last]] -= move[is_last]
+            is_open = (np.abs(excess) > tolerance) & (z - move != z) & ~is_last
             if not is_open.any():
                 break
             z, last_move = z - move, np.abs(move)

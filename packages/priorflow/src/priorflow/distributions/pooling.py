@@ -54,7 +54,7 @@ class PoolingPrior:
 def most_probable(
     log_likelihood: Callable[[Floats], float], means: Floats, sds: Floats, n_rows: float
 ) -> Floats:
-    """A few parameters under a normal prior. Those past the last of the `sds` keep their `means`."""
+    """A few parameters under a normal prior. Those without one of the `sds` keep their `means`."""
 
     def point(steps: Floats) -> Floats:
         return means + np.pad(sds * steps, (0, len(means) - len(sds)))

@@ -36,7 +36,8 @@ Job = tuple[Member, np.random.Generator]
 
 def _in_turn(task: Task, jobs: list[Job]) -> dict[int, list[Candidate]]:
     """Under a budget, each kind of member has a turn before any has two. Networks take the rest."""
-    names, results = [member.name for member, _ in jobs], {}
+    names = [member.name for member, _ in jobs]
+    results: dict[int, list[Candidate]] = {}
     is_network = [isinstance(member, Networks) for member, _ in jobs]
     is_short, whole = math.isfinite(task.budget.end), task.budget.left
     order = sorted(range(len(jobs)), key=lambda i: (is_network[i], names[:i].count(names[i])))

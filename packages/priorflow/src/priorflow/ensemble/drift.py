@@ -17,6 +17,7 @@ from priorflow.table.rows import Rows
 _LIKE_THE_CLOCK = 0.98  # a number that is correlated so closely with time is time
 # The prior on `Drifting.shape`, in its order.
 _PRIOR_MEANS, _PRIOR_SDS = np.array([1.0, -1.0, -2.0, -0.1]), np.array([0.35, 1.0, 1.0, 0.1])
+_UNIT_OF_RATES = 0.05  # a variance of the log-rate
 _N_INDEPENDENT = 40  # what all held rows are worth, since those of one period err together
 
 
@@ -123,9 +124,8 @@ def fit_in_time(
     since = np.concatenate([t.since_the_end(task.examples.rows.take(f.held)) for t, f in tried])
     slopes = np.concatenate([np.full(len(fold.held), trend.slope) for trend, fold in tried])
     held_out = found.held_out
-    unit = np.average(found.answers.residuals(held_out.observed) ** 2, weights=held_out.weights)
-    if task.examples.is_rate:
-        unit = 0.05
+    squares = found.answers.residuals(held_out.observed) ** 2
+    unit = _UNIT_OF_RATES if task.examples.is_rate else float(squares.mean())
     first = Drifting(found.predictor, trends[0], _PRIOR_MEANS, since.clip(0).mean() or 1.0, unit)
     few = held_out._replace(weights=held_out.weights * _N_INDEPENDENT / held_out.weights.sum())
 

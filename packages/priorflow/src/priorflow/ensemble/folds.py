@@ -103,7 +103,8 @@ class Splitter:
 
     def _forecasts(self, rows: Indices) -> list[Fold]:
         assert self.times is not None
-        times, folds = self.times[rows], []
+        times = self.times[rows]
+        folds: list[Fold] = []
         parts = None if self.groups is None else self._deal(self.groups[rows], len(_ORIGINS))
         for turn, origin in enumerate(_ORIGINS):
             start, stop = np.quantile(

@@ -181,7 +181,7 @@ class Learner:
         if np.count_nonzero(seen == 0) >= _FEWEST_ZEROS and self.shape.atoms is not None:
             is_some = y > 0
             events = self._counts(
-                sample.sharing_time(0.55), is_some * 1.0, np.where(is_some, np.inf, 0)
+                sample.sharing_time(0.55), is_some.astype(float), np.where(is_some, np.inf, 0)
             )
             blocks = row_blocks(sample.rows.take(is_some))
             units = np.concatenate([units_of(events.law(rows)) for _, rows in blocks])
@@ -227,7 +227,7 @@ class Learner:
         predictor = self._learn(sample, sample.examples(observed, is_rate=True))
 
         def means(components: Any, rows: Rows) -> Floats:
-            law = CountLaw(components, rate * rows.exposure)  # type: ignore[operator]
+            law = CountLaw(components, rate * np.asarray(rows.exposure))
             each = components.chances_of_some(law.exposure) if is_open.any() else law.means
             return (law.masses * each).sum(0)
 
@@ -244,7 +244,7 @@ class Learner:
         most_rows: int,
         is_exact: bool,
     ) -> Predictor:
-        """Shifted so that the training rows' total is right: wholly, or as far as it is clearly off."""
+        """Shifted to give the training rows' total: wholly, or as far as it is clearly off."""
         own = np.arange(sample.n_training)
         some = (
             own

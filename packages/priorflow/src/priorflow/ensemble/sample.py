@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from priorflow.budget import Budget
+from priorflow.budget import UNLIMITED, Budget
 from priorflow.ensemble.drift import fit_in_time
 from priorflow.ensemble.fitting import Fit, fit_members
 from priorflow.ensemble.folds import Splitter
@@ -35,7 +35,7 @@ class Sample:
     options: Mapping[str, Any]
     report: Callable[[Progress], None]
     clock: int | None = None
-    budget: Budget = Budget()
+    budget: Budget = UNLIMITED
 
     @property
     def training(self) -> slice:

@@ -85,11 +85,9 @@ def _pool(
         pooling = fit_pooling(components, owners, owners, held_out, prior, jointly=True)
         is_kept = _shares(pooling) >= min(shrinkage.smallest_weight, _shares(pooling).max())
         parts = [part for part, kept in zip(parts, is_kept, strict=True) if kept]
-        weights, say = (
-            w if w is None else w[is_kept] / w[is_kept].sum()
-            for w in (pooling.weights, pooling.say)
-        )
-        pooling = replace(pooling, weights=weights, say=say)
+        weights, say = pooling.weights[is_kept], pooling.say
+        say = None if say is None else say[is_kept] / say[is_kept].sum()
+        pooling = replace(pooling, weights=weights / weights.sum(), say=say)
     components, owners = joined(slice(n_rows))
     if isinstance(pooled := pooling.apply(components, owners, owners), Logits):
         shares = np.bincount(

@@ -75,7 +75,7 @@ class TableEstimator(BaseEstimator):
             names = [name for name in names if name != optional]
         missing = [name for name in names if name not in frame.columns]
         if isinstance(X, pd.DataFrame) and not missing:
-            return frame[names]
+            return frame if frame.columns.tolist() == names else frame[names]
         if is_named:
             raise ValueError(f"X lacks the training column(s) {', '.join(map(repr, missing))}")
         if frame.shape[1] != len(names):

@@ -149,7 +149,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         observed = Observed.exactly(self._positions(labels))
         fit = sample.fit(sample.examples(observed, n_classes=len(self.classes_)))
         self._predictor = fit.predictor
-        self._conclude([(fit, 1.0)], recorder.checks)
+        self._conclude([(fit, 1.0)], recorder.checks, budget)
         return self
 
     def predict_dist(self, X: Any) -> ClassPredictive:

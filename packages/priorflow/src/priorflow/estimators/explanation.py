@@ -30,11 +30,11 @@ def reference_rows(
         if own[0] >= n_numbers:  # levels go in the order of their mean targets
             codes = keys.astype(np.intp)
             keys = (np.bincount(codes, y) / np.maximum(np.bincount(codes), 1))[codes]
-        references[:, own] = table[np.ix_(rng.permutation(np.argsort(keys)[ranks]), own)]
-    numbers, codes = np.split(references, [n_numbers], 1)
+        references[:, own] = table[rng.permutation(np.argsort(keys)[ranks])][:, own]
+    numbers, levels = np.split(references, [n_numbers], 1)
     exposure = None if rows.exposure is None else rng.permutation(np.sort(rows.exposure)[ranks])
     return Rows(
-        numbers.astype(np.float32), codes.astype(np.int32), rows.n_levels, rows.bends, exposure
+        numbers.astype(np.float32), levels.astype(np.int32), rows.n_levels, rows.bends, exposure
     )
 
 

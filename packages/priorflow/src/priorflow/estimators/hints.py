@@ -27,7 +27,7 @@ def warn_of_related_rows(frame: pd.DataFrame, kinds: dict[str, str], y: Floats) 
     if len(y) < _FEWEST_ROWS or y.min() == y.max():
         return
     y = (y - y.mean()) / y.std()
-    enough = max(_CLEAR_LIKENESS, 4 / np.sqrt(len(y)))
+    enough = max(_CLEAR_LIKENESS, 4 / len(y) ** 0.5)
     for name, kind in kinds.items():
         if kind == "date" and _likeness_in_time(read_days(frame[name]), y) > enough:
             hint, likeness = "order_by", "rows that are close in"
@@ -61,7 +61,7 @@ def _seems_to_group(column: pd.Series, kind: str, y: Floats, enough: float) -> b
         return False
     codes = group_codes(column)
     n_groups = len(np.unique(codes))
-    comes_in_runs = np.count_nonzero(np.diff(codes)) < 1.2 * n_groups
+    comes_in_runs = int(np.count_nonzero(np.diff(codes))) < 1.2 * n_groups
     is_likely = is_named or (comes_in_runs and n_groups >= 2 * _FEWEST_GROUPS)
     return (
         is_likely

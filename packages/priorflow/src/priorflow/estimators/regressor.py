@@ -228,7 +228,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         if splitter.relates_rows or not self.conformal:
             fits = learn(weights, budget)
         self._conformal_tails = np.concatenate(tails) if tails else None
-        self._conclude(fits, recorder.checks)
+        self._conclude(fits, recorder.checks, budget)
         return self
 
     def predict(self, X: Any, *, return_std: bool = False, quantiles: Any = None) -> Any:

@@ -35,6 +35,7 @@ from priorflow.table.relations import Relations, group_codes
 from priorflow.table.rows import Rows
 from priorflow.table.schema import is_free_text
 
+_TOLERATED_OVERRUN = 0.2
 COLUMN_NAME = [str, Integral, None]
 _MEMBERS = {kind().name: kind for kind in (Networks, Trees, Linear, Forest, Kernel)}
 SHARED_CONSTRAINTS = {
@@ -73,6 +74,7 @@ class SupervisedEstimator(TableEstimator, ABC):
     )
     model: str
     cv: Any
+    time_budget: float | None
     members: Sequence[Member | str] | None
     crossed_columns: list[tuple[str, str]] | None
 
@@ -274,7 +276,9 @@ class SupervisedEstimator(TableEstimator, ABC):
             budget,
         ), y
 
-    def _conclude(self, fits: Iterable[tuple[Fit, float]], history: list[Progress]) -> None:
+    def _conclude(
+        self, fits: Iterable[tuple[Fit, float]], history: list[Progress], budget: Budget
+    ) -> None:
         """End a fit of several parts, each with its share of the rows."""
         parts = list(fits)
         nll = sum(fit.validation_nll * share for fit, share in parts)
@@ -285,9 +289,15 @@ class SupervisedEstimator(TableEstimator, ABC):
         marginals = [f.marginal_nll * share for f, share in parts if f.marginal_nll is not None]
         if len(marginals) == len(parts):
             warnings.warn(
-                f"on {len(parts[0][0].held):,} held-out rows the model does no better than ignoring "
-                f"the features: its NLL is {nll:.3f}, and that of the training targets' own "
-                f"distribution {sum(marginals):.3f}",
+                f"on {len(parts[0][0].held):,} held-out rows the model does no better than "
+                f"ignoring the features: its NLL is {nll:.3f}, and that of the training targets' "
+                f"own distribution {sum(marginals):.3f}",
+                stacklevel=2,
+            )
+        if self.time_budget is not None and budget.overrun > _TOLERATED_OVERRUN * self.time_budget:
+            warnings.warn(
+                f"time_budget={self.time_budget:g} was too short for this table: the smallest "
+                f"model took {self.time_budget + budget.overrun:.2g} seconds",
                 stacklevel=2,
             )
         self._finish(history, nll)

@@ -72,7 +72,7 @@ def refuse_conflicts(options: Mapping[str, Any], ends: Floats, has_validation_da
         "conformal needs exact outcomes: whether an interval holds a censored one is unknown": (
             is_censored and options["conformal"]
         ),
-        "exposure cannot be combined with censored outcomes: a time to an event is its own exposure": (
+        "exposure cannot be combined with censored outcomes: a time is its own exposure": (
             is_censored and has_exposure
         ),
         "every outcome is censored on the same side, so nothing bounds the target on the other": (

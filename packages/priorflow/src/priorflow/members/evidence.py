@@ -26,7 +26,7 @@ def posterior(
     mean[-1] = np.log(average) if examples.is_rate else logit(average) if has_link else average
     noise = 1.0 if has_link else float(weights @ (y - average) ** 2 / n_rows) + 1e-12
     noise = max(noise, 0.3 * examples.is_censored)
-    start = noise / np.sqrt(n_terms) / 2
+    start = noise / n_terms**0.5 / 2
     variances = np.full(len(families), start)
     gram, is_curved = np.empty(0), has_link or examples.is_censored
     errors, information = _errors(design @ mean, y, noise, examples)
@@ -54,7 +54,10 @@ def posterior(
         own = (squares + 1e-12 * start) / (counts + 1e-9)
         variances = np.exp((counts * np.log(own) + tie * np.log(shared[families])) / (counts + tie))
         if not has_link:
-            noise = weights @ errors**2 / max(weights @ information - determined.sum(), 1.0) + 1e-12
+            noise = (
+                float(weights @ errors**2) / max(weights @ information - determined.sum(), 1.0)
+                + 1e-12
+            )
             if is_curved:
                 errors, information = _errors(design @ mean, y, noise, examples)
     return mean, root

@@ -44,7 +44,7 @@ class Kernel(Member):
             logs = _most_likely_logs(examples.at_most(_ROWS_FOR_LENGTHS, rng))
         inputs, outcomes = examples.rows.dense().astype(np.float32), examples.columns
         centre = np.average(outcomes, 0, examples.weights)
-        scaled = inputs * np.exp(logs[:-1])
+        scaled = inputs.astype(np.float64) * np.exp(logs[:-1])
         covariance = _matern(scaled, scaled)[0] + np.diag(math.exp(logs[-1]) / examples.weights)
         loads = cho_solve(cho_factor(covariance, check_finite=False), outcomes - centre)
         variance = float((loads * (outcomes - centre)).mean())

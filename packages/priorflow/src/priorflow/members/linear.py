@@ -109,7 +109,7 @@ class Linear(Member):
         width = (high - low) / 2
         return replace(target, centre=centre, width=width, bend=(0.0, 0.0), shift=0.0, scale=1.0)
 
-    def _terms(self, rows: Rows, knots: Floats) -> tuple[Floats, Indices, Indices]:
+    def _terms(self, rows: Rows, knots: Any) -> tuple[Floats, Indices, Indices]:
         """The terms, (N, P), each one's group, and each group's family: slope, level or curve."""
         n_numbers, n_steps = knots.shape
         flags, flag_columns = rows.flags()

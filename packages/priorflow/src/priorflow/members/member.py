@@ -80,7 +80,8 @@ class Member(BaseEstimator, Plain):
         """The states that the first folds give, and a way to learn the final one."""
         is_cheap = len(task.training) <= self._rows_for_all_folds * (5 if task.is_best else 1)
         folds = task.folds if is_cheap or task.needs_all_folds else task.folds[:1]
-        states, budget = [], task.budget.share(_SHARE_FOR_FOLDS)
+        budget = task.budget.share(_SHARE_FOR_FOLDS)
+        states: list[Any] = []
         for fold in folds:
             if budget.left or not states:
                 states.append(self.learn(task.examples.take(fold.training), rng))

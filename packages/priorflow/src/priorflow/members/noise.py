@@ -51,7 +51,7 @@ class Noise(Plain):
         means, doubts = means[rows], doubts[rows]
         observed, weights = held_out.observed.take(rows), held_out.weights[rows]
         unit = float(np.abs(observed.middle - means).mean()) + own.smallest_scale
-        # A variance that far exceeds the errors, as a forest's does, tells only which rows are hard.
+        # A variance that far exceeds the errors, as a forest's does, only ranks the rows.
         doubt_unit = min(1.0, unit**2 / (2 * float(doubts[:, 0].mean()) + 1e-300))
         low, high = np.quantile(means, [0.01, 0.99]).tolist()
         start = cls(_PRIOR_MEANS, unit, doubt_unit, (low, high), own, own)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorflow.budget import Budget
+from priorflow.budget import UNLIMITED, Budget
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut
 from priorflow.distributions.predictor import Predictor
@@ -100,7 +100,7 @@ class Task:
     options: Mapping[str, Any]
     report: Callable[[Progress], None]
     credit: float | None = None
-    budget: Budget = Budget()
+    budget: Budget = UNLIMITED
 
     @property
     def is_fast(self) -> bool:

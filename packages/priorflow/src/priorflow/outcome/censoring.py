@@ -65,7 +65,7 @@ def known_values(low: Floats, high: Floats) -> Floats:
 
 
 def self_consistent(low: Floats, high: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
-    """Points and their masses that make the ranges most likely (Turnbull 1976), and each row's mean.
+    """The points and masses that make the ranges most likely (Turnbull 1976), and rows' means.
 
     Under right censoring the masses are Kaplan and Meier's.
     """

@@ -28,7 +28,7 @@ _MOST_NAMES_LISTED = 20
 
 @dataclass(frozen=True)
 class Encoder(Plain):
-    """The columns that are of use (numbers, then categories, then texts), and the region of the training rows."""
+    """The columns of use (numbers, categories, then texts), and the training rows' region."""
 
     columns: list[Column]
     familiarity: Familiarity
@@ -38,7 +38,8 @@ class Encoder(Plain):
         cls, frame: pd.DataFrame, kinds: dict[str, str], signal: Signal
     ) -> tuple["Encoder", Rows]:
         """Learn from training rows, and encode them. Warns of each column that is left out."""
-        columns, features = [], []
+        columns: list[Column] = []
+        features: list[Features] = []
         left_out: dict[str, list[str]] = {}
         leading = signal._replace(values=signal.values[:, :_SIGNALS_OF_A_CATEGORY])
         for name in sorted(kinds, key=lambda n: (kinds[n] == "text", kinds[n] == "categorical")):
@@ -57,7 +58,7 @@ class Encoder(Plain):
                 left_out.setdefault(kind.why_left_out, []).append(repr(name))
                 continue
             columns.append(column)
-            features.append(Features([n.astype(np.float32) for n in numbers], codes))  # type: ignore[misc]
+            features.append(Features([n.astype(np.float32) for n in numbers], codes))
         for reason, names in left_out.items():
             for start in range(0, len(names), _MOST_NAMES_LISTED):
                 listed = ", ".join(names[start : start + _MOST_NAMES_LISTED])

@@ -25,6 +25,8 @@ def with_text_names(X: Any) -> pd.DataFrame:
         # Without `object`, one text cell in a list of rows would turn every number into text.
         array = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
         X = pd.DataFrame(check_array(array, dtype=None, ensure_all_finite=False), copy=False)
+    elif X.columns.is_unique and all(type(name) is str for name in X.columns.tolist()):
+        return X
     names = pd.Index([str(name) for name in X.columns], dtype=object)
     if names.has_duplicates:
         raise ValueError(f"X has more than one column named {names[names.duplicated()][0]!r}")

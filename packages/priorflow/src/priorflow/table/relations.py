@@ -20,8 +20,8 @@ class Relations(Plain):
 
     @classmethod
     def named(cls, options: dict[str, Any], kinds: dict[str, str]) -> "Relations":
-        names = {n: options.get(n) for n in ("group_by", "order_by", "exposure")}
-        names = {role: str(name) for role, name in names.items() if name is not None}
+        given = {n: options.get(n) for n in ("group_by", "order_by", "exposure")}
+        names = {role: str(name) for role, name in given.items() if name is not None}
         for role, name in names.items():
             if name not in kinds:
                 raise ValueError(f"{role} names {name!r}, which is not a column of X")

@@ -35,7 +35,8 @@ class Rows(Plain):
 
     def plus(self, *more: "Rows") -> "Rows":
         each = [rows._by_row() for rows in (self, *more)]
-        return replace(self, **{n: np.concatenate([own[n] for own in each]) for n in each[0]})
+        joined: dict[str, Any] = {n: np.concatenate([own[n] for own in each]) for n in each[0]}
+        return replace(self, **joined)
 
     def straight(self) -> Floats:
         """(N, F): the numbers without their long tails drawn in, so linear in the user's values."""

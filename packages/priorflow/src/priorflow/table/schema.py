@@ -81,6 +81,10 @@ def _is_iso_date(value: Any) -> bool:
 
 def read_numbers(column: pd.Series) -> NDArray[np.float64]:
     """The column as a new float64 array, with NaN where it is missing. Durations are seconds."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":  # the usual case, quickly
+        numbers = column.to_numpy().astype(np.float64)
+        if not np.isinf(numbers).any():
+            return numbers
     column = without_arrow(column)
     if types.is_complex_dtype(column):
         raise ValueError(f"Complex data not supported: column {column.name!r}")

@@ -13,6 +13,8 @@ from priorflow.members.networks.outputs import Outputs
 from priorflow.plain import Arrays, Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
+_FEW_ROWS = 32
+
 
 @dataclass(frozen=True, kw_only=True)
 class Blueprint(Plain):
@@ -57,13 +59,19 @@ class DrawnMlps(Plain):
             ids = np.where(rows.codes > 0, rows.codes + starts, np.arange(n_columns))
             parts.append(self.levels[:, :, ids].reshape(n_draws, n_members, len(rows), -1))
         shape = (n_draws, n_members, len(rows))
-        x = np.concatenate([np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts], -1)
-        for depth, layer in enumerate(self._layers):
-            if depth:
-                x /= 1 + np.exp(np.minimum(-x, 700))
-            x = x @ layer[..., :-1, :]
-            x += layer[..., -1:, :]
-        return x
+        parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts]
+        outputs = np.empty((*shape, self.layers[-1].shape[-1]))
+        # Many rows go a draw and a member at a time, so that they stay in the cache.
+        for own in np.ndindex(shape[:2]) if len(rows) > _FEW_ROWS else [(...,)]:
+            x = np.concatenate([part[own] for part in parts], -1)
+            for depth, layer in enumerate(self._layers):
+                if depth:
+                    decay = np.negative(x)
+                    x /= np.add(np.exp(np.minimum(decay, 700, out=decay), out=decay), 1, out=decay)
+                x = x @ layer[own][..., :-1, :]
+                x += layer[own][..., -1:, :]
+            outputs[own] = x
+        return outputs
 
     @cached_property
     def _layers(self) -> list[Floats]:
@@ -105,7 +113,7 @@ class FrozenNetworks(Predictor):
 
 
 def drawn_components(outputs: Outputs, params: Floats) -> tuple[Components, Indices]:
-    """The components of `params`, (S, M, B, P), with a weight of one for each member, and theirs."""
+    """The components of `params`, (S, M, B, P), each member's weighing one, and their members."""
     n_draws, n_members = params.shape[:2]
     components = outputs.components(params.reshape(-1, *params.shape[2:]))
     log_weight = components.log_weight - np.log(n_draws)
@@ -127,7 +135,7 @@ def _fill_gaps(numbers: Any, n_members: int) -> Floats:
 def _along_lines(numbers: Floats, knots: Floats, heights: Floats) -> Floats:
     """(S, M, B, F, width): the broken lines' heights at `numbers`; flat beyond the outer knots."""
     numbers, columns = np.minimum(numbers, knots[:, -1]), np.arange(len(knots))
-    above = (knots < numbers[..., None]).sum(-1)
+    above = np.stack([own.searchsorted(numbers[..., i]) for i, own in enumerate(knots)], -1)
     below = np.maximum(above - 1, 0)
     low, high = (knots[columns, at].astype(np.float64) for at in (below, above))
     along = ((numbers - low) / np.maximum(high - low, 1e-30) * (high > low))[..., None]

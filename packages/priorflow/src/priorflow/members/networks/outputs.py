@@ -28,7 +28,7 @@ class Outputs(Plain):
     """`kind` is `classes`, `rates`, `mixture`, `spline` or a flow's name.
 
     `size` counts classes, components, splines or blocks, and `width` a flow's hidden units.
-    `state` holds a flow's weights.
+    `state` holds a flow's weights. A mixture's centres grow only logarithmically beyond `reach`.
     """
 
     kind: str
@@ -36,6 +36,7 @@ class Outputs(Plain):
     n_targets: int = 1
     width: int = 0
     state: Arrays = field(default_factory=dict)
+    reach: tuple[float, float] | None = None
 
     def components(self, params: Floats) -> Components:
         """From D draws' outputs, (D, B, P). The K components of draw d are at d, D + d, ..."""
@@ -59,6 +60,9 @@ class Outputs(Plain):
         logits, offsets, log_ratios = np.split(np.moveaxis(rest, -1, 0).copy(), 3)
         offsets += np.linspace(-0.5, 0.5, self.size)[:, None, None]
         loc = loc + np.exp(log_scale) * offsets.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
+        if self.reach is not None:
+            beyond = loc - loc.clip(*self.reach)
+            loc += np.copysign(np.log1p(np.abs(beyond)), beyond) - beyond
         log_scale = log_scale + np.minimum(log_ratios, LARGEST_LOG_RATIO)
         log_weight, loc, scale = (
             part.reshape(-1, params.shape[1])

@@ -96,7 +96,10 @@ def choose_outputs(task: Task, options: Mapping[str, Any]) -> Outputs:
         return Outputs("spline", n_blocks or 1)
     if head == "gaussian" or (head == "auto" and model != "ensemble"):
         return Outputs("mixture", 1)
-    return Outputs("mixture", 3 if len(task.training) < 10_000 else 5)
+    # A long tail's map magnifies a stray component, until it rules an odd row's mean.
+    z, is_bent = task.examples.y, task.examples.targets[0].is_bent and not task.examples.is_censored
+    reach = (float(z[task.training].min()), float(z[task.training].max())) if is_bent else None
+    return Outputs("mixture", 3 if len(task.training) < MANY_ROWS else 5, reach=reach)
 
 
 def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:

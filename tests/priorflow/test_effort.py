@@ -1,0 +1,52 @@
+"""Presets, budgets of time, and processes side by side."""
+
+import itertools
+import time
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from priorflow import Classifier, Regressor
+
+SMALL = {"n_members": 2, "hidden_size": 8, "random_state": 0}
+
+
+def table(n=200):
+    X, noise = np.random.default_rng(0).normal(size=(2, n, 3))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * noise[:, 0]
+
+
+def test_two_jobs_give_the_same_model():
+    X, y = table()
+    with threadpool_limits(1):
+        one, two = (Regressor(max_steps=60, n_jobs=n, **SMALL).fit(X, y) for n in (1, 2))
+    np.testing.assert_allclose(two.predict(X), one.predict(X), rtol=1e-9)
+    assert two.member_weights_ == pytest.approx(one.member_weights_)
+
+
+def test_a_budget_ends_the_fit_by_the_clock(monkeypatch):
+    """The clock moves on by a hundredth of a second whenever it is read."""
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 100)
+    X, y = table()
+    model = Regressor(max_steps=10**6, time_budget=7, **SMALL).fit(X, y)
+    assert 3 < time.monotonic() < 7 * 1.2
+    assert "networks" in model.member_weights_
+    assert model.score(X, y) > 0.8
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "bayesian_mlp"}, {"members": ["trees"]}])
+def test_a_budget_that_is_gone_at_once_still_gives_a_model(options):
+    X, y = table()
+    with pytest.warns(UserWarning, match="time_budget=1e-06 was too short"):
+        model = Regressor(time_budget=1e-6, **options).fit(X, y)
+    assert np.isfinite(model.predict_dist(X).interval()).all()
+
+
+@pytest.mark.parametrize("estimator", [Regressor, Classifier])
+def test_the_best_preset_fits(estimator):
+    X, y = table(150)
+    y = y > 0 if estimator is Classifier else y
+    model = estimator(preset="best", max_steps=30, **SMALL).fit(X[:100], y[:100])
+    assert model.score(X[100:], y[100:]) > 0.7
