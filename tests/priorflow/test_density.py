@@ -254,3 +254,10 @@ def test_scikit_learns_checks():
     )
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
     assert sum(r["status"] == "passed" for r in results) > 35
+
+
+def test_a_date_that_stands_for_never_is_sampled_as_it_is():
+    days = np.datetime64("2020-01-01") + np.random.default_rng(0).integers(900, size=200)
+    X = pd.DataFrame({"end": np.where(np.arange(200) < 60, "9999-12-31", days.astype(str))})
+    drawn = DensityEstimator(max_steps=5, random_state=0).fit(X).sample(400, random_state=0)
+    assert 0.15 < (drawn["end"].dt.year == 9999).mean() < 0.45

@@ -39,6 +39,7 @@ class Cells(NamedTuple):
 def _log_novelty(is_new: NDArray[np.bool_], n_rows: int) -> Floats:
     """The rule of succession: what was never seen gets one part in `n_rows + 1`."""
     return np.log(np.where(is_new, 1, n_rows) / (n_rows + 1))
+_SECONDS_OF_PANDAS_DATES, _SECONDS_OF_YEARS_1_TO_9999 = 9e9, (-62135596800, 253402300799)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class Category(Plain):
     def decode(self, states: States, z: Floats | None, rng: np.random.Generator) -> pd.Series:
         shares, in_pool = self._pool_shares(), states == self.n_states - 1
         positions = states + in_pool * rng.choice(len(shares), len(states), p=shares)
-        labels = pd.Series(self.labels, dtype=object).infer_objects()
+        labels = pd.Series(self.labels, dtype=float if self.labels == [None] else object)
+        labels = labels.infer_objects()
         return (labels.astype("category") if self.is_pandas_category else labels).iloc[positions]
 
     def _pool_shares(self) -> Floats:
@@ -188,8 +190,10 @@ class Quantity(Plain):
             others = others if self.decimals is None else others.round(self.decimals)
             values = np.where(states == self.n_states - 1, others.clip(*self.support), values)
         if self.form == "date":
-            seconds = (values * 86400).round().clip(-9e9, 9e9)  # the range of pandas' dates
-            dates = pd.to_datetime(pd.Series(seconds), unit="s", utc=True)
+            seconds = (values * 86400).round().clip(*_SECONDS_OF_YEARS_1_TO_9999)
+            dates = pd.Series(seconds.astype("datetime64[s]")).dt.tz_localize("UTC")
+            if not (np.abs(seconds) > _SECONDS_OF_PANDAS_DATES).any():
+                dates = dates.dt.as_unit("ns")
             return dates.dt.tz_convert(self.time_zone)
         if self.form == "duration":
             return pd.to_timedelta(pd.Series(values), unit="s")

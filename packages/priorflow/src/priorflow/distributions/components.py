@@ -220,6 +220,16 @@ class Rates(Components):
         rates = np.exp(self.log_weight + self.loc).sum(0)
         return (observed.middle - rates) * np.sqrt(observed.exposure / rates)
 
+    def as_one_member(self) -> Any:
+        # One stray draw would rule the plain mean of the rates.
+        masses = np.exp(self.log_weight)
+        loc, burst, frailty = (
+            (masses * logs).sum(0, keepdims=True)
+            for logs in (self.loc, np.log(self.burst + 1e-300), np.log(self.frailty + 1e-300))
+        )
+        frailty = np.exp(frailty) + (masses * (self.loc - loc) ** 2).sum(0)
+        return Rates(np.zeros_like(loc), loc, np.zeros(1, np.intp), np.exp(burst), frailty)
+
     def widened(self, width: float) -> Self:
         return replace(self, burst=self.burst * width**2, frailty=self.frailty * width**2)
 

@@ -97,8 +97,8 @@ class AmountLaw(Law):
         unit = target.width  # squares of the target's own units may leave a float's range
         has_jumps = target.grid_step is not None or np.isfinite(target.support).any()
         if has_jumps or target.is_bent or parts.bend is not None:
-            n_nodes = max(64, 1024 // len(parts.draw)) if has_jumps else 16
-            z, node_masses = self.mixture.quadrature(max(n_nodes, 256 // len(parts.draw)))
+            n_nodes = max(64 if has_jumps else 16, 1024 // len(parts.draw))
+            z, node_masses = self.mixture.quadrature(n_nodes)
             y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300
             means = np.einsum("njb,njb->jb", node_masses, y) / masses
             y -= means

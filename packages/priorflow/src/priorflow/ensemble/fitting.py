@@ -47,7 +47,8 @@ def default_members(task: Task) -> list[Member]:
     is_short = task.budget.left < _SECONDS_FOR_ALL_MEMBERS + n_rows / 1000
     is_thorough = not (task.is_fast or task.examples.is_rate or is_short)
     earns = {
-        Networks: True,
+        # Whether there was an event hardly bounds a high rate, and networks then run away.
+        Networks: not (task.examples.is_rate and np.isinf(task.examples.observed.high).any()),
         Trees: n_outputs <= 10 or n_outputs * n_rows <= _MOST_OUTPUTS_OF_MANY_CLASSES,
         Linear: n_outputs <= 50,
         Forest: n_outputs <= 50
@@ -59,7 +60,9 @@ def default_members(task: Task) -> list[Member]:
 
 
 def fit_members(task: Task, members: Sequence[Member] | None, rng: np.random.Generator) -> Fit:
-    members, checks, report = members or default_members(task), [], task.report
+    if members is None or task.examples.n_classes == 1:
+        members = default_members(task)
+    checks, report = [], task.report
 
     def noting(check: Progress) -> None:
         checks.append(check)
