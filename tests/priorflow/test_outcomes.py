@@ -201,3 +201,16 @@ def test_what_cannot_work_is_refused(options, y, message):
     X, time, _, _ = lifetimes(50, 0)
     with pytest.raises(ValueError, match=message):
         Regressor(**options).fit(X, y(time))
+
+
+def test_a_hazard_with_two_peaks_keeps_the_mean_survival():
+    X, late, _, rng = lifetimes(800, 0)
+    time = np.where(rng.random(800) < 0.25, rng.exponential(0.1, 800), 5 + late)
+    end = rng.uniform(0, 40, 800)
+    y = censored(np.minimum(time, end), np.where(time <= end, time, np.inf))
+    dist = Regressor(support=(0, None), **QUICK).fit(X, y).predict_dist(X)
+    times = np.array([[0.1], [1.0], [7.0], [12.0]])
+    np.testing.assert_allclose(dist.sf(times).mean(1), (time > times).mean(1), atol=0.05)
+    grid = np.geomspace(1e-4, 30, 3000)[:, None]
+    area = np.trapezoid(np.exp(dist[0].log_prob(grid)), grid, axis=0)
+    np.testing.assert_allclose(area, dist[0].cdf(30) - dist[0].cdf(1e-4), atol=0.005)

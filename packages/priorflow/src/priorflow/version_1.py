@@ -73,6 +73,7 @@ def migrate(estimator: str, old: dict[str, Any], arrays: Arrays) -> dict[str, An
         state |= {
             "_targets": [_target(target) for target in old["targets"]],
             "_sharing": None,
+            "is_censored_": False,
             "_is_column": old["is_column"],
             "_conformal_tails": arrays.get("conformal_tails"),
         }

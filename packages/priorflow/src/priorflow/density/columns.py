@@ -24,6 +24,7 @@ States = NDArray[np.intp]
 # Levels too rare to learn from share one state, and split its probability by their counts.
 MAX_LEVELS, _LEVEL_ROWS, _LEVEL_SHARE = 200, 20, 0.02
 _ATOM_SHARE, _ATOM_ROWS = 0.02, 5
+_SECONDS_OF_PANDAS_DATES, _SECONDS_OF_YEARS_1_TO_9999 = 9e9, (-62135596800, 253402300799)
 _VALUES_FOR_A_SCALE = 10
 _LARGEST_COORDINATE = 1e6
 
@@ -39,7 +40,6 @@ class Cells(NamedTuple):
 def _log_novelty(is_new: NDArray[np.bool_], n_rows: int) -> Floats:
     """The rule of succession: what was never seen gets one part in `n_rows + 1`."""
     return np.log(np.where(is_new, 1, n_rows) / (n_rows + 1))
-_SECONDS_OF_PANDAS_DATES, _SECONDS_OF_YEARS_1_TO_9999 = 9e9, (-62135596800, 253402300799)
 
 
 @dataclass(frozen=True)

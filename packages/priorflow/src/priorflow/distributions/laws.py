@@ -96,7 +96,7 @@ class AmountLaw(Law):
         target, parts = self.target, self.mixture.parts
         unit = target.width  # squares of the target's own units may leave a float's range
         has_jumps = target.grid_step is not None or np.isfinite(target.support).any()
-        if has_jumps or target.is_bent or parts.bend is not None:
+        if has_jumps or target.is_bent or target.warp or parts.bend is not None:
             n_nodes = max(64 if has_jumps else 16, 1024 // len(parts.draw))
             z, node_masses = self.mixture.quadrature(n_nodes)
             y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300

@@ -15,8 +15,9 @@ from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
 _LIKE_THE_CLOCK = 0.98  # a number that is correlated so closely with time is time
-# The prior on `Drifting.shape`, in its order.
-_PRIOR_MEANS, _PRIOR_SDS = np.array([1.0, -1.0, -2.0, -0.1]), np.array([0.35, 1.0, 1.0, 0.1])
+# The prior on `Drifting.shape`, in its order. It leans to doubt: a few past periods also chose the
+# members' weights, and show less than the next one can bring.
+_PRIOR_MEANS, _PRIOR_SDS = np.array([1.0, -0.7, -2.0, 0.03]), np.array([0.3, 0.7, 1.0, 0.05])
 _UNIT_OF_RATES = 0.05  # a variance of the log-rate
 _N_INDEPENDENT = 40  # what all held rows are worth, since those of one period err together
 

@@ -11,7 +11,7 @@ from priorflow.members.noise import Dispersion
 from priorflow.members.task import Examples
 from priorflow.outcome.censoring import self_consistent
 from priorflow.outcome.marginal import summarise
-from priorflow.outcome.target import OPEN_END
+from priorflow.outcome.target import open_ended
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 
@@ -40,7 +40,4 @@ def marginal_of(examples: Examples) -> Predictor:
 
 def spread_over_ranges(examples: Examples) -> tuple[Floats, Floats, Floats]:
     """`self_consistent` of censored examples."""
-    low, high = (
-        np.where(np.abs(z) < OPEN_END, z, np.copysign(np.inf, z)) for z in examples.observed[:2]
-    )
-    return self_consistent(low, high, examples.weights)
+    return self_consistent(*open_ended(examples.observed), examples.weights)

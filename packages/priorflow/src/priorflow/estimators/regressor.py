@@ -76,7 +76,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         member_weights_: each kind of member's weight in the stack, by name.
         history_: a dict for each validation check of the networks, with the fields of `Progress`.
         validation_nll_: the NLL of the held-out rows, in the target's units.
-        column_kinds_, grid_step_, atoms_, target_name_: what was made of the table.
+        column_kinds_, grid_step_, atoms_, is_censored_, target_name_: what was made of the table.
         metadata_: a dict for notes of your own, saved with the model as JSON.
 
     >>> rng = np.random.default_rng(0)
@@ -102,7 +102,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
 
     _saved: ClassVar[tuple[str, ...]] = (
         *SupervisedEstimator._saved,
-        *("_forecast", "_baseline", "_sharing", "_is_column", "_conformal_tails"),
+        *("_forecast", "_baseline", "_sharing", "_is_column", "_conformal_tails", "is_censored_"),
     )
     _forecast: Forecast | JointForecast
     _baseline: Forecast | None
@@ -202,6 +202,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         frame, ends, weights = self._read_training_set(X, y, sample_weight)
         budget = Budget(started + (self.time_budget or math.inf))
         self._is_column = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
+        self.is_censored_ = has_ranges(y)
         shape = Shape(targets.bounds(self.support, are_times(y)), self.grid, self.atoms)
         targets.refuse_conflicts(self.get_params(deep=False), ends, validation_data is not None)
         options = self._options(ends.shape[1], validation_data is not None)

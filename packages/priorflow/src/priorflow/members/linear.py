@@ -103,7 +103,7 @@ class Linear(Member):
         return [Linear(style=style) for style in styles]
 
     def _own_scale(self, target: Target) -> Target:
-        if self.style == "additive" or not target.is_bent:
+        if self.style == "additive" or target.warp or not target.is_bent:
             return target
         low, centre, high = target.to_y(np.array([-1.0, 0.0, 1.0])).tolist()
         width = (high - low) / 2

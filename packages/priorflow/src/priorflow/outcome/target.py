@@ -8,6 +8,7 @@ import numpy as np
 
 from priorflow.outcome.censoring import known_values, log_normal_mass, normal_moments
 from priorflow.outcome.observed import Observed
+from priorflow.outcome.warp import Warp
 from priorflow.plain import Floats, Plain
 
 # No component of a predictive distribution is narrower than this share of `Target.sd`.
@@ -59,6 +60,12 @@ def _bulk_sd(values: Floats) -> float:
     return float(high - low) / 3.29
 
 
+def open_ended(observed: Observed) -> tuple[Floats, Floats]:
+    """The ranges' ends, with infinities for the open ones."""
+    low, high = (np.where(np.abs(z) < OPEN_END, z, np.copysign(np.inf, z)) for z in observed[:2])
+    return low, high
+
+
 def _normal_likelihood(observed: Observed) -> float:
     """The mean log-likelihood of ranges under the normal that suits them best, found by EM."""
     mean, sd = 0.0, 1.0
@@ -79,7 +86,7 @@ class Target(Plain):
     `z` is an affine function of `asinh((y − centre) / width)`, which draws in a long tail as a
     logarithm would. Outside `bend`, the training values' range, it goes on as a straight line, so
     that moments stay tame. An empty `bend` makes the whole map affine. `sd` is that of the bulk
-    of the values, or less where they span decades.
+    of the values, or less where they span decades. A censored target's map ends with a `warp`.
     """
 
     centre: float
@@ -91,6 +98,7 @@ class Target(Plain):
     grid_step: float | None
     grid_origin: float
     support: tuple[float, float]
+    warp: Warp | None = None
 
     @classmethod
     def fit(
@@ -102,7 +110,8 @@ class Target(Plain):
         """
         ranges = None
         if high is not None:
-            ranges = np.stack([y, high])[:, :: len(y) // _MOST_RANGES + 1]
+            everyone = np.stack([y, high])
+            ranges = everyone[:, :: len(y) // _MOST_RANGES + 1]
             y, origin = known_values(y, high), y[y == high].min(initial=np.inf)
         origin = float(y.min() if high is None or not step else origin)
         is_constant = y.min() == y.max()
@@ -142,7 +151,11 @@ class Target(Plain):
         for rivals, gain in ((bent, worth), (steep, _GAIN_WORTH_A_STEEP_BEND)):
             rival = max(rivals, key=normality, default=best)
             best = rival if normality(rival) > normality(best) + gain else best
-        return best
+        return best if ranges is None else best._warped(*everyone)
+
+    def _warped(self, low: Floats, high: Floats) -> "Target":
+        ends = self.to_z(self.extremes() + np.array([-0.5, 0.5]) * (self.grid_step or 0))
+        return replace(self, warp=Warp.fit(*open_ended(self.observe(low, high)), ends))
 
     @property
     def is_bent(self) -> bool:
@@ -156,6 +169,9 @@ class Target(Plain):
 
     def floor(self, z: Floats) -> Floats | float:
         """The smallest scale, which is fixed in the target's units, at `z`."""
+        if self.warp is not None:
+            plain = self.warp.inverse(z)
+            return replace(self, warp=None).floor(plain) * self.warp.slope(plain)
         if not self.is_bent:
             return self.smallest_scale
         bent = (z * self.scale + self.shift).clip(*np.arcsinh(self.bend))
@@ -164,10 +180,11 @@ class Target(Plain):
     def to_z(self, y: Floats) -> Floats:
         t = (y - self.centre) / self.width
         inside = t.clip(*self.bend)
-        return (np.arcsinh(inside) + (t - inside) / np.hypot(1, inside) - self.shift) / self.scale
+        z = (np.arcsinh(inside) + (t - inside) / np.hypot(1, inside) - self.shift) / self.scale
+        return z if self.warp is None else self.warp.forward(z)
 
     def to_y(self, z: Floats) -> Floats:
-        t = z * self.scale + self.shift
+        t = (z if self.warp is None else self.warp.inverse(z)) * self.scale + self.shift
         if self.is_bent:
             inside = t.clip(*np.arcsinh(self.bend))
             t = np.sinh(inside) + (t - inside) * np.cosh(inside)
@@ -175,6 +192,9 @@ class Target(Plain):
 
     def log_slope(self, y: Floats) -> Floats:
         """log dz/dy."""
+        if self.warp is not None:
+            plain = replace(self, warp=None)
+            return plain.log_slope(y) + np.log(self.warp.slope(plain.to_z(y)))
         inside = ((y - self.centre) / self.width).clip(*self.bend)
         return -np.log(np.hypot(1, inside) * self.width * self.scale)
 

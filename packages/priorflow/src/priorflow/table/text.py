@@ -12,10 +12,12 @@ from priorflow.table.columns import Features, Signal
 from priorflow.table.schema import read_levels
 
 _N_BUCKETS = 2**20
-_NGRAMS = {"word": (1, 1), "pairs": (1, 2), "char_wb": (3, 5)}
+# Plain counts suit words whose effects add up, and TF-IDF texts of very different lengths.
+_NGRAMS = {"counts": (1, 1), "word": (1, 1), "pairs": (1, 2), "char_wb": (3, 5)}
 _LONGEST_TEXT = 5000  # characters; the rest is not read
 _MOST_CHARACTERS_FOR_LETTERS = 10_000_000
-_PENALTIES = (30.0, 5.0, 1.0, 0.2)
+_PENALTIES = (30.0, 8.0, 2.5, 0.8, 0.25, 0.08)
+_MOST_REPEATS = 3
 _N_PARTS = 5
 _CLEAR_SIGNAL = 2.5  # standard errors of the held-out correlation
 
@@ -32,7 +34,7 @@ class Reading(Plain):
 
     def scores(self, texts: list[str]) -> Floats:
         """(texts, T), in standard units."""
-        weighted = _tf_idf(_counts(texts, self.ngrams)[:, self.buckets], self.rarities)
+        weighted = _tf_idf(_counts(texts, self.ngrams)[:, self.buckets], self.rarities, self.ngrams)
         return weighted @ self.slopes.astype(np.float64) - self.centres
 
 
@@ -53,14 +55,18 @@ class TextColumn(Plain):
             sum(min(len(text), _LONGEST_TEXT) for text in texts) > _MOST_CHARACTERS_FOR_LETTERS
         )
         readings, numbers = [], []
-        for ngrams in list(_NGRAMS)[: 2 if is_long else None]:
+        for ngrams in list(_NGRAMS)[: 3 if is_long else None]:
             counts = _counts(texts, ngrams)[codes]
             frequencies = np.bincount(counts.indices, minlength=_N_BUCKETS)
             buckets = np.flatnonzero(frequencies > 1).astype(np.int32)
             rarities = (1 + np.log((1 + len(codes)) / (1 + frequencies[buckets]))).astype(
                 np.float32
             )
-            if len(buckets) and (found := _ridge(_tf_idf(counts[:, buckets], rarities), signal)):
+            if ngrams == "counts":
+                rarities = np.full_like(rarities, (len(codes) / max(counts.nnz, 1)) ** 0.5)
+            if len(buckets) and (
+                found := _ridge(_tf_idf(counts[:, buckets], rarities, ngrams), signal)
+            ):
                 slopes, centres, held_out = found
                 readings.append(
                     Reading(ngrams, buckets, rarities, slopes.astype(np.float32), centres)
@@ -97,7 +103,10 @@ def _counts(texts: list[str], ngrams: str) -> Any:
     return hasher.transform([*readable, b""])[:-1]
 
 
-def _tf_idf(counts: Any, rarities: Any) -> Any:
+def _tf_idf(counts: Any, rarities: Any, ngrams: str) -> Any:
+    if ngrams == "counts":
+        counts.data = np.minimum(counts.data, _MOST_REPEATS) * rarities[counts.indices]
+        return counts
     counts.data = (1 + np.log(counts.data)) * rarities[counts.indices]
     norms = np.sqrt(np.asarray(counts.power(2).sum(1)))[:, 0]
     counts.data /= norms.repeat(np.diff(counts.indptr))

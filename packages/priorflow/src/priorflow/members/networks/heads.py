@@ -181,7 +181,7 @@ class ScalarHead(Head):
         return mapped.squeeze(-1), log_det.squeeze(-1)
 
     def _floor(self, z: Tensor) -> Tensor | float:
-        """As `Target.floor`."""
+        """As `Target.floor`, but for its warp."""
         assert self.target is not None
         if not self.target.is_bent:
             return self.target.smallest_scale
