@@ -3,6 +3,7 @@ from itertools import pairwise
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 
 from priorflow import plots
@@ -18,6 +19,9 @@ BROKEN_MATHEMATICS = r"$\nope{x$"
         lambda name: plots.densities([[0], [1]], [[1], [1]], [0.5], [name], target=name),
         lambda name: plots.importance([name, "b"], [1, 2]),
         lambda name: plots.marginals({name: ([name], [name])}),
+        lambda name: plots.explanation(pd.Series({"baseline": 1, name: 2}), target=name),
+        lambda name: plots.actual_and_expected([name], [1], [2], by=name, measure=name),
+        lambda name: plots.survival_curves([0, 1], {name: ([1, 0], [1, 0])}, target=name),
     ],
 )
 def test_names_are_drawn_as_text(draw):
@@ -25,6 +29,16 @@ def test_names_are_drawn_as_text(draw):
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         draw(BROKEN_MATHEMATICS).savefig(svg, format="svg")
     assert BROKEN_MATHEMATICS in svg.getvalue()
+
+
+def test_an_explanations_bars_lead_from_the_baseline_to_the_answer():
+    row = pd.Series([10, 1, -5, 0.5, 3], ["baseline", "a", "b", "c", "d"])
+    [axes] = plots.explanation(row, max_bars=3).axes
+    assert [(bar.get_x(), bar.get_width()) for bar in axes.patches] == [(10, -5), (5, 3), (8, 1.5)]
+    assert [each.get_text() for each in axes.get_yticklabels()[-2:]] == [
+        "2 others: +1.5",
+        "answer: 9.5",
+    ]
 
 
 def test_intervals_mark_the_outcomes_they_miss():

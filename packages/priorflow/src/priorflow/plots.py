@@ -9,9 +9,10 @@ Names and titles are drawn as they are, never as mathematics.
 
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
@@ -19,13 +20,17 @@ from numpy.typing import ArrayLike
 from scipy.stats import binom
 
 __all__ = [
+    "actual_and_expected",
     "densities",
+    "explanation",
     "importance",
     "intervals",
     "learning_curves",
     "marginals",
     "pit_histogram",
     "reliability",
+    "roc",
+    "survival_curves",
 ]
 
 _MODEL, _MISS, _REFERENCE = "#2166ac", "#d6604d", "#777777"
@@ -183,6 +188,86 @@ def importance(
     axes.locator_params("x", nbins=4)
     n_lines = max((label.count("\n") + 1 for label in labels), default=1)
     figure.set_figheight(max(_SIZE[1], 0.7 + 0.18 * n_lines * len(labels)))
+    return figure
+
+
+def explanation(
+    row: pd.Series, *, target: str = "mean", max_bars: int = 8, title: str = ""
+) -> Figure:
+    """A waterfall from the baseline to one row's answer. `row` is one row of `explain`'s table.
+
+    >>> figure = explanation(pd.Series({"baseline": 10.0, "age": -1.0, "size": 4.0}))
+    >>> [label.get_text() for label in figure.axes[0].get_yticklabels()]
+    ['baseline: 10', 'size: +4', 'age: -1', 'answer: 13']
+    """
+    if not isinstance(row, pd.Series) or list(row.index[:1]) != ["baseline"]:
+        raise ValueError("row must be one row of explain's table, such as model.explain(X).iloc[0]")
+    baseline, effects = float(row.iloc[0]), row.iloc[1:].astype(float)
+    effects = effects.iloc[np.argsort(-effects.abs().to_numpy(), kind="stable")]
+    names, sizes = [_shorten(name, 22) for name in effects.index], effects.to_numpy()
+    if len(sizes) > max_bars:
+        names = [*names[: max_bars - 1], f"{len(sizes) - max_bars + 1} others"]
+        sizes = np.append(sizes[: max_bars - 1], sizes[max_bars - 1 :].sum())
+    stops = baseline + np.append(0.0, sizes.cumsum())
+    figure, axes = _figure(title, target, "")
+    lines = np.arange(len(stops) + 1)
+    axes.barh(lines[1:-1], sizes, 0.6, stops[:-1], color=np.where(sizes < 0, _MISS, _MODEL))
+    axes.vlines(stops, lines[:-1], lines[1:], color=_REFERENCE, linewidth=1)
+    axes.plot(stops[[0, -1]], lines[[0, -1]], "o", color="black")
+    labels = [f"{name}: {size:+,.4g}" for name, size in zip(names, sizes, strict=True)]
+    labels = [f"baseline: {baseline:,.5g}", *labels, f"answer: {stops[-1]:,.5g}"]
+    axes.set_yticks(lines, labels, parse_math=False)
+    axes.use_sticky_edges = False
+    axes.invert_yaxis()
+    axes.locator_params("x", nbins=4)
+    return figure
+
+
+def actual_and_expected(
+    names: Iterable[object],
+    actual: ArrayLike,
+    expected: ArrayLike,
+    *,
+    by: str = "",
+    measure: str = "outcome",
+    title: str = "",
+) -> Figure:
+    """What K parts of the rows had and were expected to have, (K,) each, in the order of `names`."""
+    labels = [_shorten(name, 19) for name in names]
+    figure, axes = _figure(title, by, measure)
+    axes.plot(expected, ".-", color=_MODEL, label="expected")
+    axes.plot(actual, "o", color="black", markersize=5, label="actual")
+    slant = {"rotation": 40, "ha": "right"} if max(map(len, labels)) > 4 else {}
+    axes.set_xticks(np.arange(len(labels)), labels, parse_math=False, **slant)
+    axes.legend(frameon=False)
+    return figure
+
+
+def survival_curves(
+    times: ArrayLike,
+    curves: Mapping[str, tuple[ArrayLike, ArrayLike]],
+    *,
+    target: str = "time",
+    title: str = "",
+) -> Figure:
+    """For each name, the predicted and the observed share that lasts past each of the (K,) times."""
+    figure, axes = _figure(title, target, "share still lasting")
+    for at, (name, (predicted, observed)) in enumerate(curves.items()):
+        color = (_MISS, _REFERENCE, _MODEL)[(at - len(curves)) % 3]
+        axes.plot(times, predicted, color=color, linewidth=2, label=_shorten(name))
+        axes.step(times, observed, where="post", color=color, linewidth=1)
+    axes.set_ylim(0, 1.02)
+    for text in axes.legend(frameon=False).get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def roc(false_share: ArrayLike, true_share: ArrayLike, *, label: str = "model") -> Figure:
+    """The first two results of scikit-learn's `roc_curve`, beside chance."""
+    figure, axes = _figure("", "false positive rate", "true positive rate")
+    axes.plot(false_share, true_share, color=_MODEL, label=label)
+    axes.plot([0, 1], [0, 1], "--", color=_REFERENCE, linewidth=1, label="chance")
+    axes.legend(frameon=False, loc="lower right")
     return figure
 
 

@@ -37,6 +37,8 @@ def column_advice(table: TypedTable) -> Iterator[Advice]:
     every = -(-len(table.features) // _ROWS_TO_COMPARE)
     target = None if table.target is None else table.target.iloc[::every]
     for name, column in table.features.items():
+        if name in table.roles.values() or table.kinds[name] == "text":
+            continue
         label, drop = quoted(name), f"leave it out with --drop {quoted(name)}"
         if target is not None and _is_copy(column.iloc[::every], target):
             remedy = f"unless it is known before the outcome, {drop}"

@@ -1,91 +1,101 @@
 """`priorflow fit`: from a table to a model file."""
 
-import math
-import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
-
-import priorflow
 from priorflow.cli.advice import column_advice
+from priorflow.cli.choices import new_estimator, read_choices
+from priorflow.cli.evaluate import say_scores
+from priorflow.cli.hold_out import hold_out
 from priorflow.cli.messages import fit_warnings
-from priorflow.cli.saved import ESTIMATORS, blaming, remember
+from priorflow.cli.progress import showing_progress
+from priorflow.cli.saved import blaming, remember
 from priorflow.cli.shell import say
 from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable, read_for_fit
 from priorflow.io.writer import check_output
-from priorflow.progress import Progress as Check
+from priorflow.report.evaluation import Evaluation
 from priorflow.table.schema import KINDS
 
+_MEANINGS = {
+    "group_by": "new rows come from new groups of",
+    "order_by": "new rows come later by",
+    "exposure": "the expected outcome is proportional to",
+    "weight": "rows count by",
+}
 _FEW_VALUES = 12
 
 
 def run_fit(
     data: Path,
     output: Path,
-    target: str | None,
-    task: str | None,
-    names_by_kind: dict[str, list[str]],
+    report: Path | None,
+    names_by_kind: dict[str, list[str] | None],
     reading: dict[str, Any],
     choices: dict[str, Any],
 ) -> None:
     """Fit and save. `choices` are the estimator's parameters, None where the user gave none."""
     check_output(output, data)
-    if target is None and task is None:
+    if report is not None:
+        check_output(report, data)
+        if report.resolve() == output.resolve():
+            raise InputError(f"{report}: --report and --output must name different files")
+    if reading["target"] is None and reading["task"] is None:
         raise InputError(f"{data}: pass --target COLUMN, or --task density to model whole rows")
-    kinds = {name: kind for kind, names in names_by_kind.items() for name in names}
-    if len(kinds) < sum(len(set(names)) for names in names_by_kind.values()):
-        raise InputError("a column can be only one of --numeric, --categorical and --date")
-    parameters = _parameters(choices)
-    table = read_for_fit(data, target=target, task=task, kinds=kinds, **reading)
-    estimator = _estimator(table, parameters)
+    kinds = {name: kind for kind, names in names_by_kind.items() for name in names or ()}
+    if len(kinds) < sum(len(set(names or ())) for names in names_by_kind.values()):
+        raise InputError("a column can be only one of --numeric, --categorical, --date and --text")
+    parameters = read_choices(choices)
+    table = read_for_fit(data, kinds=kinds, **reading)
+    estimator = new_estimator(table, parameters)
     _describe(table)
     warned = fit_warnings(column_advice(table), table.sheet.unit)
-    with blaming(data), warned as give_advice, _progress(give_advice) as callback:
-        outcomes = () if table.target is None else (table.target,)
-        estimator.fit(table.features, *outcomes, callback=callback)
+    with blaming(data, table.sheet.unit), warned as give_advice:
+        if report is not None:
+            training, held, way = hold_out(table, parameters["random_state"])
+            say(f"Setting {len(held.features):,} rows aside for the report: {way}", aside=False)
+            trial = _fit(new_estimator(table, parameters), training, give_advice)
+            evaluation = Evaluation.of(trial, held)
+            say_scores(evaluation)
+            for note in evaluation.caveats:
+                say(f"note: {note}")
+            say(f"Fitting again, on all {len(table.features):,} rows", aside=False)
+        _fit(estimator, table, give_advice)
     remember(estimator, table)
     estimator.save(output)
+    _describe_model(estimator)
+    say(f"Wrote {output}; NLL on held-out rows: {estimator.validation_nll_:.3f}", aside=False)
+    if report is not None:
+        from priorflow.report.page import write_report
+
+        origin = (
+            f"These rows were set aside: {way}. The figures are those of a fit to "
+            f"{len(training.features):,} other rows. The saved model was then fitted to all "
+            f"{len(table.features):,}."
+        )
+        with blaming(data, table.sheet.unit):
+            write_report(evaluation, output.name, report, origin)
+        say(f"Wrote {report}", aside=False)
+
+
+def _fit(estimator: Any, table: TypedTable, on_check: Callable[[], None]) -> Any:
+    with showing_progress(on_check) as callback:
+        return estimator.fit(
+            table.features, table.outcomes, sample_weight=table.weights, callback=callback
+        )
+
+
+def _describe_model(estimator: Any) -> None:
+    if atoms := getattr(estimator, "atoms_", None):
+        values = ", ".join(f"{atom:g}" for atom in atoms)
+        say(f"Values with a probability of their own: {values} (--atoms overrules)", aside=False)
     if step := getattr(estimator, "grid_step_", None):
         say(f"The target lies on a grid of step {step:g} (--grid overrules)", aside=False)
     if estimator.model == "ensemble":
         weights = estimator.member_weights_
         shares = (f"{name} {weights[name]:.0%}" for name in sorted(weights, key=weights.get)[::-1])
         say(f"Weights in the stack: {', '.join(shares)}", aside=False)
-    say(f"Wrote {output}; NLL on held-out rows: {estimator.validation_nll_:.3f}", aside=False)
-
-
-def _parameters(choices: dict[str, Any]) -> dict[str, Any]:
-    parameters = {name: value for name, value in choices.items() if value is not None}
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", parameters["device"]):
-        raise InputError(f"--device takes cpu or cuda; got {quoted(parameters['device'])}")
-    if support := parameters.get("support"):
-        try:
-            low, high = (float(end) if end.strip() else None for end in support.split(":"))
-        except ValueError:
-            raise InputError(f"--support takes LOW:HIGH or LOW:; got {quoted(support)}") from None
-        parameters["support"] = low, high
-    if (grid := parameters.get("grid", "auto")) != "auto":
-        try:
-            parameters["grid"] = None if grid == "none" else float(grid)
-        except ValueError:
-            raise InputError(f"--grid takes a step or 'none'; got {quoted(grid)}") from None
-    return parameters
-
-
-def _estimator(table: TypedTable, parameters: dict[str, Any]) -> Any:
-    estimator = getattr(priorflow, ESTIMATORS[table.task])(column_kinds=table.kinds)
-    for name in parameters.keys() - estimator.get_params().keys():
-        raise InputError(f"--{name} does not apply to {table.task}")
-    try:
-        estimator.set_params(**parameters)._validate_params()
-    except ValueError as error:
-        raise InputError(re.sub(r"The '(\w+)' parameter of \w+", r"--\1", str(error))) from error
-    return estimator
 
 
 def _describe(table: TypedTable) -> None:
@@ -100,37 +110,16 @@ def _describe(table: TypedTable) -> None:
             detail = f"{len(values)} classes: {listed(values, 8)}"
         else:
             detail = f"from {values.min():g} to {values.max():g}"
-            if 2 < len(values) <= _FEW_VALUES < n_rows:
+            is_plain = table.ranges is None and "exposure" not in table.roles
+            if is_plain and 2 < len(values) <= _FEW_VALUES < n_rows:
                 detail += f", {len(values)} values; if they are labels, pass --task classification"
         lines.append(f"Target: {quoted(table.target.name)}, {detail}")
-    lines.append("Columns (--numeric, --categorical, --date and --drop overrule):")
+    roles = {role: name for role, name in table.roles.items() if role in _MEANINGS}
+    lines += [f"  {_MEANINGS[role]} {quoted(name)}" for role, name in roles.items()]
+    lines.append("Columns (--numeric, --categorical, --date, --text and --drop overrule):")
+    features = [n for n in table.kinds if n not in (roles.get("group_by"), roles.get("exposure"))]
     for kind in KINDS:
-        if names := [name for name in table.kinds if table.kinds[name] == kind]:
+        if names := [name for name in features if table.kinds[name] == kind]:
             lines.append(f"  {kind}: {listed(names, 50)}")
     for line in lines:
         say(line, aside=False)
-
-
-@contextmanager
-def _progress(on_check: Callable[[], None]) -> Iterator[Callable[[Check], None]]:
-    """A bar on a terminal; in a log, a line for each fifth of the work."""
-    console = Console(stderr=True)
-    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    fifths_shown = set()
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Training", total=None)
-
-        def show(check: Check) -> None:
-            on_check()
-            text = f"Training, validation NLL {check.validation_loss:.3f}"
-            if math.isnan(check.validation_loss):
-                text = "Training on all the rows"
-            bar.update(task, description=text, completed=check.step, total=check.total_steps)
-            fifth = 5 * check.step // check.total_steps
-            if not console.is_terminal and fifth not in fifths_shown:
-                fifths_shown.add(fifth)
-                say(f"{text}, step {check.step:,} of {check.total_steps:,}")
-
-        yield show
-        # Training may stop early, and not every member reports its steps.
-        bar.update(task, description="Trained", completed=1, total=1)

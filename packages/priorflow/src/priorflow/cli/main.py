@@ -25,12 +25,29 @@ def _columns(text: str) -> Any:
     return Option(metavar="COLUMN", help=f"{text} Repeat for several.")
 
 
+def _column(text: str) -> Any:
+    return Option(metavar="COLUMN", help=text)
+
+
 ModelFile = Annotated[Path, Argument(help="A file written by `priorflow fit`.")]
 TableFile = Annotated[Path, Argument(help="A CSV, TSV, Excel or Parquet file.")]
 OutputTable = Annotated[Path, Option("--output", "-o", help="A .csv, .tsv, .xlsx or .parquet.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 SkipMissingTarget = Annotated[
     bool, Option("--skip-missing-target", help="Leave out the rows that have no target.")
+]
+Target = Annotated[str | None, _column("The outcomes, if their name has changed.")]
+Event = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN[=VALUE]",
+        help="The target is a time, which ended in the event where this is 1, yes or VALUE. "
+        "Elsewhere it is censored.",
+    ),
+]
+Upper = Annotated[
+    str | None,
+    _column("The outcome lies between the target and this column. An empty end is open."),
 ]
 
 
@@ -50,9 +67,26 @@ def fit(
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
     categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
     date: Annotated[list[str] | None, _columns("Read a column as dates.")] = None,
+    text: Annotated[list[str] | None, _columns("Read a column as free text.")] = None,
     skip_missing_target: SkipMissingTarget = False,
+    group_by: Annotated[str | None, _column("New rows come from new groups of this.")] = None,
+    order_by: Annotated[str | None, _column("New rows come later by this date or number.")] = None,
+    exposure: Annotated[
+        str | None, _column("The expected outcome is proportional to this, such as years insured.")
+    ] = None,
+    weight: Annotated[str | None, _column("How much each row counts in the fit.")] = None,
+    event: Event = None,
+    upper: Upper = None,
+    report: Annotated[
+        Path | None,
+        Option(help="First fit without some rows, and write an HTML page of the scores on those."),
+    ] = None,
     preset: Annotated[
         Literal["default", "fast"] | None, Option(help="'fast' trains a smaller stack.")
+    ] = None,
+    members: Annotated[
+        str | None,
+        Option(metavar="NAMES", help="What to stack, such as trees,linear."),
     ] = None,
     model: Annotated[
         str | None,
@@ -67,6 +101,14 @@ def fit(
     grid: Annotated[
         str | None, Option(metavar="STEP", help="The step between the target's values, or 'none'.")
     ] = None,
+    atoms: Annotated[
+        str | None,
+        Option(metavar="VALUES", help="Values with their own probability, as 0,500; or 'none'."),
+    ] = None,
+    class_weight: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=WEIGHT", help="Or 'balanced'. Repeat for several classes."),
+    ] = None,
     conformal: Annotated[
         bool, Option("--conformal", help="Set rows aside to guarantee the intervals' coverage.")
     ] = False,
@@ -78,19 +120,25 @@ def fit(
     """Learn from a table, and write one model file."""
     from priorflow.cli.fit import run_fit
 
-    kinds = {"numeric": numeric or [], "categorical": categorical or [], "date": date or []}
+    kinds = {"numeric": numeric, "categorical": categorical, "date": date, "text": text}
+    roles = {"group_by": group_by, "order_by": order_by, "exposure": exposure}
+    roles |= {"weight": weight, "event": event, "upper": upper}
     reading = context.obj | {"drop": drop or (), "skip_missing_target": skip_missing_target}
+    reading |= {"target": target, "task": task, "roles": roles}
     choices = {
         "preset": preset,
         "model": model,
         "support": support,
         "grid": grid,
+        "members": members,
+        "atoms": atoms,
+        "class_weight": class_weight or None,
         "conformal": conformal or None,
         "max_steps": max_steps,
         "device": device,
         "random_state": seed,
     }
-    run_fit(data, output, target, task, kinds, reading, choices)
+    run_fit(data, output, report, kinds, reading, choices)
 
 
 @app.command(cls=TableCommand)
@@ -98,18 +146,41 @@ def predict(
     model: ModelFile,
     data: TableFile,
     *,
-    output: OutputTable,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="A .csv, .tsv, .xlsx or .parquet. Totals may do without."),
+    ] = None,
     level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
     quantile: Annotated[
         list[float] | None,
         Option(help="A quantile to add. Repeat for several. By default 0.1, 0.5 and 0.9."),
     ] = None,
+    explain: Annotated[
+        int | None, Option(min=1, metavar="N", help="Add each row's N largest reasons.")
+    ] = None,
+    explain_output: Annotated[
+        str | None, Option(metavar="NAME", help="What the reasons explain: mean, std or a class.")
+    ] = None,
+    total: Annotated[
+        bool, Option("--total", help="Give the rows' total with its range, in place of the rows.")
+    ] = False,
+    by: Annotated[list[str] | None, _columns("Give a total for each value of a column.")] = None,
     context: typer.Context,
 ) -> None:
     """Write the rows back with ranges or class probabilities."""
-    from priorflow.cli.predict import run_predict
+    if explain_output is not None and not explain:
+        context.fail("--explain-output needs --explain N.")
+    if explain and (total or by):
+        context.fail("--explain gives reasons for rows, and --total gives no rows: choose one.")
+    from priorflow.cli.predict import run_predict, run_totals
 
-    run_predict(model, data, output, level, quantile or [0.1, 0.5, 0.9], context.obj)
+    quantiles = quantile or [0.1, 0.5, 0.9]
+    if total or by:
+        run_totals(model, data, output, level, quantiles, by or [], context.obj)
+    elif output is None:
+        context.fail("Missing option '--output' / '-o'.")
+    else:
+        run_predict(model, data, output, level, quantiles, explain, explain_output, context.obj)
 
 
 @app.command(cls=TableCommand)
@@ -139,9 +210,9 @@ def evaluate(
     *,
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
     report: Annotated[Path | None, Option(help="Write a self-contained HTML page.")] = None,
-    target: Annotated[
-        str | None, Option(metavar="COLUMN", help="The outcomes, if their name has changed.")
-    ] = None,
+    target: Target = None,
+    event: Event = None,
+    upper: Upper = None,
     skip_missing_target: SkipMissingTarget = False,
     context: typer.Context,
 ) -> None:
@@ -149,7 +220,25 @@ def evaluate(
     from priorflow.cli.evaluate import run_evaluate
 
     reading = context.obj | {"skip_missing_target": skip_missing_target}
+    reading["censoring"] = {"event": event, "upper": upper}
     run_evaluate(model, data, target, report, as_json, reading)
+
+
+@app.command(cls=TableCommand)
+def conformalize(
+    model: ModelFile,
+    data: TableFile,
+    *,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    target: Target = None,
+    skip_missing_target: SkipMissingTarget = False,
+    context: typer.Context,
+) -> None:
+    """Calibrate a model's intervals on fresh rows, with no refit."""
+    from priorflow.cli.conformalize import run_conformalize
+
+    reading = context.obj | {"skip_missing_target": skip_missing_target}
+    run_conformalize(model, data, output, target, reading)
 
 
 def main() -> None:

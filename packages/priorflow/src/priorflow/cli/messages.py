@@ -11,10 +11,10 @@ from priorflow.cli.shell import say
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LEFT_OUT = re.compile(r"(left out of the model \(.*?\)): (.*)")
 _IDLE_KEYWORD = re.compile(r"\w+=.* has no effect: ")
-_FLAGS = {
-    **{name: name for name in ("preset", "model", "support", "grid", "conformal", "device")},
-    **{"max_steps": "max-steps", "random_state": "seed"},
-}
+_HINT = re.compile(r"pass \w+=(.*) \(at the command line: (--[a-z-]+)\)$")
+_FLAGS = {"random_state": "seed", "n_jobs": "jobs"}
+_KEYWORDS = "preset|model|support|grid|conformal|device|members|atoms"
+_PLAIN_KEYWORDS = "max_steps|random_state|group_by|order_by|time_budget|n_jobs|class_weight"
 
 
 @contextmanager
@@ -59,12 +59,19 @@ def in_our_terms(message: str, unit: str) -> str:
     "the target 'in row 1' is 999 in line 7"
     """
     if _IDLE_KEYWORD.match(message):
-        keyword = rf"\b({'|'.join(_FLAGS)})=(?:'(.*?)'|([\w.]+))|\b(max_steps|random_state)\b"
+        keyword = rf"\b({_KEYWORDS}|{_PLAIN_KEYWORDS})=(?:'(.*?)'|([\w.]+))|\b({_PLAIN_KEYWORDS})\b"
         return re.sub(keyword, _as_flag, message)
-    return re.sub(rf"(?<!\w)({_QUOTED})|\brow(?= \d)", lambda match: match[1] or unit, message)
+    return re.sub(
+        rf"(?<!\w)({_QUOTED})|\b({_PLAIN_KEYWORDS})\b|\brow(?= \d)",
+        lambda match: match[1] or (flag_for(match[2]) if match[2] else unit),
+        _HINT.sub(r"pass \2 \1", message),
+    )
+
+
+def flag_for(keyword: str) -> str:
+    return f"--{_FLAGS.get(keyword, keyword).replace('_', '-')}"
 
 
 def _as_flag(keyword: re.Match[str]) -> str:
-    value = keyword[2] or keyword[3]
-    flag = f"--{_FLAGS[keyword[1] or keyword[4]]}"
+    value, flag = keyword[2] or keyword[3], flag_for(keyword[1] or keyword[4])
     return flag if value in (None, "True") else f"{flag} {value}"

@@ -6,13 +6,24 @@ from typing import Any
 import pandas as pd
 
 from priorflow.cli.saved import SavedModel, blaming
-from priorflow.cli.shell import say
-from priorflow.distributions.answers import predict, synthetic_rows, with_unfamiliar
+from priorflow.cli.shell import say, say_table
+from priorflow.distributions.answers import (
+    beside,
+    predict,
+    reason_columns,
+    synthetic_rows,
+    total_columns,
+    with_unfamiliar,
+)
 from priorflow.io.errors import InputError, check_limit
 from priorflow.io.passthrough import rows_to_write
-from priorflow.io.reader import TypedTable
+from priorflow.io.reader import TypedTable, find_column
+from priorflow.io.text import as_text
 from priorflow.io.writer import check_shape, check_table_output, write_table
+from priorflow.report.evaluation import figure, is_conformal
 from priorflow.report.novelty import describe_unfamiliar
+
+_MOST_PRINTED_TOTALS = 50
 
 
 def run_predict(
@@ -21,21 +32,73 @@ def run_predict(
     output: Path,
     level: float,
     quantiles: list[float],
+    n_reasons: int | None,
+    explained: str | None,
     reading: dict[str, Any],
 ) -> None:
     check_table_output(output, model, data)
+    _check_levels(level, quantiles)
+    saved = SavedModel(model)
+    if n_reasons and saved.task == "density":
+        raise InputError(f"{model}: --explain needs a target, and a density model has none")
+    table, estimator = saved.read(data, **reading), saved.estimator
+    check_shape(output, *table.sheet.cells.shape)
+    with blaming(data, table.sheet.unit):
+        unfamiliar = estimator.is_unfamiliar(table.features)
+        answer = predict(estimator, table.features).to_frame(level, quantiles)
+        answer = with_unfamiliar(answer, unfamiliar)
+        if n_reasons:
+            answer = answer.join(reason_columns(estimator, table.features, n_reasons, explained))
+    _write_back(table, answer, output)
+    if unfamiliar.any():
+        say(f"warning: {describe_unfamiliar(table, unfamiliar)}; see the column 'unfamiliar'")
+
+
+def run_totals(
+    model: Path,
+    data: Path,
+    output: Path | None,
+    level: float,
+    quantiles: list[float],
+    by: list[str],
+    reading: dict[str, Any],
+) -> None:
+    if output is not None:
+        check_table_output(output, model, data)
+    _check_levels(level, quantiles)
+    saved = SavedModel(model)
+    if saved.task != "regression":
+        raise InputError(f"{model}: --total adds up numbers, and this is a {saved.task} model")
+    table, estimator = saved.read(data, **reading), saved.estimator
+    names = list(dict.fromkeys(find_column(table.sheet, name) for name in by))
+    with blaming(data, table.sheet.unit):
+        dist, keys = estimator.predict_dist(table.features), table.sheet.cells[names]
+        unfamiliar = estimator.is_unfamiliar(table.features)
+        totals = total_columns(dist, keys, unfamiliar, level, quantiles)
+    if is_conformal(estimator):
+        table.sheet.notes.append("the conformal guarantee is for single rows, and not for totals")
+    if output is None or len(totals) <= _MOST_PRINTED_TOTALS:
+        shown = totals[["mean", "lower", "upper"]].map(figure)
+        labels = [as_text(keys[name].iloc[totals.index]) for name in names]
+        cells = zip(*labels, totals["rows"].map("{:,}".format), *shown.T.to_numpy(), strict=True)
+        say(f"Expected totals, with their {100 * level:g}% ranges", aside=False)
+        say_table([*names, "rows", *shown], cells)
+    if output is None:
+        for note in table.sheet.notes:
+            say(f"note: {note}")
+    else:
+        n_notes = len(table.sheet.notes)
+        rows = rows_to_write(table, output.suffix.lower())[names].iloc[totals.index]
+        del table.sheet.notes[n_notes:]  # they are about columns that are not written
+        _write(table, rows, totals, output)
+    if unfamiliar.any():
+        say(f"warning: {describe_unfamiliar(table, unfamiliar)}")
+
+
+def _check_levels(level: float, quantiles: list[float]) -> None:
     for flag, value in [("--level", level), *(("--quantile", each) for each in quantiles)]:
         if not 0 < value < 1:
             raise InputError(f"{flag} must be between 0 and 1, as 0.9 is for 90%; got {value:g}")
-    saved = SavedModel(model)
-    table, estimator = saved.read(data, **reading), saved.estimator
-    check_shape(output, *table.sheet.cells.shape)
-    with blaming(data):
-        answer = predict(estimator, table.features).to_frame(level, quantiles)
-        unfamiliar = estimator.is_unfamiliar(table.features)
-    _write_back(table, with_unfamiliar(answer, unfamiliar), output)
-    if unfamiliar.any():
-        say(f"warning: {describe_unfamiliar(table, unfamiliar)}; see the column 'unfamiliar'")
 
 
 def run_sample(
@@ -62,22 +125,21 @@ def run_sample(
     table = saved.read(data, **reading)
     check_limit("--draws", n_draws * len(table.features), "cells")
     check_shape(output, len(table.features), n_draws)
-    with blaming(data):
+    with blaming(data, table.sheet.unit):
         draws = estimator.predict_dist(table.features).sample(n_draws, random_state=seed)
     columns = {f"draw_{at}": draw for at, draw in enumerate(draws, 1)}
     _write_back(table, pd.DataFrame(columns), output)
 
 
 def _write_back(table: TypedTable, answers: pd.DataFrame, output: Path) -> None:
-    rows, added = rows_to_write(table, output.suffix.lower()), {}
-    for name, values in answers.items():
-        new_name = name
-        while new_name in rows:
-            new_name = f"predicted_{new_name}"
+    _write(table, rows_to_write(table, output.suffix.lower()), answers, output)
+
+
+def _write(table: TypedTable, rows: pd.DataFrame, answers: pd.DataFrame, output: Path) -> None:
+    answered = beside(rows, answers)
+    for name, new_name in zip(answers, answered.columns[rows.shape[1] :], strict=True):
         if new_name != name:
             table.sheet.notes.append(f"the file has a column {name!r}; the new one is {new_name!r}")
-        added[new_name] = values.to_numpy()
-    answered = pd.concat([rows, pd.DataFrame(added, rows.index)], axis=1)
     for note in table.sheet.notes + write_table(answered, output, table.sheet.pandas_types):
         say(f"note: {note}")
-    say(f"Wrote {len(rows):,} rows to {output}", aside=False)
+    say(f"Wrote {len(rows):,} row{'s' * (len(rows) > 1)} to {output}", aside=False)

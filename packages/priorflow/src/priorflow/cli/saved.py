@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import priorflow
+from priorflow.cli.messages import in_our_terms
 from priorflow.io.errors import InputError
 from priorflow.io.reader import TypedTable, read_for_model
-from priorflow.report.memory import memory_of
+from priorflow.io.roles import RELATIONS
 
 ESTIMATORS = {
     "regression": "Regressor",
@@ -20,7 +21,11 @@ _KEY = "training_file"
 
 
 def remember(estimator: Any, table: TypedTable) -> None:
+    from priorflow.report.memory import memory_of
+
     estimator.metadata_[_KEY] = memory_of(table)
+    if table.target is not None:  # censored outcomes come with no name
+        estimator.target_name_ = str(table.target.name)
 
 
 class SavedModel:
@@ -35,20 +40,36 @@ class SavedModel:
     def read(self, data: Path, **options: Any) -> TypedTable:
         kinds = self.estimator.column_kinds_
         memory = {"target": self.estimator.target_name_} | self._memory
+        relations = {role: getattr(self.estimator, role, None) for role in RELATIONS}
+        roles = {role: str(name) for role, name in relations.items() if name is not None}
+        memory["roles"] = memory.get("roles", {}) | roles
         table = read_for_model(data, kinds, self.task, memory, **options)
-        if self.task == "regression" and self.estimator.predict(table.features[:1]).size > 1:
+        with blaming(data, table.sheet.unit):
+            is_joint = (
+                self.task == "regression" and self.estimator.predict(table.features[:1]).size > 1
+            )
+        if is_joint:
             raise InputError(
                 f"{self.path}: a model of several targets can be used from Python only"
             )
         return table
 
+    def read_with_outcomes(self, data: Path, target: str | None, **options: Any) -> TypedTable:
+        target = target or self.estimator.target_name_
+        if (target is None) != (self.task == "density"):
+            problem = "takes no" if target else "does not know its target's name: pass"
+            raise InputError(f"{self.path}: this {self.task} model {problem} --target")
+        if self.task != "regression" and any(options.get("censoring", {}).values()):
+            raise InputError(f"{self.path}: --event and --upper do not apply to {self.task}")
+        return self.read(data, target=target, **options)
+
 
 @contextmanager
-def blaming(data: Path) -> Iterator[None]:
+def blaming(data: Path, unit: str = "row") -> Iterator[None]:
     """Name the file in the estimators' errors, which know only columns and rows."""
     try:
         yield
     except InputError:
         raise
     except (ValueError, FloatingPointError) as error:
-        raise InputError(f"{data}: {error}") from error
+        raise InputError(f"{data}: {in_our_terms(str(error), unit)}") from error

@@ -1,6 +1,7 @@
 """What all commands share: the options for reading a file, messages, and one-line errors."""
 
 import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -43,6 +44,23 @@ def _in_words(error: Exception) -> str:
     return str(error) or "out of memory"
 
 
+def say_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*map(_printable, header), box=box.SIMPLE_HEAD, show_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"  # a number that is cut short would be a wrong one
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def say(message: str, *, aside: bool = True) -> None:
     """Print one line, with no control character from a user's file. Asides go to stderr."""
-    typer.echo("".join(c if c.isprintable() else " " for c in message), err=aside)
+    typer.echo(_printable(message), err=aside)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from priorflow import metrics
 from priorflow.metrics import Floats
+from priorflow.table.schema import read_levels
 
 
 class Prediction(Protocol):
@@ -43,6 +44,62 @@ def class_columns(probabilities: Floats, classes: NDArray[Any]) -> pd.DataFrame:
     frame = pd.DataFrame(probabilities, columns=[f"probability_{c}" for c in classes], copy=True)
     frame.insert(0, "prediction", classes[probabilities.argmax(axis=1)])
     return frame
+
+
+def reason_columns(model: Any, X: pd.DataFrame, n_reasons: int, output: Any = None) -> pd.DataFrame:
+    """The answer that is `explained`, its `baseline`, and each row's largest effects on it.
+
+    `reason_1` names a column of `X`, and `effect_1` is what it adds. `output` is `explain`'s; of
+    three classes or more it is by default each row's likeliest.
+    """
+    if not hasattr(model, "explain"):
+        raise ValueError("only a regression or classification model of priorflow's gives reasons")
+    classes = getattr(model, "classes_", None)
+    if classes is None:
+        outputs = np.full(len(X), output or "mean", object)
+    elif output is None and len(classes) > 2:
+        outputs = model.predict(X).astype(object)
+    else:
+        by_text = {str(label): label for label in classes.tolist()}
+        label = classes.tolist()[-1] if output is None else by_text.get(str(output), output)
+        outputs = np.full(len(X), label, object)
+    X = X[[name for name in model.column_kinds_ if name in X]]
+    shares = np.empty((len(X), 1 + X.shape[1]))
+    for each in pd.unique(outputs):
+        shares[outputs == each] = model.explain(X[outputs == each], each)
+    is_used = X.columns != str(model.group_by)
+    names, effects = X.columns[is_used].to_numpy(object), shares[:, 1:][:, is_used]
+    explained = outputs if classes is None else [f"probability_{each}" for each in outputs]
+    columns = {"explained": explained, "baseline": shares[:, 0]}
+    for rank, at in enumerate(np.argsort(-np.abs(effects), kind="stable").T[:n_reasons], 1):
+        columns |= {f"reason_{rank}": names[at], f"effect_{rank}": effects[np.arange(len(X)), at]}
+    return pd.DataFrame(columns)
+
+
+def total_columns(
+    dist: Any, by: pd.DataFrame, unfamiliar: ArrayLike, level: float, quantiles: Sequence[float]
+) -> pd.DataFrame:
+    """The total of the rows that agree in the columns of `by`, (N, columns), of which there may be
+    none. Each is indexed by the position of its first row."""
+    if not hasattr(dist, "sum"):
+        raise ValueError("only a regression model of priorflow's gives totals")
+    keys = [np.zeros(len(by)), *(read_levels(column)[0] for _, column in by.items())]
+    totals = {}
+    for _, rows in pd.Series(np.arange(len(by))).groupby(keys, sort=False):
+        total = number_columns(dist[rows.to_numpy()].sum(), level, quantiles)
+        total.insert(0, "rows", len(rows))
+        totals[rows.iloc[0]] = total.assign(unfamiliar_rows=np.asarray(unfamiliar)[rows].sum())
+    return pd.concat(totals).droplevel(1)
+
+
+def beside(rows: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    """The user's columns and then the answers, which get a prefix where their name is taken."""
+    added = {}
+    for name, values in answers.items():
+        while name in rows:
+            name = f"predicted_{name}"
+        added[name] = values.to_numpy()
+    return pd.concat([rows, pd.DataFrame(added, rows.index)], axis=1)
 
 
 def with_unfamiliar(answer: pd.DataFrame, is_unfamiliar: ArrayLike) -> pd.DataFrame:

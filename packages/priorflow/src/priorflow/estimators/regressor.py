@@ -25,6 +25,7 @@ from priorflow.members.networks.member import COUNT, POSITIVE
 from priorflow.members.networks.outputs import FLOW_MODELS
 from priorflow.outcome.censoring import are_times, has_ranges
 from priorflow.outcome.observed import Observed
+from priorflow.outcome.survival import concordance
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats
 from priorflow.progress import Progress, Recorder
@@ -294,7 +295,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
             return float(super().score(X, y, sample_weight))
         if sample_weight is not None:
             raise ValueError("the concordance index takes no sample_weight")
-        return targets.concordance(self.predict(X), self._read_target(y)[:, 0])
+        return concordance(self.predict(X), *self._read_target(y)[:, 0].T)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

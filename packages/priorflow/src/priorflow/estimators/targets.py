@@ -117,14 +117,3 @@ def signal(ends: Floats, exposure: Floats | None) -> Floats:
         logs = np.log(exposure) - np.log(exposure).mean()
         scores -= np.outer(logs, logs @ scores / (logs @ logs))
     return scores
-
-
-def concordance(predicted: Floats, ends: Floats) -> float:
-    """The share of the pairs of ranges, (N, 2), in a known order that `predicted` puts in it."""
-    n_right = n_pairs = 0.0
-    for value, high in zip(predicted, ends[:, 1], strict=True):
-        if np.isfinite(high):
-            later = predicted[(ends[:, 0] > high) | ((ends[:, 0] == high) & (ends[:, 1] > high))]
-            n_right += (later > value).sum() + (later == value).sum() / 2
-            n_pairs += len(later)
-    return float(n_right / n_pairs) if n_pairs else math.nan

@@ -24,8 +24,8 @@ def read_table(
     """Read delimited text, a workbook or Parquet as the command line reads it.
 
     Numbers are floats, dates are in UTC, and categories are text. `column_kinds` declares columns
-    "numeric", "categorical" or "date", and `drop` leaves some out. `options` are the fields of
-    `priorflow.io.options.ReadingOptions`, such as `sheet` and `decimal`.
+    "numeric", "categorical", "date" or "text", and `drop` leaves some out. `options` are the fields
+    of `priorflow.io.options.ReadingOptions`, such as `sheet` and `decimal`.
 
     What was skipped or assumed is told in a `UserWarning`. A fault raises `InputError`, a
     `ValueError` that names its place.

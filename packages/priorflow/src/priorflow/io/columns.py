@@ -107,6 +107,8 @@ class ColumnReader:
     def _read(self, name: str, column: pd.Series, kind: str, remedy: str) -> pd.Series:
         if kind == "categorical":
             return read_categories(column)
+        if kind == "text":
+            return as_text(column).astype(object).where(lambda text: text != "", None)
         if kind == "date" and types.is_datetime64_any_dtype(column):
             return in_utc(column)
         if kind == "date":

@@ -51,7 +51,7 @@ def respell_flags(message: str, sign: str) -> str:
     >>> respell_flags("pass --date-order dmy, or --categorical", "=")
     'pass `date_order="dmy"`, or `column_kinds=`'
     """
-    message = re.sub(r"(?<= )--(categorical|numeric|date)(?![\w-])", "--column-kinds", message)
+    message = re.sub(r"(?<= )--(categorical|numeric|date|text)(?![\w-])", "--column-kinds", message)
     values = "|".join(map(re.escape, get_args(DecimalMark) + get_args(DateOrder)))
 
     def respell(flag: re.Match[str]) -> str:

@@ -33,7 +33,7 @@ def rows_to_write(table: TypedTable, suffix: str) -> pd.DataFrame:
     reader = ColumnReader(quiet, table.memory.get("habits"))
     columns, respelled = dict(sheet.cells.items()), []
     for name, cells in sheet.cells.items():
-        if kinds.get(name) == "categorical":
+        if kinds.get(name) in ("categorical", "text"):
             continue
         # A column that the model does not use may hold anything.
         with suppress(InputError):

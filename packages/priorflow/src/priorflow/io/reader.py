@@ -2,19 +2,30 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from priorflow.io.columns import ColumnReader
 from priorflow.io.errors import InputError, check_choice, check_limit, listed, quoted
 from priorflow.io.files import Sheet, read_sheet
 from priorflow.io.layout import Source
+from priorflow.io.roles import (
+    CENSORING,
+    RELATIONS,
+    ROLES,
+    flag_of,
+    read_censored,
+    read_ends,
+    read_weights,
+)
 from priorflow.io.text import as_text, match_names, name_key, without_gaps
-from priorflow.table.schema import KINDS
+from priorflow.table.schema import KINDS, is_free_text
 
 TASKS = ("regression", "classification", "density")
 
@@ -23,7 +34,11 @@ _FEW_CLASSES = 20
 
 @dataclass
 class TypedTable:
-    """Typed columns, indexed by line or row number, and the sheet that they were read from."""
+    """Typed columns, indexed by line or row number, and the sheet that they were read from.
+
+    `roles` names the columns that have one of the `ROLES`. If one censors the target, `ranges`
+    holds the outcomes, and `target` a finite end of each.
+    """
 
     features: pd.DataFrame
     target: pd.Series | None
@@ -31,6 +46,26 @@ class TypedTable:
     kinds: dict[str, str]
     sheet: Sheet
     memory: dict[str, Any]  # what `read_for_model` should know of this file; JSON holds it
+    roles: dict[str, str] = field(default_factory=dict)
+    ranges: NDArray[np.void] | None = None
+    weights: pd.Series | None = None
+
+    @property
+    def outcomes(self) -> Any:
+        """An estimator's `y`."""
+        return self.target if self.ranges is None else self.ranges
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that every file must have, which that of the groups need not."""
+        return [name for name in self.kinds if name != self.roles.get("group_by")]
+
+    def take(self, rows: NDArray[np.intp]) -> "TypedTable":
+        """The rows at these positions."""
+        parts = {name: getattr(self, name) for name in ("features", "target", "ranges", "weights")}
+        return replace(
+            self, **{n: part.take(rows) for n, part in parts.items() if part is not None}
+        )
 
 
 def read_for_fit(
@@ -40,6 +75,7 @@ def read_for_fit(
     task: str | None = None,
     drop: Iterable[str] = (),
     kinds: Mapping[str, str] | None = None,
+    roles: Mapping[str, str | None] | None = None,
     skip_missing_target: bool = False,
     **options: Any,
 ) -> TypedTable:
@@ -62,15 +98,26 @@ def read_for_fit(
         check_choice("a column's kind", kind, KINDS)
     sheet = read_sheet(Source(path=Path(path), wanted=[target] if target else [], **options))
     reader = ColumnReader(sheet)
-    declared = {_find(sheet, name): kind for name, kind in (kinds or {}).items()}
-    left_out = {_find(sheet, name) for name in drop}
-    outcomes = None
+    declared = {find_column(sheet, name): kind for name, kind in (kinds or {}).items()}
+    left_out: set[str | None] = {find_column(sheet, name) for name in drop}
+    target = None if target is None else find_column(sheet, target)
+    named = _find_roles(sheet, roles or {}, target, left_out)
+    declared = _kinds_of_roles(named) | declared
+    outcomes, ranges, weights = None, None, None
+    if needs_numbers := [role for role in ("exposure", *CENSORING) if role in named]:
+        if target is None or task == "classification":
+            raise InputError(f"{flag_of(needs_numbers[0])} does not apply to {task or 'density'}")
+        task = "regression"
     if target is not None:
-        target = _find(sheet, target)
         task = task or _infer_task(reader, target, declared.get(target))
-        outcomes = _read_target(reader, target, task, skip_missing_target)
-        _check_outcomes(outcomes, task, f"{path}, column {quoted(target)}")
-    names = [name for name in sheet.cells if name != target and name not in left_out]
+        outcomes = _read_target(reader, target, task, skip_missing_target, named.get("upper"))
+        ranges = read_censored(reader, outcomes, named)
+        if "upper" not in named:
+            _check_outcomes(outcomes, task, f"{path}, column {quoted(target)}")
+    if "weight" in named:
+        weights = read_weights(reader, named["weight"])
+    left_out |= {target, *(named.get(role) for role in ("weight", *CENSORING))}
+    names = [name for name in sheet.cells if name not in left_out]
     if not names:
         raise InputError(f"{path}: no column is left to learn from; is --separator needed?")
     found = {name: declared.get(name) or reader.infer_kind(name) for name in names}
@@ -79,14 +126,20 @@ def read_for_fit(
         "or pass --categorical or --drop with the column's name"
     )
     features = pd.DataFrame({name: reader.read(name, found[name], remedy) for name in names})
+    for name in names:
+        is_guess = target is not None and found[name] == "categorical" and name not in declared
+        if is_guess and is_free_text(features[name]):
+            found[name], features[name] = "text", reader.read(name, "text")
     _note_marks(reader, sheet.source.missing or ())
     memory = {
         "habits": reader.habits,
         "columns": list(sheet.cells),
         "has_header": sheet.has_header,
         "missing": sheet.source.missing,
+        "roles": named,
     }
-    return TypedTable(features, outcomes, task or "density", found, sheet, memory)
+    task = task or "density"
+    return TypedTable(features, outcomes, task, found, sheet, memory, named, ranges, weights)
 
 
 def read_for_model(
@@ -96,29 +149,79 @@ def read_for_model(
     memory: Mapping[str, Any],
     *,
     target: str | None = None,
+    censoring: Mapping[str, str | None] | None = None,
     skip_missing_target: bool = False,
     **options: Any,
 ) -> TypedTable:
-    """Read the columns of a fitted model as their fitted `kinds`, and `target` if it is given."""
-    was_unnamed = not memory.get("has_header", True)
-    source = Source(path=Path(path), wanted=[*kinds], fitted_without_header=was_unnamed, **options)
+    """Read the columns of a fitted model as their fitted `kinds`, and `target` if it is given.
+
+    The column of groups may be absent. `censoring` overrules the roles in `memory`.
+    """
+    was_unnamed, roles = not memory.get("has_header", True), dict(memory.get("roles", {}))
+    needed = [name for name in kinds if name != roles.get("group_by")]
+    source = Source(path=Path(path), wanted=needed, fitted_without_header=was_unnamed, **options)
     declared = source.missing or []
     sheet = read_sheet(replace(source, missing=[*(memory.get("missing") or ()), *declared]))
     if not sheet.has_header:
-        _name_by_position(sheet, list(kinds), memory.get("columns"), memory.get("target") or target)
+        _name_by_position(sheet, list(kinds), memory, memory.get("target") or target)
     columns = match_names(kinds, sheet.cells)
-    if missing := [name for name in kinds if name not in columns]:
+    if missing := [name for name in needed if name not in columns]:
         raise InputError(
             f"{path}: missing column {listed(missing)}, which the model was fitted on; "
             f"the header has {listed(sheet.cells)}"
         )
     reader = ColumnReader(sheet, memory.get("habits"))
-    outcomes = None
+    kinds = {name: kind for name, kind in kinds.items() if name in columns}
+    outcomes, ranges = None, None
     if target is not None:
-        outcomes = _read_target(reader, _find(sheet, target), task, skip_missing_target)
+        target = find_column(sheet, target)
+        named = _find_censoring(sheet, censoring or {}, roles, target)
+        outcomes = _read_target(reader, target, task, skip_missing_target, named.get("upper"))
+        ranges = read_censored(reader, outcomes, named)
     features = pd.DataFrame({name: reader.read(columns[name], kinds[name]) for name in kinds})
     _note_marks(reader, declared)
-    return TypedTable(features, outcomes, task, dict(kinds), sheet, dict(memory))
+    return TypedTable(features, outcomes, task, kinds, sheet, dict(memory), roles, ranges)
+
+
+def _find_roles(
+    sheet: Sheet, roles: Mapping[str, str | None], target: str | None, dropped: set[str | None]
+) -> dict[str, str]:
+    """Each role's column. An event may be given as COLUMN=VALUE, which adds its `event_value`."""
+    named: dict[str, str] = {}
+    uses = {target: "--target"}
+    for role, name in roles.items():
+        check_choice("a column's role", role, ROLES)
+        if name is None:
+            continue
+        if role == "event" and "=" in name and not match_names([name], sheet.cells):
+            name, _, named["event_value"] = name.rpartition("=")
+        name = named[role] = find_column(sheet, name)
+        if other := uses.get(name) or (role in RELATIONS and name in dropped and "--drop"):
+            raise InputError(f"{quoted(name)} cannot be given to {other} and to {flag_of(role)}")
+        uses[name] = flag_of(role)
+    if set(CENSORING) <= named.keys():
+        raise InputError("give --event or --upper, not both: an empty upper end is censored too")
+    return named
+
+
+def _find_censoring(
+    sheet: Sheet, given: Mapping[str, str | None], fitted: Mapping[str, str], target: str
+) -> dict[str, str]:
+    if any(given.values()):
+        return _find_roles(sheet, given, target, set())
+    for role in fitted.keys() & CENSORING:
+        if not (found := match_names([fitted[role]], sheet.cells)):
+            raise InputError(
+                f"{sheet.source.path}: missing column {quoted(fitted[role])}, which says which "
+                f"outcomes are censored; if it has another name, pass {flag_of(role)}"
+            )
+        return {**fitted, role: found[fitted[role]]}
+    return {}
+
+
+def _kinds_of_roles(named: Mapping[str, str]) -> dict[str, str]:
+    kinds = {"group_by": "categorical", "exposure": "numeric"}
+    return {named[role]: kind for role, kind in kinds.items() if role in named}
 
 
 def _note_marks(reader: ColumnReader, declared: Iterable[str]) -> None:
@@ -128,7 +231,7 @@ def _note_marks(reader: ColumnReader, declared: Iterable[str]) -> None:
         reader.sheet.notes.append(f"no cell that was read matches --missing {listed(idle)}")
 
 
-def _find(sheet: Sheet, name: str) -> str:
+def find_column(sheet: Sheet, name: str) -> str:
     """The column that the user means: by name in any spelling, or as "first" or "last"."""
     name, names = str(name), list(sheet.cells)
     ends = {"first": names[0], "last": names[-1]}
@@ -146,11 +249,12 @@ def _find(sheet: Sheet, name: str) -> str:
 
 
 def _name_by_position(
-    sheet: Sheet, features: list[str], trained: list[str] | None, target: str | None
+    sheet: Sheet, features: list[str], memory: Mapping[str, Any], target: str | None
 ) -> None:
     """Without a header, a file has the training file's columns, with or without the target."""
-    full = trained or [*features, target or "target"]
-    choices = (full, [name for name in full if name != target], features)
+    full = memory.get("columns") or [*features, target or "target"]
+    outcome = [target, *(memory.get("roles", {}).get(role) for role in CENSORING)]
+    choices = (full, [name for name in full if name not in outcome], features)
     for names in choices:
         if len(names) == sheet.cells.shape[1]:
             sheet.cells.columns = pd.Index(names)
@@ -186,10 +290,16 @@ def _infer_task(reader: ColumnReader, target: str, kind: str | None) -> str:
     return "classification" if numbers.nunique() == 2 else "regression"
 
 
-def _read_target(reader: ColumnReader, name: str, task: str, skip_missing: bool) -> pd.Series:
+def _read_target(
+    reader: ColumnReader, name: str, task: str, skip_missing: bool, upper: str | None
+) -> pd.Series:
     """The target. With `skip_missing`, the rows that lack it leave the sheet."""
     sheet = reader.sheet
-    outcomes = reader.read(name, "numeric" if task == "regression" else "categorical")
+    if upper is None:
+        outcomes = reader.read(name, "numeric" if task == "regression" else "categorical")
+    else:
+        low, high = read_ends(reader, name, upper)
+        outcomes = low.fillna(high)
     gaps = outcomes.index[outcomes.isna()]
     if len(gaps) == len(outcomes):
         raise sheet.error(name, gaps[0], "the target is missing, here and in every other row")

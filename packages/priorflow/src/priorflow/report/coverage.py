@@ -7,7 +7,8 @@ import numpy as np
 from scipy.stats import binom
 
 from priorflow import metrics
-from priorflow.plain import Floats
+from priorflow.plain import Floats, Indices
+from priorflow.report.chance import independent_rows
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
 
@@ -17,7 +18,7 @@ class Coverage:
     """The intervals of one `level` hold the share `held` of the outcomes.
 
     The model expects them to hold `expected`. That is more than `level` where their ends have a
-    probability of their own, as on a grid.
+    probability of their own, as on a grid. The rows are worth `n_rows` independent ones.
     """
 
     level: float
@@ -26,14 +27,16 @@ class Coverage:
     n_rows: int
 
     @classmethod
-    def of(cls, dist: Any, y: Floats, level: float, is_conformal: bool) -> "Coverage":
+    def of(
+        cls, dist: Any, y: Floats, level: float, is_conformal: bool, clusters: Indices | None
+    ) -> "Coverage":
         low, high = dist.interval(level)
-        held = float(metrics.is_inside(y, low, high, dist.grid_step).mean())
+        is_inside = metrics.is_inside(y, low, high, dist.grid_step) * 1.0
+        held, n_rows = float(is_inside.mean()), independent_rows(is_inside, clusters)
         if is_conformal:  # its promise does not rest on the model's own probabilities
-            return cls(level, level, held, len(y))
-        below = low - dist.grid_step if dist.grid_step else np.nextafter(low, -np.inf)
-        mass = np.diff(dist.cdf(np.stack([below, high])), axis=0).mean()
-        return cls(level, float(np.clip(mass, level, 1)), held, len(y))
+            return cls(level, level, held, n_rows)
+        mass = np.mean(dist.cdf(high) - dist.cdf_below(low))
+        return cls(level, float(np.clip(mass, level, 1)), held, n_rows)
 
     @property
     def chance(self) -> tuple[float, float]:
@@ -46,5 +49,7 @@ class Coverage:
         return bool(self.chance[0] <= self.held <= self.chance[1])
 
 
-def coverages(dist: Any, y: Floats, is_conformal: bool) -> dict[float, Coverage]:
-    return {level: Coverage.of(dist, y, level, is_conformal) for level in LEVELS}
+def coverages(
+    dist: Any, y: Floats, is_conformal: bool, clusters: Indices | None = None
+) -> dict[float, Coverage]:
+    return {level: Coverage.of(dist, y, level, is_conformal, clusters) for level in LEVELS}

@@ -8,16 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from priorflow import metrics
 from priorflow.distributions.answers import predict
 from priorflow.distributions.classes import ClassPredictive
 from priorflow.io.errors import listed, quoted
 from priorflow.io.reader import TypedTable
-from priorflow.plain import Floats
-from priorflow.report.memory import is_the_training_table
+from priorflow.outcome.censoring import read_ranges
+from priorflow.plain import Floats, Indices
+from priorflow.report.memory import is_the_training_table, rows_before_the_end, rows_of_known_groups
 from priorflow.report.overlap import Overlap, find_overlap
 from priorflow.table.levels import level_key
+from priorflow.table.relations import Relations
 
-_LOWER = "lower is better"
+_N_PERIODS = 8
+_LOWER, _HIGHER = "lower is better", "higher is better"
 # Each score's name in full, what it measures, and which way is better.
 _SCORES = {
     "nll": ("Negative log-likelihood (NLL)", "surprise at the outcomes", _LOWER),
@@ -36,7 +40,10 @@ _SCORES = {
     "calibration_error": ("Calibration error", "how far the quantiles are off", _LOWER),
     "brier": ("Brier score", "squared error of the probabilities", _LOWER),
     "ece": ("Expected calibration error (ECE)", "gap between confidence and accuracy", _LOWER),
-    "accuracy": ("Accuracy", "share of rows whose likeliest class is right", "higher is better"),
+    "accuracy": ("Accuracy", "share of rows whose likeliest class is right", _HIGHER),
+    "auc": ("Area under the ROC curve (AUC)", "how well it ranks, where chance is 0.5", _HIGHER),
+    "concordance": ("Concordance", "share of pairs of outcomes put in the right order", _HIGHER),
+    "integrated_brier": ("Integrated Brier score", "squared error of the survival curves", _LOWER),
 }
 
 
@@ -62,8 +69,12 @@ class Evaluation:
     def of(cls, estimator: Any, table: TypedTable) -> "Evaluation":
         n_rows, outcomes, baseline = len(table.features), None, None
         if table.task == "regression":
-            outcomes = _in_support(table, table.target, estimator.support)
-            baseline = estimator.baseline_dist(n_rows)
+            is_exact = table.ranges is None
+            outcomes = (
+                _in_support(table, table.target, estimator.support) if is_exact else table.ranges
+            )
+            exposure = table.features.get(table.roles.get("exposure"))
+            baseline = estimator.baseline_dist(n_rows, exposure)
         elif table.task == "classification":
             outcomes = _as_classes(table, table.target, estimator.classes_)
             prior = np.broadcast_to(estimator.class_prior_, (n_rows, len(estimator.classes_)))
@@ -72,11 +83,47 @@ class Evaluation:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        return self.prediction.scores(self.outcomes)
+        return self._scores_of(self.prediction)
 
     @cached_property
     def baseline_scores(self) -> dict[str, float]:
-        return {} if self.baseline is None else self.baseline.scores(self.outcomes)
+        return {} if self.baseline is None else self._scores_of(self.baseline)
+
+    @property
+    def has_exact_numbers(self) -> bool:
+        return self.table.task == "regression" and self.table.ranges is None
+
+    @cached_property
+    def ends(self) -> tuple[Floats, Floats] | None:
+        """Of censored outcomes' ranges."""
+        if self.table.ranges is None:
+            return None
+        ranges = read_ranges(self.table.ranges)
+        return ranges["low"], ranges["high"]
+
+    @cached_property
+    def clusters(self) -> Indices | None:
+        """The rows' groups, or else their periods, if the model was told that rows relate."""
+        table = self.table
+        groups = Relations(table.roles.get("group_by")).groups(table.features)
+        if groups is not None or "order_by" not in table.roles:
+            return groups
+        ranks = table.features[table.roles["order_by"]].rank(method="min", na_option="bottom")
+        return ((ranks.to_numpy() - 1) * _N_PERIODS // len(ranks)).astype(np.intp)
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        """Where these rows, or the way that they are scored, are not what the model was fitted for."""
+        table, found = self.table, []
+        if name := table.roles.get("weight"):
+            found.append(f"the fit weighed rows by {quoted(name)}, but here each row counts once")
+        if getattr(self.estimator, "class_weight", None) is not None:
+            found.append("the fit weighed the classes, so its probabilities are not the real rates")
+        if n_known := rows_of_known_groups(table):
+            found.append(f"{n_known:,} rows are of groups that the model was trained on")
+        if n_early := rows_before_the_end(table):
+            found.append(f"{n_early:,} rows are no later than the last training row")
+        return found
 
     @cached_property
     def log_probs(self) -> Floats:
@@ -107,9 +154,27 @@ class Evaluation:
             title, meaning, direction = _SCORES[name]
             if name == "coverage_90" and self.prediction.grid_step:
                 direction += ", or more on a coarse grid"
+            elif name == "coverage_90" and self.prediction.atoms:
+                direction += ", or more where many outcomes equal an end"
             figures = figure(value), figure(self.baseline_scores.get(name))
             rows.append(ScoreRow(name, title, *figures, f"{meaning}; {direction}"))
         return rows
+
+    def _scores_of(self, dist: Any) -> dict[str, float]:
+        scores = dist.scores(self.outcomes)
+        if self.table.task == "classification":
+            scores["auc"] = metrics.auc(dist.probabilities, self.outcomes, dist.classes)
+        # Rows that are all of one class, or all censored, cannot be ranked.
+        return {
+            name: value
+            for name, value in scores.items()
+            if not (name in ("auc", "concordance") and math.isnan(value))
+        }
+
+
+def is_conformal(estimator: Any) -> bool:
+    """Whether its intervals were calibrated on rows set aside, in the fit or after it."""
+    return getattr(estimator, "_conformal_tails", None) is not None
 
 
 def figure(value: float | None) -> str:

@@ -5,34 +5,79 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from scipy import stats
 
+from priorflow.io.errors import quoted
 from priorflow.plain import Floats
+from priorflow.report import chance
+from priorflow.report.actuals import Actuals
 from priorflow.report.coverage import Coverage
-from priorflow.report.evaluation import Evaluation, figure
+from priorflow.report.evaluation import Evaluation, figure, is_conformal
 from priorflow.report.novelty import describe_unfamiliar
 
-_FEWEST_ROWS = 30
+_FEWEST_ROWS, _FEWEST_CLUSTERS = 30, 4
+_MOST_ROWS_FOR_A_RANGE = 200_000  # a total's range is simulated, row by row
 _SIGNIFICANCE = 0.05
 _WORTH_A_REASON = 0.91  # a fine grid adds less, and would be taken for the cause of any excess
 
 
-def findings(evaluation: Evaluation, coverages: Mapping[float, Coverage]) -> Iterator[str]:
+def findings(
+    evaluation: Evaluation, coverages: Mapping[float, Coverage], actuals: Actuals | None
+) -> Iterator[str]:
     table, overlap = evaluation.table, evaluation.overlap
     if table.target is not None:
         objection = _objection(evaluation)
         if objection:
             yield f"{objection}, so this page gives figures and no verdict."
-        if table.task == "regression":
-            yield from coverage_findings(coverages, evaluation.estimator.conformal, not objection)
-        else:
+        if actuals is not None:
+            yield _total(evaluation, actuals)
+        if evaluation.has_exact_numbers:
+            yield from coverage_findings(
+                coverages, is_conformal(evaluation.estimator), not objection
+            )
+        elif table.task == "classification":
             confidence = evaluation.prediction.probabilities.max(axis=1)
-            yield confidence_finding(confidence, evaluation.scores["accuracy"], not objection)
+            misses = confidence - (evaluation.prediction.mode == evaluation.outcomes)
+            n_rows = chance.independent_rows(misses, evaluation.clusters)
+            yield confidence_finding(
+                confidence, evaluation.scores["accuracy"], not objection, n_rows
+            )
+        elif "concordance" in evaluation.scores:
+            yield (
+                f"Of the pairs of outcomes whose order is known, it puts "
+                f"{evaluation.scores['concordance']:.1%} in that order, where chance would put 50%."
+            )
         yield from _against_the_baseline(evaluation, not objection)
+        if evaluation.clusters is not None and not objection:
+            rows = "in one group" if len(table.needed) < len(table.kinds) else "close in time"
+            yield f"These verdicts allow for rows that err together because they are {rows}."
+    yield from (f"{caveat[0].upper()}{caveat[1:]}." for caveat in evaluation.caveats)
     if overlap is not None and overlap.is_seen.any() and not evaluation.flattery:
         yield (
             f"{overlap}. That may be chance: {overlap.repeat_share:.1%} of the training rows "
             "equal another one."
         )
     yield describe_unfamiliar(table, evaluation.estimator.is_unfamiliar(table.features)) + "."
+
+
+def _total(evaluation: Evaluation, actuals: Actuals) -> str:
+    actual, expected, dist = actuals.actual.sum(), actuals.expected.sum(), evaluation.prediction
+    has_ratio = expected > 0 and min(actuals.actual.min(), actuals.expected.min()) >= 0
+    ratio = f": actual is {actual / expected:.1%} of expected" if has_ratio else ""
+    if evaluation.table.task == "classification":
+        found = f"The class {quoted(dist.classes[1])} occurs in {actual:,.0f} of the rows"
+        return f"{found}, where the model expects {expected:,.1f}{ratio}."
+    if not evaluation.has_exact_numbers:
+        found = f"The event was seen in {actual:,.0f} of the rows"
+        return f"{found}, where the model expects {expected:,.1f} in the time observed{ratio}."
+    sentence = (
+        f"The outcomes add up to {figure(actual)}, where the model expects {figure(expected)}"
+    )
+    if len(dist) > _MOST_ROWS_FOR_A_RANGE:
+        return f"{sentence}{ratio}."
+    [low], [high] = dist.sum().interval(0.9)
+    side = "inside" if low <= actual <= high else "outside"
+    return (
+        f"{sentence}{ratio}. That is {side} the total's 90% range, {figure(low)} to {figure(high)}."
+    )
 
 
 def coverage_findings(
@@ -66,10 +111,13 @@ def coverage_findings(
         )
 
 
-def confidence_finding(confidence: Floats, accuracy: float, judges: bool = True) -> str:
+def confidence_finding(
+    confidence: Floats, accuracy: float, judges: bool = True, n_independent: int | None = None
+) -> str:
+    n_rows = n_independent or len(confidence)
     excess = confidence.mean() - accuracy
     verdict = ", so it is overconfident" if excess > 0 else ", so it is too cautious"
-    if abs(excess) <= 2 * np.sqrt(np.mean(confidence * (1 - confidence)) / len(confidence)):
+    if abs(excess) <= 2 * np.sqrt(np.mean(confidence * (1 - confidence)) / n_rows):
         verdict = ", as expected for this many rows"
     return (
         f"The model is {confidence.mean():.1%} sure of its likeliest class on average, and right "
@@ -82,6 +130,8 @@ def _objection(evaluation: Evaluation) -> str | None:
         return "The model has seen some or all of these rows"
     if len(evaluation.log_probs) < _FEWEST_ROWS:
         return f"Under {_FEWEST_ROWS} rows are too few to judge a model by"
+    if evaluation.clusters is not None and len(np.unique(evaluation.clusters)) < _FEWEST_CLUSTERS:
+        return f"Under {_FEWEST_CLUSTERS} groups or times are too few to judge a model by"
     return None
 
 
@@ -89,6 +139,7 @@ def _against_the_baseline(evaluation: Evaluation, judges: bool) -> Iterator[str]
     """Probabilities and single answers are judged apart: either can be good without the other."""
     ours, theirs, y = evaluation.prediction, evaluation.baseline, evaluation.outcomes
     scores, baseline_scores = evaluation.scores, evaluation.baseline_scores
+    clusters = evaluation.clusters
 
     def sentence(subject: str, name: str, score: str, gains: Floats, p_value: float) -> str:
         spell = "{:.1%}".format if name == "accuracy" else figure
@@ -102,21 +153,15 @@ def _against_the_baseline(evaluation: Evaluation, judges: bool) -> Iterator[str]
         return f"In {subject}, it {verdict} a baseline that ignores the features: {figures}."
 
     gains = evaluation.log_probs - theirs.log_prob(y)
-    yield sentence("its probabilities", "nll", "NLL", gains, _p_value(gains))
-    if evaluation.table.task == "regression":
+    yield sentence("its probabilities", "nll", "NLL", gains, chance.p_value(gains, clusters))
+    if evaluation.has_exact_numbers:
         gains = (theirs.mean - y) ** 2 - (ours.mean - y) ** 2
-        yield sentence("its means", "rmse", "RMSE", gains, _p_value(gains))
-    else:
+        yield sentence("its means", "rmse", "RMSE", gains, chance.p_value(gains, clusters))
+    elif evaluation.table.task == "classification":
         gains = (ours.mode == y).astype(float) - (theirs.mode == y)
         # McNemar's test: only the rows that exactly one of the two gets right say anything.
         n_wins, n_decided = int((gains > 0).sum()), int(np.count_nonzero(gains))
         p_value = stats.binomtest(n_wins, n_decided).pvalue if n_decided else 1.0
+        if clusters is not None:
+            p_value = max(p_value, chance.p_value(gains, clusters))
         yield sentence("its likeliest classes", "accuracy", "accuracy", gains, p_value)
-
-
-def _p_value(gains: Floats) -> float:
-    """Of a paired t-test."""
-    if len(gains) < 2 or not np.isfinite(gains).all() or not gains.any():
-        return 1.0
-    error = gains.std(ddof=1) / np.sqrt(len(gains))
-    return float(2 * stats.t.sf(abs(gains.mean()) / error, len(gains) - 1)) if error else 0.0

@@ -37,7 +37,7 @@ def importances(evaluation: Evaluation) -> Importances:
     n_shuffles = min(_MOST_SHUFFLES, per_group // len(sample))
     rows = np.tile(sample, n_shuffles)
     donors = np.concatenate([rng.permutation(sample) for _ in range(n_shuffles)])
-    candidates = np.arange(n_columns)
+    candidates = np.flatnonzero(features.columns.isin(evaluation.table.needed))
     while len(candidates) > _MOST_GROUPS:
         groups = np.array_split(rng.permutation(candidates), _MOST_GROUPS)
         order = np.argsort(-_rises(evaluation, groups, rows, donors), kind="stable")

@@ -3,14 +3,22 @@
 import hashlib
 from typing import Any
 
+import numpy as np
+
 from priorflow.io.reader import TypedTable
-from priorflow.report.novelty import extents
-from priorflow.report.overlap import row_memory
+from priorflow.report.novelty import as_numbers, extents
+from priorflow.report.overlap import is_among, level_checksums, packed, row_memory
 
 
 def memory_of(table: TypedTable) -> dict[str, Any]:
     """For JSON. `read_for_model` hands it back as the later table's `memory`."""
-    learned = {"sha256": _digest(table), "extents": extents(table), "rows": row_memory(table)}
+    learned: dict[str, Any] = {
+        "sha256": _digest(table),
+        "extents": extents(table),
+        "rows": row_memory(table),
+    }
+    if name := table.roles.get("group_by"):
+        learned["groups"] = packed(np.unique(level_checksums(table.features[name].dropna())))
     return table.memory | learned
 
 
@@ -19,7 +27,20 @@ def is_the_training_table(table: TypedTable) -> bool:
     return table.memory.get("sha256") == _digest(table)
 
 
+def rows_of_known_groups(table: TypedTable) -> int:
+    groups = table.features.get(table.roles.get("group_by"))
+    if groups is None or "groups" not in table.memory:
+        return 0
+    return int(is_among(level_checksums(groups.dropna()), table.memory["groups"]).sum())
+
+
+def rows_before_the_end(table: TypedTable) -> int:
+    name = table.roles.get("order_by")
+    extent = table.memory.get("extents", {}).get(name)
+    return int((as_numbers(table.features[name]) <= extent["range"][1]).sum()) if extent else 0
+
+
 def _digest(table: TypedTable) -> str:
     """Of the first rows as they were read, so that it is the same in every file format."""
-    head = table.features[:100].to_csv(index=False, lineterminator="\n")
+    head = table.features[:100][table.needed].to_csv(index=False, lineterminator="\n")
     return hashlib.sha256(f"{len(table.features)}\n{head}".encode()).hexdigest()

@@ -22,10 +22,16 @@ def extents(table: TypedTable) -> dict[str, dict[str, Any]]:
     """
     found: dict[str, dict[str, Any]] = {}
     for name, column in table.features.items():
+        is_feature = name not in (table.roles.get("group_by"), table.roles.get("exposure"))
+        if not is_feature or table.kinds[name] == "text":
+            continue
         present = column.dropna()
         found[name] = {"has_gaps": len(present) < len(column)}
         if table.kinds[name] != "categorical" and len(present):
-            found[name]["range"] = [float(_numbers(present).min()), float(_numbers(present).max())]
+            found[name]["range"] = [
+                float(as_numbers(present).min()),
+                float(as_numbers(present).max()),
+            ]
         elif present.nunique() <= _MOST_LEVELS:
             found[name]["level_checksums"] = text_checksums(read_levels(present)[1]).tolist()
     return found
@@ -39,7 +45,7 @@ def describe_unfamiliar(table: TypedTable, is_unfamiliar: np.ndarray) -> str:
         if not extent["has_gaps"]:
             counts[f"{quoted(name)} has a gap"] = len(rows) - len(present)
         if "range" in extent:
-            is_inside = _numbers(present).between(*extent["range"])
+            is_inside = as_numbers(present).between(*extent["range"])
             counts[f"{quoted(name)} is outside the training range"] = (~is_inside).sum()
         elif known := _known_levels(extent):
             codes, levels = read_levels(present)
@@ -56,6 +62,6 @@ def _known_levels(extent: dict[str, Any]) -> list[int]:
     return extent.get("level_checksums") or text_checksums(spelled_out).tolist()
 
 
-def _numbers(column: pd.Series) -> pd.Series:
+def as_numbers(column: pd.Series) -> pd.Series:
     is_dated = column.dtype.kind == "M"
     return (column - pd.Timestamp(0, unit="s")).dt.total_seconds() if is_dated else column

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import binom
+from scipy.special import bdtrc
 
 from priorflow.io.reader import TypedTable
 from priorflow.table.schema import read_days, read_levels, read_numbers
@@ -36,7 +36,7 @@ class Overlap:
     @property
     def exceeds_chance(self) -> bool:
         n_seen, n_checked = self.is_seen.sum(), self.is_checked.sum()
-        return bool(binom.sf(n_seen - 1, n_checked, self.repeat_share) < _CHANCE)
+        return bool(bdtrc(n_seen - 1, n_checked, self.repeat_share) < _CHANCE)
 
     def __str__(self) -> str:
         n_seen, n_checked = self.is_seen.sum(), self.is_checked.sum()
@@ -50,20 +50,38 @@ class Overlap:
 def row_memory(table: TypedTable) -> dict[str, Any]:
     """For JSON. Keeping the smallest checksums samples every table alike."""
     checksums, counts = np.unique(_row_checksums(table), return_counts=True)
-    kept = checksums[:_MOST_CHECKSUMS].astype("<u8").view(np.uint8).reshape(-1, 8)[:, :_BYTES]
     return {
-        "checksums": base64.b64encode(kept.tobytes()).decode(),
+        "checksums": packed(checksums),
         "is_complete": len(checksums) <= _MOST_CHECKSUMS,
         "repeat_share": float(counts[counts > 1].sum() / counts.sum()),
     }
 
 
 def find_overlap(table: TypedTable, memory: Mapping[str, Any]) -> Overlap:
-    packed = np.frombuffer(base64.b64decode(memory["checksums"]), np.uint8).reshape(-1, _BYTES)
-    known = np.pad(packed, [(0, 0), (0, 8 - _BYTES)]).view("<u8").ravel()
+    known = _unpacked(memory["checksums"])
     checksums = _row_checksums(table)
     is_checked = (checksums <= known.max()) | memory["is_complete"]
     return Overlap(is_checked, np.isin(checksums, known), memory["repeat_share"])
+
+
+def packed(checksums: Checksums) -> str:
+    """The first of the sorted `checksums`, as text."""
+    kept = checksums[:_MOST_CHECKSUMS].astype("<u8").view(np.uint8).reshape(-1, 8)[:, :_BYTES]
+    return base64.b64encode(kept.tobytes()).decode()
+
+
+def is_among(checksums: Checksums, text: str) -> NDArray[np.bool_]:
+    return np.isin(checksums, _unpacked(text))
+
+
+def _unpacked(text: str) -> Checksums:
+    kept = np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, _BYTES)
+    return np.pad(kept, [(0, 0), (0, 8 - _BYTES)]).view("<u8").ravel()
+
+
+def level_checksums(column: pd.Series) -> Checksums:
+    codes, levels = read_levels(column)
+    return text_checksums(levels)[codes]
 
 
 def text_checksums(texts: Iterable[str]) -> Checksums:
@@ -74,7 +92,7 @@ def text_checksums(texts: Iterable[str]) -> Checksums:
 
 def _row_checksums(table: TypedTable) -> Checksums:
     """Of the values that the model reads, so the same in every file format and spelling."""
-    columns = [(table.features[name], kind) for name, kind in table.kinds.items()]
+    columns = [(table.features[name], table.kinds[name]) for name in table.needed]
     if table.target is not None:
         columns.append((table.target, "numeric" if table.task == "regression" else "categorical"))
     state = np.ones(len(table.features), np.uint64)
@@ -84,9 +102,8 @@ def _row_checksums(table: TypedTable) -> Checksums:
 
 
 def _cell_checksums(column: pd.Series, kind: str) -> Checksums:
-    if kind == "categorical":
-        codes, levels = read_levels(column)
-        return text_checksums(levels)[codes]
+    if kind in ("categorical", "text"):
+        return level_checksums(column)
     numbers = read_days(column) if kind == "date" else read_numbers(column)
     # There are many NaNs and two zeros, each with bits of its own.
     bits = np.where(np.isnan(numbers), np.inf, numbers + 0.0).view(np.uint64)

@@ -10,8 +10,10 @@ from jinja2 import Environment, StrictUndefined
 
 from priorflow.atomic import atomic_path
 from priorflow.io.text import as_text
+from priorflow.report.actuals import actuals_of
+from priorflow.report.breakdowns import breakdowns, periods_of
 from priorflow.report.coverage import coverages
-from priorflow.report.evaluation import Evaluation, figure
+from priorflow.report.evaluation import Evaluation, figure, is_conformal
 from priorflow.report.findings import findings
 from priorflow.report.importance import importances
 from priorflow.report.panels import panels
@@ -20,11 +22,13 @@ _SURPRISING_ROWS = 6
 _SHOWN_COLUMNS = 10
 
 
-def write_report(evaluation: Evaluation, model_name: str, path: Path) -> None:
+def write_report(evaluation: Evaluation, model_name: str, path: Path, origin: str = "") -> None:
+    """`origin` says where the rows and the model come from, if that needs saying."""
     table, ranked, by_level = evaluation.table, importances(evaluation), {}
-    if table.task == "regression":
-        is_conformal = evaluation.estimator.conformal
-        by_level = coverages(evaluation.prediction, evaluation.outcomes, is_conformal)
+    dist, actuals, periods = evaluation.prediction, actuals_of(evaluation), periods_of(evaluation)
+    if evaluation.has_exact_numbers:
+        conformal = is_conformal(evaluation.estimator)
+        by_level = coverages(dist, evaluation.outcomes, conformal, evaluation.clusters)
     template = files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
     html = page.render(
@@ -34,10 +38,13 @@ def write_report(evaluation: Evaluation, model_name: str, path: Path) -> None:
         data_file=table.sheet.source.path.name,
         n_rows=len(table.features),
         warning=evaluation.flattery,
-        findings=findings(evaluation, by_level),
+        findings=findings(evaluation, by_level, actuals),
+        origin=origin,
+        exposure=table.roles.get("exposure"),
         scores=evaluation.score_rows(),
         has_baseline=evaluation.baseline is not None,
-        panels=panels(evaluation, by_level, ranked),
+        panels=panels(evaluation, by_level, ranked, actuals, periods),
+        breakdowns=breakdowns(evaluation, actuals, periods, list(ranked.rises.index)),
         surprises=_surprises(evaluation, list(ranked.rises.index[:_SHOWN_COLUMNS])),
     )
     with atomic_path(path) as temporary:
@@ -48,7 +55,11 @@ def _surprises(evaluation: Evaluation, names: list[str]) -> list[list[Any]]:
     """A header, and the rows that the model found least likely."""
     table, rows = evaluation.table, np.argsort(evaluation.log_probs)[:_SURPRISING_ROWS]
     columns: list[tuple[Any, Any]] = [(table.sheet.unit, table.features.index[rows])]
-    if table.target is not None:
+    if table.target is not None and evaluation.ends is not None:
+        ranges = map(_range, *(end[rows] for end in evaluation.ends))
+        medians = map(figure, evaluation.prediction[rows].quantile(0.5))
+        columns += [(table.target.name, ranges), ("predicted median", medians)]
+    elif table.target is not None:
         predictions = evaluation.estimator.predict(table.features.iloc[rows]).ravel()
         shown = map(figure, predictions) if table.task == "regression" else predictions
         columns += [(table.target.name, _shown(table.target.iloc[rows])), ("predicted", shown)]
@@ -56,6 +67,12 @@ def _surprises(evaluation: Evaluation, names: list[str]) -> list[list[Any]]:
     columns += [(name, _shown(table.features[name].iloc[rows])) for name in names]
     header, cells = zip(*columns, strict=True)
     return [list(header), *map(list, zip(*cells, strict=True))]
+
+
+def _range(low: float, high: float) -> str:
+    if np.isinf(high - low):
+        return f"over {low:.7g}" if np.isinf(high) else f"at most {high:.7g}"
+    return f"{low:.7g}" if low == high else f"{low:.7g} to {high:.7g}"
 
 
 def _shown(column: pd.Series) -> pd.Series:

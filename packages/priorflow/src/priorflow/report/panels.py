@@ -10,17 +10,24 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
 
 from priorflow import metrics, plots
 from priorflow.distributions.answers import synthetic_rows
 from priorflow.io.dates import in_utc
+from priorflow.io.errors import quoted
 from priorflow.io.text import as_text, read_categories
+from priorflow.outcome import survival
+from priorflow.outcome.censoring import known_values
+from priorflow.report.actuals import Actuals, bands
+from priorflow.report.breakdowns import Parts
 from priorflow.report.coverage import Coverage
-from priorflow.report.evaluation import Evaluation
+from priorflow.report.evaluation import Evaluation, is_conformal
 from priorflow.report.importance import Importances
 
 _SMALL_MULTIPLES = 6
 _MOST_BARS = 15
+_N_CURVES = 3
 _MOST_INTERVALS = 150
 _SYNTHETIC_ROWS, _SYNTHETIC_CELLS = 2_000, 200_000
 # In inches. Text shrinks with its figure, so a phone gets a figure of its own width.
@@ -46,10 +53,20 @@ class Panel:
 
 
 def panels(
-    evaluation: Evaluation, coverages: Mapping[float, Coverage], importances: Importances
+    evaluation: Evaluation,
+    coverages: Mapping[float, Coverage],
+    importances: Importances,
+    actuals: Actuals | None,
+    periods: Parts | None,
 ) -> Iterator[Panel]:
-    if evaluation.table.task == "regression":
-        yield from _calibration(evaluation, coverages)
+    if actuals is not None:
+        yield from _actual_against_expected(actuals, periods)
+    if evaluation.ends is not None:
+        yield _survival(evaluation)
+        yield _pit(evaluation)
+    elif evaluation.table.task == "regression":
+        yield _calibration(coverages)
+        yield _pit(evaluation)
         yield from _sample_rows(evaluation, coverages[0.9])
     elif evaluation.table.task == "classification":
         yield from _classes(evaluation)
@@ -65,26 +82,82 @@ def panels(
         yield Panel("Training", caption, plots.learning_curves(history))
 
 
-def _calibration(evaluation: Evaluation, coverages: Mapping[float, Coverage]) -> Iterator[Panel]:
+def _actual_against_expected(actuals: Actuals, periods: Parts | None) -> Iterator[Panel]:
+    means = actuals.means(bands(actuals.risk))
+    if len(means) > 1:
+        band = "decile" if len(means) == 10 else "band"
+        yield Panel(
+            "Actual against expected",
+            f"The rows in {len(means)} bands, from the lowest prediction to the highest. The "
+            "points should lie near the line, and a steep line tells rows well apart.",
+            plots.actual_and_expected(
+                means.index + 1, *means.T.to_numpy(), by=band, measure=actuals.quantity
+            ),
+        )
+    if periods is not None:
+        means = actuals.means(periods.codes)
+        starts = [label.partition(" to ")[0] for label in periods.labels]
+        yield Panel(
+            "Over time",
+            "Actual against expected in each period, which is labelled with its start.",
+            plots.actual_and_expected(
+                starts, *means.T.to_numpy(), by=periods.column, measure=actuals.quantity
+            ),
+        )
+
+
+def _survival(evaluation: Evaluation) -> Panel:
+    assert evaluation.ends is not None and evaluation.table.target is not None
+    dist, (low, high), curves = evaluation.prediction, evaluation.ends, {}
+    times, parts = survival.scored_times(low, high), bands(dist.mean, _N_CURVES)
+    names = [["all rows"], ["early", "late"], ["early", "middle", "late"]][parts.max()]
+    for part, name in enumerate(names):
+        rows = parts == part
+        observed = survival.observed_survival(low[rows], high[rows], times)
+        # Past its last row a curve is unknown, unless it has fallen to zero.
+        last = known_values(low[rows], high[rows]).max()
+        observed = np.where((times <= last) | (observed == 0), observed, np.nan)
+        own = dist[rows]
+        curves[name] = [own.sf(time).mean() for time in times], observed
+    method = "Kaplan-Meier" if survival.is_right_censored(low, high) else "Turnbull's estimate"
+    split = " The rows are split by how early the model expects them to end." * (len(names) > 1)
+    return Panel(
+        "Survival curves",
+        f"The share of rows that last past each time: the model's mean, and the steps of {method} "
+        f"from the outcomes alone.{split}",
+        plots.survival_curves(times, curves, target=str(evaluation.table.target.name)),
+    )
+
+
+def _calibration(coverages: Mapping[float, Coverage]) -> Panel:
     expected, held, chance = zip(
         *((each.expected, each.held, each.chance) for each in coverages.values()), strict=True
     )
     main = coverages[0.9]
     mark = main.expected, main.held, f"90% intervals: hold {main.held:.1%}"
-    yield Panel(
+    return Panel(
         "Calibration",
         "The share of outcomes inside the intervals, from the 10% to the 95% ones, against the "
         "share that is expected. Under the band they hold fewer than chance explains; over it, "
         "more.",
         plots.reliability(expected, held, band=np.transpose(chance), mark=mark),
     )
+
+
+def _pit(evaluation: Evaluation) -> Panel:
     caption = "Flat is right. A U means overconfidence, a hump too much caution, a slope a bias."
     if evaluation.prediction.grid_step:
         caption += " Each outcome is placed at random within its step of the grid."
-    if evaluation.estimator.conformal:
+    elif evaluation.prediction.atoms:
+        caption += " An outcome with a probability of its own is placed at random within that."
+    if evaluation.ends is not None:
+        caption += " A censored one is placed at random within its range, which flattens the bars."
+    if evaluation.clusters is not None:
+        caption += " The band is for independent rows: these may stray further."
+    if is_conformal(evaluation.estimator):
         caption += " This is before the conformal adjustment of the intervals."
     pit = metrics.pit(evaluation.prediction, evaluation.outcomes)
-    yield Panel("Where outcomes fall", caption, plots.pit_histogram(pit))
+    return Panel("Where outcomes fall", caption, plots.pit_histogram(pit))
 
 
 def _sample_rows(evaluation: Evaluation, coverage: Coverage) -> Iterator[Panel]:
@@ -105,16 +178,26 @@ def _sample_rows(evaluation: Evaluation, coverage: Coverage) -> Iterator[Panel]:
     )
     spread = (np.arange(_SMALL_MULTIPLES) + 0.5) / _SMALL_MULTIPLES
     rows = pd.unique(np.argsort(dist.mean)[(spread * len(y)).astype(int)])
-    few = evaluation.estimator.predict_dist(table.features.iloc[rows])
+    few = dist[rows]
     low, high = few.quantile([0.003, 0.997]).T
     low, high = np.minimum(low, y[rows]), np.maximum(high, y[rows])
-    margin = 0.05 * (high - low) + (few.grid_step or 0) / 2
+    margin = 0.05 * np.where(high > low, high - low, few.std) + (few.grid_step or 0) / 2
     values = np.linspace(low - margin, high + margin, 200)
     names = [f"{table.sheet.unit} {number}" for number in table.features.index[rows]]
-    density = np.exp(few.log_prob(values))
+    # A count has no density between whole numbers.
+    points = values
+    if step := few.grid_step:
+        points = few.quantile(0.5) + step * np.round((values - few.quantile(0.5)) / step)
+    density = np.where(np.isin(points, few.atoms), 0, np.exp(few.log_prob(points)))
+    caption = "Sample rows, from a low prediction to a high one. The black line is the outcome."
+    if few.atoms:
+        chances = sum(few.cdf(atom) - few.cdf_below(atom) for atom in few.atoms)
+        names = [f"{name}: {chance:.0%}" for name, chance in zip(names, chances, strict=True)]
+        atoms = " or ".join(f"{atom:g}" for atom in few.atoms)
+        caption += f" Above each is the probability of exactly {atoms}, which the curve leaves out."
     yield Panel(
         "Predictive densities",
-        "Sample rows, from a low prediction to a high one. The black line is the outcome.",
+        caption,
         plots.densities(values, density, y[rows], names, target=target, n_columns=2),
         plots.densities(values, density, y[rows], names, target=target),
     )
@@ -128,6 +211,14 @@ def _classes(evaluation: Evaluation) -> Iterator[Panel]:
         "are overconfident. Larger points hold more rows, and small ones stray by chance.",
         plots.reliability(*metrics.confidence_bins(dist.probabilities, labels, dist.classes)),
     )
+    if len(dist.classes) == 2 and "auc" in evaluation.scores:
+        false_share, true_share, _ = roc_curve(labels == dist.classes[1], dist.probabilities[:, 1])
+        yield Panel(
+            "ROC curve",
+            f"Pick rows from the highest probability of {quoted(dist.classes[1])} down: the share "
+            "of that class that is found, against the share of the other that is picked in error.",
+            plots.roc(false_share, true_share, label=f"AUC {evaluation.scores['auc']:.3f}"),
+        )
     by_class = pd.Series(np.exp(evaluation.log_probs)).groupby(labels).mean()
     scope = f", for the {_MOST_BARS} hardest" if len(by_class) > _MOST_BARS else ""
     hardest = by_class.nsmallest(_MOST_BARS)
@@ -159,7 +250,8 @@ def _real_and_synthetic(evaluation: Evaluation, names: list[str]) -> Panel:
 
 
 def _importance(evaluation: Evaluation, importances: Importances) -> Panel:
-    rises, (n_rows, n_columns) = importances.rises, evaluation.table.features.shape
+    rises, table = importances.rises, evaluation.table
+    n_rows, n_columns = len(table.features), len(table.needed)
     caption = "How much worse the NLL gets when one column is shuffled"
     if importances.n_rows < n_rows:
         caption += f", on {importances.n_rows:,} of the rows"

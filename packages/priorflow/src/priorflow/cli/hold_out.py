@@ -1,0 +1,41 @@
+"""The rows that `fit --report` sets aside: as the rows to come will differ from the file's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from priorflow.ensemble.folds import Splitter
+from priorflow.io.errors import quoted
+from priorflow.io.reader import TypedTable
+from priorflow.report.memory import memory_of
+from priorflow.table.relations import Relations
+
+_HELD_SHARE = 0.2
+_FEWEST_ROWS = 10
+
+
+def hold_out(table: TypedTable, seed: int) -> tuple[TypedTable, TypedTable, str]:
+    """The rows to train on, those to score on, and a phrase that says which those are."""
+    n_rows, labels = len(table.features), table.target if table.task == "classification" else None
+    if n_rows < _FEWEST_ROWS:
+        raise ValueError(f"--report needs at least {_FEWEST_ROWS} rows, to set some aside")
+    relations = Relations.named(table.roles, table.kinds)
+    splitter = Splitter(
+        _HELD_SHARE,
+        np.random.default_rng(seed),
+        strata=None if labels is None else pd.factorize(labels)[0],
+        groups=relations.groups(table.features),
+        times=relations.times(table.features, table.kinds),
+    )
+    training, held = splitter.hold_out(np.arange(n_rows))
+    ways = {"the latest by": relations.order_by, "whole groups of": relations.group_by}
+    way = (
+        ", and ".join(f"{how} {quoted(name)}" for how, name in ways.items() if name) or "at random"
+    )
+    if labels is not None and not (known := labels.iloc[held].isin(labels.iloc[training])).all():
+        held, way = held[known], f"{way}, less {(~known).sum():,} of classes that the others lack"
+        if not len(held):
+            raise ValueError("the rows that --report sets aside share no class with the others")
+    trained_on = table.take(training)
+    return trained_on, replace(table.take(held), memory=memory_of(trained_on)), way
