@@ -100,10 +100,14 @@ class Dataset(Section, ReadingOptions):  # type: ignore[misc]  # mypy misses tha
     target: str | None = None
     task: Task | None = None
     drop: list[str] = []
-    column_kinds: dict[str, Literal["numeric", "categorical", "date"]] = {}
+    column_kinds: dict[str, Literal["numeric", "categorical", "date", "text"]] = {}
     skip_missing_target: bool = False
     group_by: str | None = None
     order_by: str | None = None
+    exposure: str | None = None
+    weight: str | None = None
+    event: str | None = None
+    upper: str | None = None
     test_fraction: float = Field(default=0.2, gt=0, le=0.5)
 
     @model_validator(mode="after")
@@ -113,8 +117,6 @@ class Dataset(Section, ReadingOptions):  # type: ignore[misc]  # mypy misses tha
             raise ValueError(f"`{min(for_files)}` is for your own file, and needs `path`")
         if self.path and (self.target is None) != (self.task == "density"):
             raise ValueError("needs either `target` or `task: density`")
-        if self.group_by and self.order_by:
-            raise ValueError("choose one of `group_by` and `order_by`")
         return self
 
     def splits_of(self, model: Model) -> int:

@@ -37,6 +37,10 @@ class Recipe:
         kind = method_class(self.method)
         if self.problem.task not in kind.tasks:
             raise PipelineError(f"{self.label}: {kind.__name__} does not do {self.problem.task}")
+        needs = {"weight": "weight" in self.problem.roles, "censoring": self.problem.is_censored}
+        for need in (need for need in needs if needs[need] and need not in kind.takes):
+            what = {"weight": "rows with a `weight`", "censoring": "censored outcomes"}[need]
+            raise PipelineError(f"{self.label}: {kind.__name__} does not take {what}")
         try:
             return kind(self.problem, **self.params)
         except (TypeError, ValueError) as error:
@@ -79,8 +83,8 @@ def run_trial(
     """Fit on `train` alone, and score on `validation`."""
 
     def fit(method: Method, report: Any) -> float:
-        method.fit(train, validation, report)
-        return method.nll(validation)
+        method.fit(method.own(train), method.own(validation), report)
+        return method.nll(method.own(validation))
 
     with alone(recipe.method):
         return _attempt(recipe.build(), fit, should_stop)
@@ -90,7 +94,7 @@ def run_final(recipe: Recipe, train: Rows, validation: Rows) -> tuple[dict[str, 
     """The record of the fit that will be tested, and the saved model."""
 
     def fit(method: Method, report: Any) -> float:
-        return method.fit_final(train, validation, report)
+        return method.fit_final(method.own(train), method.own(validation), report)
 
     with alone(recipe.method):
         method = recipe.build()
@@ -101,7 +105,7 @@ def run_final(recipe: Recipe, train: Rows, validation: Rows) -> tuple[dict[str, 
         return record, b""
     with tempfile.TemporaryDirectory() as folder:
         method.save(Path(folder, "model"))
-        return record, Path(folder, "model").read_bytes()
+        return record | method.facts(), Path(folder, "model").read_bytes()
 
 
 def load_method(record: dict[str, Any], path: Path) -> Method:

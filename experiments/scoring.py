@@ -35,9 +35,11 @@ Extras = tuple[dict[str, float], dict[str, Any]]
 
 
 def _regression(method: Method, prediction: Any, test: Rows) -> Extras:
+    pit = metrics.pit(prediction.dist, test.y)
+    if method.problem.is_censored:
+        return {}, {"pit": pit}
     shown = method.prediction(test.X[:_MOST_PLOTTED_ROWS]).to_frame()
     arrays = {"mean": shown["mean"], "low": shown["lower"], "high": shown["upper"]}
-    pit = metrics.pit(prediction.dist, test.y)
     return {}, {"y": test.y[:_MOST_PLOTTED_ROWS], **arrays, "pit": pit}
 
 

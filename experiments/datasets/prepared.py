@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,16 @@ import pandas as pd
 from experiments.cache import digest, read_json, write_json
 from experiments.datasets.splits import Split
 from experiments.errors import PipelineError
-from experiments.methods.base import Problem, Rows
+from experiments.methods.base import Problem, Rows, side_kinds
 from experiments.methods.columns import conform
 
 
 @dataclass
 class Table:
-    """The features and the target in `frame`, with where they came from."""
+    """The features and the target in `frame`, with where they came from.
+
+    `frame` also has the columns that `roles` names. `ranges` are the outcomes, if censored.
+    """
 
     frame: pd.DataFrame
     task: str
@@ -28,14 +31,21 @@ class Table:
     split_kind: str
     sha256: str
     credit: str = ""
+    roles: dict[str, str] = field(default_factory=dict)
+    ranges: np.ndarray | None = None
 
     def write(self, folder: Path) -> None:
         """Describe each split by its content, so that a key follows the rows and nothing else."""
-        frame = conform(self.frame, self.column_kinds)
+        frame = conform(self.frame, self.column_kinds | side_kinds(self.roles))
         if self.target is not None:
             y = self.frame[self.target]
             frame[self.target] = y.astype(float if self.task == "regression" else str)
         row_hashes = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        if self.ranges is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+            np.save(folder / "ranges.npy", self.ranges)
+            of_ranges = pd.util.hash_pandas_object(pd.DataFrame(self.ranges), index=False)
+            row_hashes = np.stack([row_hashes, of_ranges], axis=1)
         splits = []
         for index, split in enumerate(self.splits):
             if min(len(split.train) - 1, len(split.validation), len(split.test)) < 1:
@@ -56,8 +66,9 @@ class Table:
                 (folder / f"split-{index}").mkdir(parents=True, exist_ok=True)
                 np.save(folder / f"split-{index}" / f"{part}.npy", rows.astype(np.int32))
         frame.to_parquet(folder / "table.parquet", index=False)
-        described = ("task", "target", "column_kinds", "split_kind", "sha256", "credit")
+        described = ("task", "target", "column_kinds", "split_kind", "sha256", "credit", "roles")
         about = {name: getattr(self, name) for name in described}
+        about["is_censored"] = self.ranges is not None
         write_json(folder / "about.json", about | {"n_rows": len(frame), "splits": splits}, 1)
 
     def _learn(self, training: pd.DataFrame) -> dict[str, Any]:
@@ -80,30 +91,41 @@ class Prepared:
         self.folder = folder
         self.about = read_json(folder / "about.json")
         self.task: str = self.about["task"]
+        self.is_censored: bool = self.about.get("is_censored", False)
 
     @functools.cached_property
     def frame(self) -> pd.DataFrame:
         return pd.read_parquet(self.folder / "table.parquet")
 
     def problem(self, split: int, seed: int) -> Problem:
-        facts = self.about["splits"][split]
+        facts, kinds = self.about["splits"][split], self.about["column_kinds"]
         return Problem(
             task=self.task,
-            column_kinds=self.about["column_kinds"],
+            column_kinds={
+                n: "categorical" if kind == "text" else kind for n, kind in kinds.items()
+            },
             seed=seed,
             grid_step=facts.get("grid_step"),
             grid_origin=facts.get("grid_origin", 0.0),
             classes=tuple(facts.get("classes", ())),
             exchangeable=self.about["split_kind"] not in ("grouped", "time-ordered"),
+            text_columns=tuple(name for name, kind in kinds.items() if kind == "text"),
+            roles=self.about.get("roles", {}),
+            is_censored=self.is_censored,
+            may_have_atoms=self.about["split_kind"] != "standard",
         )
 
-    def rows(self, split: int, part: str) -> Rows:
-        """The "train", "validation" or "test" rows of a split."""
-        chosen = self.frame.iloc[np.load(self.folder / f"split-{split}" / f"{part}.npy")]
-        X = chosen[list(self.about["column_kinds"])].reset_index(drop=True)
+    def rows(self, split: int, part: str, with_side_columns: bool = False) -> Rows:
+        """The "train", "validation" or "test" rows of a split. See `Method.own` for the rest."""
+        positions = np.load(self.folder / f"split-{split}" / f"{part}.npy")
+        chosen, roles = self.frame.iloc[positions], self.about.get("roles", {})
+        names = [*self.about["column_kinds"], *(side_kinds(roles) if with_side_columns else ())]
+        X = chosen[names].reset_index(drop=True)
         # Spread rounded values over their bins, alike for all models: none can score by spikes.
         noise = np.random.default_rng([split, Split._fields.index(part)])
         for name, step in self.about["splits"][split].get("column_steps", {}).items():
             X[name] = X[name] + step * noise.uniform(-0.5, 0.5, len(X))
+        if self.is_censored:
+            return Rows(X, np.load(self.folder / "ranges.npy")[positions])
         target = self.about["target"]
         return Rows(X, None if target is None else chosen[target].to_numpy(copy=True))

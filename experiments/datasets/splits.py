@@ -57,6 +57,11 @@ def ordered_splits(times: pd.Series, n_splits: int, test_fraction: float) -> lis
     return splits
 
 
+def shared_rows(first: list[Split], second: list[Split]) -> list[Split]:
+    """Splits that keep the rules of both: a row takes part only where both put it on one side."""
+    return [Split(*map(np.intersect1d, *pair)) for pair in zip(first, second, strict=True)]
+
+
 def _cut(order: np.ndarray, test_fraction: float) -> list[np.ndarray]:
     n_kept = round(len(order) * (10 - 10 * test_fraction) / 10)  # exact for tenths
     return np.split(order, [n_kept - round(n_kept * VALIDATION_FRACTION), n_kept])

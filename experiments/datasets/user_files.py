@@ -4,15 +4,17 @@ import hashlib
 from dataclasses import fields
 from pathlib import Path
 
+import pandas as pd
+
 from experiments import settings
 from experiments.config import Dataset
 from experiments.datasets import splits
 from experiments.datasets.prepared import Table
-from experiments.errors import PipelineError, unknown
+from experiments.errors import PipelineError
 from priorflow.io.options import ReadingOptions, respell_flags
 from priorflow.io.parquet import files_of
-from priorflow.io.reader import read_for_fit
-from priorflow.io.text import match_names
+from priorflow.io.reader import TypedTable, read_for_fit
+from priorflow.io.roles import ROLES
 
 _READER_KEYS = {"target", "task", "drop", "skip_missing_target"}
 _READER_KEYS |= {option.name for option in fields(ReadingOptions)}
@@ -20,37 +22,53 @@ _READER_KEYS |= {option.name for option in fields(ReadingOptions)}
 
 def read_users_table(name: str, entry: Dataset) -> Table:
     path = settings.checkout() / Path(str(entry.path)).expanduser()
-    kinds = ({entry.group_by: "categorical"} if entry.group_by else {}) | entry.column_kinds
+    roles, options = (entry.model_dump(include=keys) for keys in (set(ROLES), _READER_KEYS))
     try:
-        table = read_for_fit(path, kinds=kinds, **entry.model_dump(include=_READER_KEYS))
+        table = read_for_fit(path, kinds=entry.column_kinds, roles=roles, **options)
     except ValueError as error:
         raise PipelineError(f"datasets.{name}: {respell_flags(str(error), ': ')}") from None
     for note in table.sheet.notes:
         print(f"prepare  {name}: {respell_flags(note, ': ')}", flush=True)
-    frame, column_kinds = table.features.copy(), dict(table.kinds)
-
-    kind, cuts = "random", splits.random_splits(len(frame), entry.splits, entry.test_fraction)
-    if wanted := entry.group_by or entry.order_by:
-        by = match_names([wanted], column_kinds).get(wanted)
-        if by is None:
-            raise PipelineError(f"datasets.{name}: {unknown('column', wanted, column_kinds)}")
-        if frame[by].isna().any():
-            line = frame[by].isna().idxmax()
-            raise PipelineError(f"{path}, line {line}: {by!r} decides the splits, but is empty")
-        if entry.group_by:
-            groups = frame[by].astype(str).str.strip().str.casefold()
-            kind, cuts = "grouped", splits.grouped_splits(groups, entry.splits, entry.test_fraction)
-            del column_kinds[by]  # every test group is new, so its name says nothing
-        elif column_kinds[by] == "categorical":
-            raise PipelineError(f"{path}: `order_by` needs dates or numbers, and {by!r} holds text")
-        else:
-            cuts = splits.ordered_splits(frame[by], entry.splits, entry.test_fraction)
-            kind = "time-ordered"
-
+    frame, (split_kind, cuts) = table.features.copy(), _split(table, entry, path)
     target = None if table.target is None else str(table.target.name)
-    if target is not None:
-        frame[target] = table.target
-    return Table(frame, table.task, target, column_kinds, cuts, kind, _sha256(path))
+    for column in (table.target, table.weights):
+        if column is not None:
+            frame[column.name] = column
+    return Table(
+        frame=frame,
+        task=table.task,
+        target=target,
+        column_kinds={name: table.kinds[name] for name in table.needed},
+        splits=cuts,
+        split_kind=split_kind,
+        sha256=_sha256(path),
+        roles={role: name for role, name in table.roles.items() if name in frame and role in ROLES},
+        ranges=table.ranges,
+    )
+
+
+def _split(table: TypedTable, entry: Dataset, path: Path) -> tuple[str, list[splits.Split]]:
+    def column_of(role: str) -> pd.Series | None:
+        column = table.features.get(table.roles.get(role))
+        if column is not None and column.isna().any():
+            place = f"{path}, {table.sheet.unit} {column.isna().idxmax()}"
+            raise PipelineError(f"{place}: {column.name!r} decides the splits, but is empty")
+        return column
+
+    groups, times, sizes = (
+        column_of("group_by"),
+        column_of("order_by"),
+        (entry.splits, entry.test_fraction),
+    )
+    by_group = None if groups is None else splits.grouped_splits(groups, *sizes)
+    if times is None:
+        at_random = splits.random_splits(len(table.features), *sizes)
+        return ("grouped", by_group) if by_group else ("random", at_random)
+    if times.dtype.kind not in "fM":
+        problem = f"`order_by` needs dates or numbers, and {times.name!r} holds text"
+        raise PipelineError(f"{path}: {problem}")
+    in_time = splits.ordered_splits(times, *sizes)
+    return "time-ordered", splits.shared_rows(in_time, by_group) if by_group else in_time
 
 
 def _sha256(path: Path) -> str:

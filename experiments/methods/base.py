@@ -1,7 +1,7 @@
 """What a method must offer to join the comparison."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -17,7 +17,7 @@ Report = Callable[[int, float, float], None]  # step, training loss, validation 
 
 class Rows(NamedTuple):
     X: pd.DataFrame
-    y: Any  # (N,) floats or text labels; None for density estimation
+    y: Any  # (N,) floats or text labels, or `censored`; None for density estimation
 
     def plus(self, other: "Rows") -> "Rows":
         y = None if self.y is None else np.concatenate([self.y, other.y])
@@ -35,6 +35,16 @@ class Problem:
     grid_origin: float = 0.0  # any one value of the grid
     classes: tuple[str, ...] = ()
     exchangeable: bool = True  # false for grouped and time-ordered rows
+    text_columns: tuple[str, ...] = ()  # the categorical columns that hold free text
+    roles: dict[str, str] = field(default_factory=dict)  # group_by, order_by, exposure, weight
+    is_censored: bool = False
+    may_have_atoms: bool = False  # false for the public sets, whose published NLLs are of densities
+
+
+def side_kinds(roles: dict[str, str]) -> dict[str, str]:
+    """The kinds of the columns that are no features."""
+    kinds = {"group_by": "categorical", "weight": "numeric"}
+    return {roles[role]: kind for role, kind in kinds.items() if role in roles}
 
 
 class Method:
@@ -45,9 +55,13 @@ class Method:
     Density estimation needs `score_samples(X)`, (N,) log-densities in X's units.
     With `is_unfamiliar(X)`, (N,) booleans, a served model answers with that column too.
     The entry's `params`, and the searched values, are the keywords of `__init__`.
+
+    A method is refused on a table with a `weight` column or with `censoring` unless it `takes`
+    that. If it takes `weight` or `group_by`, X also has the column that `problem.roles` names.
     """
 
     tasks: ClassVar[tuple[str, ...]] = ()
+    takes: ClassVar[tuple[str, ...]] = ()
     predict_dist: Callable[..., Any]
     predict_proba: Callable[..., np.ndarray]
     score_samples: Callable[..., np.ndarray]
@@ -66,6 +80,17 @@ class Method:
         """
         self.fit(train, validation, report)
         return self.nll(validation)
+
+    def facts(self) -> dict[str, Any]:
+        """For the fit's record: its `atoms`, and the `libraries_for_fitting` that it is done with."""
+        return {}
+
+    def own(self, rows: Rows) -> Rows:
+        """`rows`, less the side columns that this method does not take."""
+        refused = {
+            role: name for role, name in self.problem.roles.items() if role not in self.takes
+        }
+        return rows._replace(X=rows.X.drop(columns=list(side_kinds(refused)), errors="ignore"))
 
     def prediction(self, X: pd.DataFrame) -> Prediction:
         """The answer for the problem's task, in the form that all tasks share."""

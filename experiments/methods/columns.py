@@ -14,6 +14,7 @@ def conform(frame: pd.DataFrame, column_kinds: dict[str, str]) -> pd.DataFrame:
     Stored MLflow models import this function by name.
     """
     readers = {"categorical": _read_text, "date": read_moments, "numeric": read_numbers}
+    readers["text"] = _read_text
     columns = {name: readers[kind](frame[name]) for name, kind in column_kinds.items()}
     return pd.DataFrame(columns, frame.index)
 

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,21 +12,27 @@ from experiments.methods.base import Method, Problem, Report, Rows
 from priorflow.model_file import load
 from priorflow.progress import Progress
 
-_SET_BY_THE_PIPELINE = {"column_kinds", "random_state", "grid"}
+RELATIONS = ("group_by", "order_by", "exposure")
+_SET_BY_THE_PIPELINE = {"column_kinds", "random_state", "grid", "cv"}
 
 
 class Estimator(Method):
     """An entry's `params` are the estimator's keywords. The saved model is an ordinary one."""
 
+    takes: ClassVar[tuple[str, ...]] = ("weight",)
+
     def __init__(self, problem: Problem, **params: Any) -> None:
         super().__init__(problem)
         self.estimator = self.new_estimator()
         allowed = self.estimator.get_params().keys() - _SET_BY_THE_PIPELINE
+        if misplaced := params.keys() & RELATIONS:
+            raise ValueError(f"`{min(misplaced)}` is a key of the data set, whose splits follow it")
         if wrong := params.keys() - allowed:
             raise ValueError(unknown("parameter", min(wrong), allowed))
-        self.estimator.set_params(
-            column_kinds=problem.column_kinds, random_state=problem.seed, **params
-        )
+        kinds = problem.column_kinds | dict.fromkeys(problem.text_columns, "text")
+        if "group_by" in self.takes and "group_by" in problem.roles:
+            kinds[problem.roles["group_by"]] = "categorical"
+        self.estimator.set_params(column_kinds=kinds, random_state=problem.seed, **params)
         self.estimator._validate_params()
 
     def new_estimator(self) -> Any:
@@ -37,8 +43,11 @@ class Estimator(Method):
             if not math.isnan(check.validation_loss):
                 report(check.step, check.train_loss, check.validation_loss)
 
+        weight = self.problem.roles.get("weight")
         self.estimator.fit(
-            *train,
+            train.X.drop(columns=weight or []),
+            train.y,
+            sample_weight=train.X[weight] if weight else None,
             validation_data=validation.X if validation and validation.y is None else validation,
             callback=measured,
         )

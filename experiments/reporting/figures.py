@@ -41,6 +41,7 @@ def _calibration(title: str, target: str, arrays: list[Record]) -> Iterator[tupl
         pit = np.concatenate([each["pit"] for each in arrays])
         yield "reliability", plots.reliability(*metrics.interval_coverage(pit), title=title)
         yield "pit", plots.pit_histogram(pit, title=title)
+    if "y" in first:
         shown = (np.array(first[name]) for name in ("y", "mean", "low", "high"))
         yield "intervals", plots.intervals(*shown, target=target, title=title)
     elif "counts" in first:

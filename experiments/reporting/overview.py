@@ -4,7 +4,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from experiments.reporting.scores import with_unlike_atoms
 from experiments.reporting.table import Estimate
+from experiments.reporting.tables import FAIR_SCORES
 
 _MOST_COLUMNS = 4
 
@@ -15,13 +17,17 @@ def comparison(cells: pd.DataFrame, column: str, label: str) -> Figure:
     height = 1.1 + 0.3 * max(group["model"].nunique() for _, group in groups)
     figure, panels = _panels(len(groups), height)
     for axes, (dataset, group) in zip(panels, groups, strict=True):
-        by_model = sorted(group.groupby("model")[column], key=lambda pair: -pair[1].mean())
+        shown, name = column, label
+        if column == "nll" and with_unlike_atoms(group):
+            shown = FAIR_SCORES[group["task"].iloc[0]]
+            name = f"test {shown} (NLLs do not compare)"
+        by_model = sorted(group.groupby("model")[shown], key=lambda pair: -pair[1].mean())
         for row, (_, values) in enumerate(by_model):
             mean, se, _ = Estimate.of(values)
             axes.plot(values, [row] * len(values), ".", color="0.7", markersize=4)
             axes.errorbar(mean, row, xerr=se, fmt="o", color="C0", capsize=3)
         axes.set_yticks(range(len(by_model)), [model for model, _ in by_model])
-        axes.set(xlabel=label, ylim=(-0.6, len(by_model) - 0.4))
+        axes.set(xlabel=name, ylim=(-0.6, len(by_model) - 0.4))
         axes.set_title(f"{dataset} ({group['task'].iloc[0]})", fontsize="medium")
         axes.locator_params("x", nbins=4)
         if column == "difference":

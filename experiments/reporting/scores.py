@@ -12,12 +12,13 @@ from experiments.study import Cell, Study
 
 METRICS = {
     "regression": ["nll", "rmse", "crps", "coverage_90", "width_90", "calibration_error"],
+    "censored": ["nll", "concordance", "integrated_brier", "calibration_error"],
     "classification": ["nll", "brier", "ece", "accuracy"],
     "density": ["nll", "log_likelihood"],
 }
 _MEASURED = [
     *dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics),
-    *("validation_nll", "fit_seconds", "search_seconds", "processor", "params"),
+    *("validation_nll", "fit_seconds", "search_seconds", "processor", "params", "atoms"),
 ]
 _PLANNED = ["dataset", "task", "grid_step", "model", "variant_of", "swept", "swept_value", "split"]
 
@@ -73,16 +74,29 @@ def score_table(study: Study, results: list[Result]) -> pd.DataFrame:
                 "search_seconds": sum(trial["cpu_seconds"] for trial in trials),
                 "processor": fit["processor"],
                 "params": json.dumps(fit["params"]),
+                "atoms": atoms_of(fit) or None,
             }
     rows = []
     for cell in study.cells:
         swept, [value] = next(iter(cell.model.sweep.items()), (None, [None]))
         grid_step = cell.table.about["splits"][cell.split].get("grid_step")
-        planned = (cell.dataset, cell.table.task, grid_step, cell.name, cell.model.variant_of)
+        task = "censored" if cell.table.is_censored else cell.table.task
+        planned = (cell.dataset, task, grid_step, cell.name, cell.model.variant_of)
         row = dict(zip(_PLANNED, (*planned, swept, value, cell.split), strict=True))
         row["trials"] = cell.search.trials if cell.search else 0
         rows.append(row | measured.get(str(cell), {}))
     return pd.DataFrame(rows, columns=[*_PLANNED, "trials", *_MEASURED])
+
+
+def atoms_of(fit: Record) -> str:
+    return " ".join(f"{atom:g}" for atom in fit.get("atoms", ()))
+
+
+def with_unlike_atoms(cells: pd.DataFrame) -> list[str]:
+    """The data sets whose NLLs do not compare: some models put a mass where others have a density."""
+    atoms = cells.reindex(columns=["dataset", "split", "atoms"]).groupby(["dataset", "split"])
+    counts = atoms["atoms"].nunique(dropna=False)
+    return list(dict.fromkeys(dataset for dataset, _ in counts.index[counts > 1]))
 
 
 def read_scores(*paths: Path) -> pd.DataFrame:
@@ -91,7 +105,7 @@ def read_scores(*paths: Path) -> pd.DataFrame:
         if not path.is_file():
             raise PipelineError(f"{path} is missing: `make benchmark` writes it")
     names = dict.fromkeys(
-        ("dataset", "model", "variant_of", "swept", "processor", "params", "note"), object
+        ("dataset", "model", "variant_of", "swept", "processor", "params", "note", "atoms"), object
     )
     parts = [pd.read_csv(path, dtype=names, keep_default_na=False, na_values="") for path in paths]
     scores, cell = pd.concat(parts, ignore_index=True), ["dataset", "model", "split"]

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from experiments.reporting.published import NGBOOST, PUBLISHED_NLL
-from experiments.reporting.scores import METRICS, finished
+from experiments.reporting.scores import METRICS, finished, with_unlike_atoms
 from experiments.reporting.table import Entry, Estimate, Table
 
 _LABELS = {
@@ -13,6 +13,8 @@ _LABELS = {
     "coverage_90": "90% coverage",
     "width_90": "90% width",
     "calibration_error": "PIT error",
+    "concordance": "concordance",
+    "integrated_brier": "integrated Brier",
     "brier": "Brier",
     "ece": "ECE",
     "accuracy": "accuracy",
@@ -24,23 +26,33 @@ _COMPARED = {
     "classification": ["nll", "ece", "accuracy", "fit_seconds"],
     "density": ["nll", "fit_seconds"],
 }
+# Scores that compare whatever the atoms.
+FAIR_SCORES = {"regression": "crps", "censored": "calibration_error"}
 REFERENCES = {"regression": "ensemble", "classification": "ensemble", "density": "nsf"}
 
 
 def summary_tables(scores: pd.DataFrame) -> list[Table]:
-    """For each task, a row for each data set and model, the lowest NLL first."""
+    """For each task, a row for each data set and model, the lowest NLL first if NLLs compare."""
     tables = []
     for task, of_task in finished(scores).groupby("task", sort=False):
-        metrics = [*METRICS[task], "fit_seconds"]
+        metrics, unlike = [*METRICS[task], "fit_seconds"], with_unlike_atoms(of_task)
         rows: list[list[Entry]] = []
         for dataset, of_dataset in of_task.groupby("dataset", sort=False):
-            by_model = sorted(of_dataset.groupby("model"), key=lambda pair: pair[1]["nll"].mean())
-            rows += [
-                [dataset, model, len(cells), *(Estimate.of(cells[metric]) for metric in metrics)]
-                for model, cells in by_model
-            ]
+            order = FAIR_SCORES[task] if dataset in unlike else "nll"
+            by_model = sorted(of_dataset.groupby("model"), key=lambda pair: pair[1][order].mean())
+            for model, cells in by_model:
+                mark = " †" if dataset in unlike and cells["atoms"].notna().any() else ""
+                estimates = (Estimate.of(cells[metric]) for metric in metrics)
+                rows.append(
+                    [dataset, model + mark, len(cells), *(e if e.n else None for e in estimates)]
+                )
         header = ["data set", "model", "splits", *(_LABELS[metric] for metric in metrics)]
         title = f"{task.capitalize()}: test rows, mean ± standard error over splits"
+        if unlike:
+            title += (
+                ". A model with † gives some values a probability of their own, so its NLL does not "
+                f"compare with the others': the order there is by {_LABELS[FAIR_SCORES[task]]}"
+            )
         tables.append(Table(task, title, header, rows, show_counts=False))
     return tables
 
@@ -66,14 +78,14 @@ def comparison_tables(scores: pd.DataFrame, task: str) -> list[Table]:
 
 
 def compared(scores: pd.DataFrame, task: str) -> pd.DataFrame:
-    """The task's finished cells, less the variants and sweeps."""
-    cells = finished(scores)
+    """The task's finished cells, less the variants and sweeps, and data sets with unlike atoms."""
+    cells = _comparable(scores)
     return cells[(cells["task"] == task) & cells["variant_of"].isna() & cells["swept"].isna()]
 
 
 def differences(cells: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     """`cells`, with their NLL less that of their `variant_of` on the same split."""
-    bases = finished(scores)[["dataset", "split", "model", "nll"]]
+    bases = _comparable(scores)[["dataset", "split", "model", "nll"]]
     bases = bases.rename(columns={"model": "variant_of", "nll": "base_nll"})
     paired = cells.astype({"variant_of": object}).merge(bases)
     return paired.assign(difference=paired["nll"] - paired["base_nll"])
@@ -127,6 +139,11 @@ def progress_table(scores: pd.DataFrame) -> Table:
                 not_run.append(model)
         rows.append([dataset, "; ".join(begun), ", ".join(not_run) if begun else "everything"])
     return Table("progress", "What has been run", ["data set", "finished fits", "not run"], rows)
+
+
+def _comparable(scores: pd.DataFrame) -> pd.DataFrame:
+    cells = finished(scores)
+    return cells[~cells["dataset"].isin(with_unlike_atoms(cells))]
 
 
 def _sweep_names(scores: pd.DataFrame) -> pd.Series:

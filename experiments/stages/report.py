@@ -17,6 +17,8 @@ from experiments.reporting.tables import summary_tables
 from experiments.study import Study
 from experiments.workers import Call, InThisProcess, Workers
 
+_HEADLINES = ["nll", "rmse", "crps", "coverage_90", "concordance", "accuracy"]
+
 
 def run(study: Study) -> None:
     results = collect_results(study)
@@ -63,7 +65,7 @@ def _metrics(results: list[Result]) -> dict[str, dict[str, dict[str, float]]]:
     metrics: dict[str, dict[str, dict[str, float]]] = {}
     for result in results:
         cell = result.cells[0]
-        means = result.scores.filter(["nll", "rmse", "crps", "coverage_90", "accuracy"]).mean()
+        means = result.scores.filter(_HEADLINES).mean()
         metrics.setdefault(cell.dataset, {})[cell.name] = means.add_prefix("test_").to_dict()
     return metrics
 

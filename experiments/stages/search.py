@@ -31,7 +31,16 @@ def run(study: Study) -> None:
 
 def _check_unsearched_models(study: Study, workers: Workers) -> int:
     """Build each of them once, so that a wrong setting is named now and not after the search."""
-    cells = {(cell.name, cell.table.task): cell for cell in study.cells if not cell.search}
+    cells = {
+        (
+            cell.name,
+            cell.table.task,
+            *cell.table.about.get("roles", ()),
+            cell.table.is_censored,
+        ): cell
+        for cell in study.cells
+        if not cell.search
+    }
     for cell in cells.values():
         workers.add(
             functools.partial(study.call, cell, _check, cell.recipe({})),
@@ -89,7 +98,10 @@ class _Search:
 
     def _call(self, params: dict[str, Any], earlier: list[Record]) -> Call:
         cell = self.cell
-        rows = [cell.table.rows(cell.split, part) for part in ("train", "validation")]
+        rows = [
+            cell.table.rows(cell.split, part, with_side_columns=True)
+            for part in ("train", "validation")
+        ]
         pruner = tuning.Pruner(self.search, earlier)
         recipe = cell.recipe(self.search.params | params)
         return self.study.call(cell, run_trial, recipe, *rows, pruner)

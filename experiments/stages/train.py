@@ -14,7 +14,10 @@ def run(study: Study) -> None:
     failures = []
 
     def call(cell: Cell, searched: dict[str, Any]) -> Call:
-        rows = [cell.table.rows(cell.split, part) for part in ("train", "validation")]
+        rows = [
+            cell.table.rows(cell.split, part, with_side_columns=True)
+            for part in ("train", "validation")
+        ]
         return study.call(cell, run_final, cell.recipe(searched), *rows)
 
     def finish(cell: Cell, key: str, outcome: tuple[Record, bytes]) -> str:

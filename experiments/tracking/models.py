@@ -12,19 +12,27 @@ import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelStatus, Run
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from experiments import sources
 from experiments.cache import write_json
 from experiments.errors import PipelineError, unknown
 from experiments.methods.normal_mixture import NormalMixture
-from experiments.reporting.scores import collect_results
+from experiments.reporting.scores import atoms_of, collect_results
 from experiments.study import Cell, Study
 from experiments.tracking.requests import Spellings, needs_text, spellings_of
 from experiments.tracking.store import KEY_TAG, connect, experiment_id
 from priorflow.distributions.answers import ForeignDistribution, RowDensities, class_columns
 
 _SERVED = "experiments.tracking.served_model"
+# What a request may ask for beside its rows.
+_PARAMETERS = [
+    ParamSpec("level", "double", 0.9),
+    ParamSpec("explain", "long", 0),
+    ParamSpec("explain_output", "string", ""),
+    ParamSpec("total", "boolean", False),
+    ParamSpec("by", "string", ""),
+]
 
 
 def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
@@ -34,6 +42,8 @@ def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
             return
         client.delete_logged_model(model.model_id)
     modules = sources.used_modules(_SERVED, cell.method.partition(":")[0])
+    fit = study.record("train", cell) or {}
+    libraries = sources.libraries(modules) - set(fit.get("libraries_for_fitting", ()))
     # Created here, since MLflow's own way opens and closes the run, which would look finished.
     model = client.create_logged_model(
         run.info.experiment_id, f"{cell.dataset}-{cell.name}".replace(".", "_"), run.info.run_id
@@ -55,7 +65,7 @@ def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
             code_paths=sources.package_paths(modules),
             signature=_signature(cell, spellings),
             metadata={"column_kinds": column_kinds},
-            pip_requirements=requirements(sources.libraries(modules)),
+            pip_requirements=requirements(libraries),
             mlflow_model=mlflow.models.Model(run_id=run.info.run_id, model_id=model.model_id),
         )
         client.log_model_artifacts(model.model_id, str(Path(folder, "model")))
@@ -68,6 +78,11 @@ def register_best(study: Study, dataset: str, model_name: str | None = None) -> 
     results = {r.cells[0].name: r for r in collect_results(study) if r.cells[0].dataset == dataset}
     if model_name and model_name not in results:
         raise PipelineError(unknown("model", model_name, results))
+    if not model_name and len({atoms_of(r.fits[0]) for r in results.values()}) > 1:
+        raise PipelineError(
+            f"only some models of {dataset} give values a probability of their own, so their NLLs "
+            "do not compare: name one with --model"
+        )
     model_name = model_name or min(results, key=lambda name: results[name].validation_nll)
     result = results[model_name]
     with connect() as client:
@@ -102,12 +117,15 @@ def _signature(cell: Cell, spellings: Spellings) -> ModelSignature:
         ColSpec("double" if kind == "numeric" else "string", name, required=False)
         for name, kind in cell.table.about["column_kinds"].items()
     ]
+    if group := cell.table.about.get("roles", {}).get("group_by"):
+        inputs.append(ColSpec("string", group, required=False))
     outputs = [
         ColSpec("double" if column.dtype.kind == "f" else "string", name)
         for name, column in _example_answer(cell).items()
     ]
     outputs.append(ColSpec("boolean", "unfamiliar", required=False))
-    return ModelSignature(Schema([*inputs]) if needs_text(spellings) else None, Schema([*outputs]))
+    typed = Schema([*inputs]) if needs_text(spellings) else None
+    return ModelSignature(typed, Schema([*outputs]), ParamSchema(_PARAMETERS))
 
 
 def _example_answer(cell: Cell) -> pd.DataFrame:

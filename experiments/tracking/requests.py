@@ -55,6 +55,12 @@ def read_request(request: Any, column_kinds: dict[str, str], spellings: Spelling
     return X
 
 
+def column_of(request: Any, name: str) -> pd.Series | None:
+    """A column that need not be one of the model's, as it was sent."""
+    frame = _as_frame(request).rename(columns=str)
+    return frame.get(match_names([name], frame.columns).get(name))
+
+
 def _key_as_number(text: str) -> str:
     try:
         return level_key(int(text) if text.isdecimal() else float(text)) or ""

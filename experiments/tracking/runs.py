@@ -17,7 +17,7 @@ from mlflow.entities import Metric, Param, Run
 
 from experiments import settings
 from experiments.cache import Record, digest
-from experiments.reporting.scores import Result
+from experiments.reporting.scores import Result, atoms_of
 from experiments.study import Cell, Study
 from experiments.tracking.models import log_model
 from experiments.tracking.store import KEY_TAG, connect, experiment_id
@@ -65,6 +65,8 @@ def _log_result(client: MlflowClient, run: Run, study: Study, result: Result) ->
         "trials": cell.search.trials if cell.search else 0,
         "seed": study.config.seed,
     }
+    if atoms := atoms_of(fit):
+        params["nll_has_masses_at"] = atoms
     values = {
         **scores.mean().add_prefix("test_"),
         **scores.sem().dropna().add_prefix("standard_error/"),

@@ -9,8 +9,7 @@ from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from experiments.fitting import load_method
-from experiments.tracking.requests import read_request
-from priorflow.distributions.answers import with_unfamiliar
+from experiments.tracking.answering import answer
 
 
 class ServedModel(PythonModel):
@@ -22,11 +21,7 @@ class ServedModel(PythonModel):
         self.spellings = json.loads(Path(context.artifacts["spellings"]).read_bytes())
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        X = read_request(model_input, self.method.problem.column_kinds, self.spellings)
-        answer = self.method.prediction(X).to_frame()
-        if hasattr(self.method, "is_unfamiliar"):
-            return with_unfamiliar(answer, self.method.is_unfamiliar(X))
-        return answer
+        return answer(self.method, model_input, self.spellings, **(params or {}))
 
 
 set_model(ServedModel())

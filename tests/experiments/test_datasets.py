@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import http.server
+import itertools
 import io
 import json
 import os
@@ -201,6 +202,19 @@ def test_grouped_splits_of_a_users_file(project):
     assert [len(set(part)) for part in parts] == [13, 3, 4]
     assert "patient" not in table.rows(0, "train").X
     assert not table.problem(0, 0).exchangeable
+
+
+def test_groups_and_time_together(project):
+    table = pd.concat([project.table] * 5).assign(
+        shop=np.arange(400) % 20, week=np.arange(400) // 20
+    )
+    table.to_csv("table.csv", index=False)
+    project.dataset |= {"group_by": "shop", "order_by": "week"}
+    table = prepared(project)
+    parts = [table.rows(1, part, with_side_columns=True).X for part in splits.Split._fields]
+    assert sum(part["shop"].nunique() for part in parts) == pd.concat(parts)["shop"].nunique() == 20
+    for earlier, later in itertools.pairwise(parts):
+        assert earlier["week"].max() < later["week"].min()
 
 
 def test_time_ordered_splits_of_a_users_file(project):
