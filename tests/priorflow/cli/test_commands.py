@@ -125,7 +125,7 @@ def test_the_report_stands_alone_and_shows_names_as_text():
     assert "&lt;script&gt;" in page
     assert "beats a baseline" in page
     images = dict(re.findall(r'<img alt="(.*?)" src="data:image/svg\+xml;base64,(.*?)"', page))
-    assert len(images) == len(re.findall("src=|href=", page)) == 6
+    assert len(images) == len(re.findall("src=|href=", page)) == 7
     bars = ElementTree.fromstring(base64.b64decode(images["Feature importance"]))
     text = "".join(map(str.strip, bars.itertext()))  # a long name is wrapped
     labels = sorted((SCRIPT, MATHEMATICS, FORMULA), key=text.index)
@@ -205,7 +205,7 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("row", "an identifier"),
         ("copy", "a copy"),
     ]
-    assert "'day' is read as categories, though cells such as '1. März 2000'" in result.stderr
+    assert "'day' is read as free text, though cells such as '1. März 2000'" in result.stderr
     model = priorflow.load("s")
     assert (model.model, model.support, model.conformal) == ("wide", (-5, None), True)
     assert (model.random_state, model.column_kinds_["site"]) == (4, "categorical")

@@ -11,6 +11,7 @@ from priorflow.io.errors import listed, quoted
 from priorflow.io.reader import TypedTable
 
 _FEWEST_ROWS = 10
+_WORDS = {"categorical": "categories", "text": "free text"}
 _ROWS_TO_COMPARE = 20_000
 _IDENTIFIER_NAME = r"(?i:(?<![a-z])(id|key|index|uuid|no|nr|number|serial)(?![a-z]))|[a-z]I[Dd]\b|#"
 _QUANTITY_OR_DATE = r"[<>~$€£]? ?\d[\d.,]* ?\D{1,12}|\d\d?\W+\w.*\b(19|20)\d\d\b.*|\d{4}-.*:\d\d.*"
@@ -37,16 +38,16 @@ def column_advice(table: TypedTable) -> Iterator[Advice]:
     every = -(-len(table.features) // _ROWS_TO_COMPARE)
     target = None if table.target is None else table.target.iloc[::every]
     for name, column in table.features.items():
-        if name in table.roles.values() or table.kinds[name] == "text":
+        if name in table.roles.values():
             continue
         label, drop = quoted(name), f"leave it out with --drop {quoted(name)}"
         if target is not None and _is_copy(column.iloc[::every], target):
             remedy = f"unless it is known before the outcome, {drop}"
             yield Advice(name, f"{label} looks like a copy of the target", remedy)
-        elif table.kinds[name] == "categorical" and (cell := _unread_value(column)):
+        elif (read_as := _WORDS.get(table.kinds[name])) and (cell := _unread_value(column)):
             yield Advice(
                 name,
-                f"{label} is read as categories, though cells such as {quoted(cell)} look like "
+                f"{label} is read as {read_as}, though cells such as {quoted(cell)} look like "
                 "numbers or dates",
                 "if they are, write them as 1234.5 or 2024-01-31",
             )
@@ -65,7 +66,7 @@ def column_advice(table: TypedTable) -> Iterator[Advice]:
 
 def _is_identifier(column: pd.Series, kind: str) -> bool:
     present = column.dropna()
-    if kind == "date" or len(present) < _FEWEST_ROWS or present.nunique() < 0.95 * len(present):
+    if kind in ("date", "text") or len(present) < _FEWEST_ROWS or present.nunique() < 0.95 * len(present):
         return False
     if kind == "categorical":
         return True

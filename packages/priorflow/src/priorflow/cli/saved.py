@@ -61,7 +61,13 @@ class SavedModel:
             raise InputError(f"{self.path}: this {self.task} model {problem} --target")
         if self.task != "regression" and any(options.get("censoring", {}).values()):
             raise InputError(f"{self.path}: --event and --upper do not apply to {self.task}")
-        return self.read(data, target=target, **options)
+        table = self.read(data, target=target, **options)
+        if table.ranges is None and getattr(self.estimator, "is_censored_", False):
+            table.sheet.notes.append(
+                "the model was fitted on censored outcomes, but all of these count as exact; "
+                "if they are not, pass --event or --upper"
+            )
+        return table
 
 
 @contextmanager
