@@ -53,6 +53,7 @@ cluster: .venv/.installed-cluster
 dist: | .venv/.created
 	$(RM) -r dist
 	$(VENV) -m pip wheel --quiet --no-deps --wheel-dir dist $(addprefix ./,$(PACKAGES))
+	$(VENV) -m pip wheel --quiet --no-deps --wheel-dir dist/predict ./packages/priorflow-predict
 
 # An unusable .venv goes first: it is on the PATH, where it would pass for $(PYTHON).
 .venv/.created:

@@ -165,6 +165,16 @@ def test_fit_tells_the_estimators_warnings_and_the_members_weights():
     assert "warning: --preset fast has no effect: for --model wide" in idle.stderr
 
 
+def test_a_fit_takes_its_effort_and_shows_a_terminal_the_time_left(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    shown = run(f"fit train.csv --target y -o t {QUICK} --members networks").stderr
+    assert re.search(r"about \d:\d\d:\d\d left", shown)
+    run("fit train.csv --target y -o t --members linear --preset best --time-budget 900 --jobs 1")
+    model = priorflow.load("t")
+    assert (model.preset, model.time_budget, model.n_jobs) == ("best", 900, 1)
+
+
 def test_density():
     days = pd.date_range("2024-01-01", periods=150)
     TRAIN.assign(day=days, rooms=[1, 2, 3] * 50).to_csv("days.csv", index=False)
@@ -221,6 +231,8 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("fit train.csv --target y -o no/folder", "its folder does not exist"),
         ("fit old.csv --target y -o old.csv", "old.csv: this is an input"),
         ("fit train.csv --target y -o old.csv --support 0", "--support takes LOW:HIGH"),
+        ("fit train.csv --target y -o old.csv --time-budget 0", "--time-budget must be"),
+        ("fit train.csv --target y -o old.csv --jobs 0", "--jobs must be"),
         ("fit train.csv --target y -o old.csv --model tree", "--model must be"),
         ("fit train.csv --target y -o old.csv --device gpu", "--device takes cpu or cuda"),
         (f"fit train.csv --target y -o old.csv --drop y,{FORMULA}", "repeat the option"),

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from priorflow.optional import needing_torch
+
 if TYPE_CHECKING:
     from priorflow.estimators.classifier import Classifier
     from priorflow.estimators.density import DensityEstimator
@@ -25,7 +27,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'priorflow' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with needing_torch(name):
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,7 @@ from priorflow.cli.hold_out import hold_out
 from priorflow.cli.messages import fit_warnings
 from priorflow.cli.progress import showing_progress
 from priorflow.cli.saved import blaming, remember
-from priorflow.cli.shell import say
+from priorflow.cli.shell import end_start_up, say
 from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable, read_for_fit
 from priorflow.io.writer import check_output
@@ -47,6 +47,9 @@ def run_fit(
     if len(kinds) < sum(len(set(names or ())) for names in names_by_kind.values()):
         raise InputError("a column can be only one of --numeric, --categorical, --date and --text")
     parameters = read_choices(choices)
+    if report is not None and "time_budget" in parameters:
+        parameters["time_budget"] /= 2  # for each of the two fits
+    end_start_up()
     table = read_for_fit(data, kinds=kinds, **reading)
     estimator = new_estimator(table, parameters)
     _describe(table)
@@ -80,7 +83,7 @@ def run_fit(
 
 
 def _fit(estimator: Any, table: TypedTable, on_check: Callable[[], None]) -> Any:
-    with showing_progress(on_check) as callback:
+    with showing_progress(on_check, getattr(estimator, "time_budget", None)) as callback:
         return estimator.fit(
             table.features, table.outcomes, sample_weight=table.weights, callback=callback
         )

@@ -1,5 +1,6 @@
 """The commands and their options. The work is imported only when it runs, so help is instant."""
 
+import gc
 import io
 import logging
 import sys
@@ -82,7 +83,14 @@ def fit(
         Option(help="First fit without some rows, and write an HTML page of the scores on those."),
     ] = None,
     preset: Annotated[
-        Literal["default", "fast"] | None, Option(help="'fast' trains a smaller stack.")
+        Literal["default", "fast", "best"] | None,
+        Option(help="'fast' trains a smaller stack; 'best' takes up to ten times as long."),
+    ] = None,
+    time_budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="Give the best model that fits in this time.")
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(metavar="N", help="Members to fit side by side; -1 for one a core.")
     ] = None,
     members: Annotated[
         str | None,
@@ -127,6 +135,8 @@ def fit(
     reading |= {"target": target, "task": task, "roles": roles}
     choices = {
         "preset": preset,
+        "time_budget": time_budget,
+        "n_jobs": jobs,
         "model": model,
         "support": support,
         "grid": grid,
@@ -245,4 +255,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name may not fit the locale
     logging.getLogger("bs4").setLevel(logging.ERROR)  # it would repeat our own refusal
-    app()
+    # Collecting while libraries load, and again at exit, costs a small prediction a fifth of its time.
+    gc.disable()
+    try:
+        app()
+    finally:
+        gc.freeze()

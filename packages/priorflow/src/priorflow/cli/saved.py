@@ -7,6 +7,7 @@ from typing import Any
 
 import priorflow
 from priorflow.cli.messages import in_our_terms
+from priorflow.cli.shell import end_start_up
 from priorflow.io.errors import InputError
 from priorflow.io.reader import TypedTable, read_for_model
 from priorflow.io.roles import RELATIONS
@@ -34,6 +35,7 @@ class SavedModel:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.estimator = priorflow.load(path)
+        end_start_up()
         self.task = {name: task for task, name in ESTIMATORS.items()}[type(self.estimator).__name__]
         self._memory = self.estimator.metadata_.get(_KEY, {})
 

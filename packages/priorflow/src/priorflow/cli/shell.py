@@ -1,5 +1,6 @@
 """What all commands share: the options for reading a file, messages, and one-line errors."""
 
+import gc
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
@@ -33,9 +34,16 @@ class TableCommand(TyperCommand):
             with warnings.catch_warnings():
                 warnings.showwarning = say_once
                 super().invoke(context)
-        except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+        except (ValueError, OSError, FloatingPointError, MemoryError, ModuleNotFoundError) as error:
             say(f"error: {_in_words(error)}")
             raise typer.Exit(1) from error
+
+
+def end_start_up() -> None:
+    """Turn on the garbage collector, which `main` keeps from walking the libraries as they load."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def _in_words(error: Exception) -> str:

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from priorflow.distributions.components import Components
 from priorflow.distributions.predictor import Pooling, Predictor
 from priorflow.members.networks.outputs import Outputs
+from priorflow.optional import needing_torch
 from priorflow.plain import Arrays, Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
@@ -93,7 +94,8 @@ class TorchNetwork(Plain):
 
     @cached_property
     def _thawed(self) -> Any:
-        from priorflow.members.networks.freezing import Thawed
+        with needing_torch("this kind of model"):
+            from priorflow.members.networks.freezing import Thawed
 
         return Thawed(self)
 

@@ -8,6 +8,7 @@ from sklearn.utils._param_validation import Interval
 
 from priorflow.members.member import Member
 from priorflow.members.task import Candidate, Task
+from priorflow.optional import needing_torch
 
 COUNT = [Interval(Integral, 1, None, closed="left"), None]
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -57,7 +58,8 @@ class Networks(Member):
         self.max_steps = max_steps
 
     def audition(self, task: Task, rng: np.random.Generator) -> list[Candidate]:
-        from priorflow.members.networks.rounds import audition
+        with needing_torch("training networks"):
+            from priorflow.members.networks.rounds import audition
 
         own = {name: value for name, value in self.get_params().items() if value is not None}
         return [audition(task, {**task.options, **own}, rng)]

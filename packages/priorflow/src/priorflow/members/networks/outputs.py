@@ -14,6 +14,7 @@ from priorflow.distributions.components import (
     Vectors,
     log_sum,
 )
+from priorflow.optional import needing_torch
 from priorflow.plain import Arrays, Floats, Plain
 
 LARGEST_LOG_SCALE = 1.0
@@ -82,6 +83,7 @@ class Outputs(Plain):
 
     @cached_property
     def _head(self) -> Any:
-        from priorflow.members.networks.freezing import thaw_head
+        with needing_torch("this kind of model"):
+            from priorflow.members.networks.freezing import thaw_head
 
         return thaw_head(self)
