@@ -99,7 +99,9 @@ def test_running_out_of_space_gives_one_message_and_keeps_the_work(project, limi
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    output = project.call("run", "--no-tracking", status=1, preexec_fn=limit_file_size)
+    # Python would keep a compiled module that the limit cuts short.
+    limited = {"preexec_fn": limit_file_size, "env": {"PYTHONDONTWRITEBYTECODE": "1"}}
+    output = project.call("run", "--no-tracking", status=1, **limited)
     assert message in output.splitlines()[-1]
     assert "Traceback" not in output
     project.run()
@@ -190,6 +192,10 @@ def test_a_served_model_gives_a_row_one_answer_however_it_is_sent(project, monke
     ]:
         wanted = expected.iloc[positions].reset_index(drop=True)
         pd.testing.assert_frame_equal(answer, wanted, rtol=1e-5)
+    explained = ask({"dataframe_records": records, "params": {"explain": 1}})
+    assert explained["reason_1"][0] == "code"
+    totals = ask({"dataframe_records": [row, row], "params": {"total": True, "by": "code"}})
+    assert totals["mean"].tolist() == pytest.approx([2 * expected["mean"][0]])
     with pytest.raises(urllib.error.HTTPError) as refusal:
         ask({"dataframe_records": [{"height": 2}]})
     assert refusal.value.code == 400
