@@ -125,7 +125,7 @@ def test_the_report_stands_alone_and_shows_names_as_text():
     assert "&lt;script&gt;" in page
     assert "beats a baseline" in page
     images = dict(re.findall(r'<img alt="(.*?)" src="data:image/svg\+xml;base64,(.*?)"', page))
-    assert len(images) == len(re.findall("src=|href=", page)) == 6
+    assert len(images) == len(re.findall("src=|href=", page)) == 7
     bars = ElementTree.fromstring(base64.b64decode(images["Feature importance"]))
     text = "".join(map(str.strip, bars.itertext()))  # a long name is wrapped
     labels = sorted((SCRIPT, MATHEMATICS, FORMULA), key=text.index)
@@ -163,6 +163,16 @@ def test_fit_tells_the_estimators_warnings_and_the_members_weights():
         assert f"{name} {weight:.0%}" in result.stdout
     idle = run(f"fit train.csv --target y -o w --model wide {QUICK}")
     assert "warning: --preset fast has no effect: for --model wide" in idle.stderr
+
+
+def test_a_fit_takes_its_effort_and_shows_a_terminal_the_time_left(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    shown = run(f"fit train.csv --target y -o t {QUICK} --members networks").stderr
+    assert re.search(r"about \d:\d\d:\d\d left", shown)
+    run("fit train.csv --target y -o t --members linear --preset best --time-budget 900 --jobs 1")
+    model = priorflow.load("t")
+    assert (model.preset, model.time_budget, model.n_jobs) == ("best", 900, 1)
 
 
 def test_density():
@@ -205,7 +215,7 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("row", "an identifier"),
         ("copy", "a copy"),
     ]
-    assert "'day' is read as categories, though cells such as '1. März 2000'" in result.stderr
+    assert "'day' is read as free text, though cells such as '1. März 2000'" in result.stderr
     model = priorflow.load("s")
     assert (model.model, model.support, model.conformal) == ("wide", (-5, None), True)
     assert (model.random_state, model.column_kinds_["site"]) == (4, "categorical")
@@ -221,6 +231,8 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("fit train.csv --target y -o no/folder", "its folder does not exist"),
         ("fit old.csv --target y -o old.csv", "old.csv: this is an input"),
         ("fit train.csv --target y -o old.csv --support 0", "--support takes LOW:HIGH"),
+        ("fit train.csv --target y -o old.csv --time-budget 0", "--time-budget must be"),
+        ("fit train.csv --target y -o old.csv --jobs 0", "--jobs must be"),
         ("fit train.csv --target y -o old.csv --model tree", "--model must be"),
         ("fit train.csv --target y -o old.csv --device gpu", "--device takes cpu or cuda"),
         (f"fit train.csv --target y -o old.csv --drop y,{FORMULA}", "repeat the option"),

@@ -1,6 +1,8 @@
 """What all commands share: the options for reading a file, messages, and one-line errors."""
 
+import gc
 import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -32,9 +34,16 @@ class TableCommand(TyperCommand):
             with warnings.catch_warnings():
                 warnings.showwarning = say_once
                 super().invoke(context)
-        except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+        except (ValueError, OSError, FloatingPointError, MemoryError, ModuleNotFoundError) as error:
             say(f"error: {_in_words(error)}")
             raise typer.Exit(1) from error
+
+
+def end_start_up() -> None:
+    """Turn on the garbage collector, which `main` keeps from walking the libraries as they load."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def _in_words(error: Exception) -> str:
@@ -43,6 +52,23 @@ def _in_words(error: Exception) -> str:
     return str(error) or "out of memory"
 
 
+def say_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*map(_printable, header), box=box.SIMPLE_HEAD, show_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"  # a number that is cut short would be a wrong one
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def say(message: str, *, aside: bool = True) -> None:
     """Print one line, with no control character from a user's file. Asides go to stderr."""
-    typer.echo("".join(c if c.isprintable() else " " for c in message), err=aside)
+    typer.echo(_printable(message), err=aside)
