@@ -1,5 +1,8 @@
 """The checks of arguments and shapes that all layers share."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -46,3 +49,21 @@ def align_inputs(
             ) from None
         x, y = x.expand(*batch, -1), y.expand(*batch, -1)
     return x, y.to(x.dtype)
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """A float64 copy on the CPU, with no gradient, of a tensor, an array, a frame or a list."""
+    if isinstance(values, Tensor):
+        return values.detach().to("cpu", torch.float64, copy=True)
+    if hasattr(values, "filled"):  # A masked array's hidden entries are missing, not zero.
+        values = values.astype(float).filled(math.nan)
+    try:
+        if hasattr(values, "__array__"):
+            return torch.from_numpy(values.__array__().astype(float, order="C"))
+        if isinstance(values, list | tuple) and values and hasattr(values[0], "__array__"):
+            return torch.stack([as_tensor(row, name) for row in values])
+        return torch.tensor(values, dtype=torch.float64, device="cpu")
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(
+            f"{name} must be a tensor or an array of numbers, got {type(values).__name__}"
+        ) from None

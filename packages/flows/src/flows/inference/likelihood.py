@@ -1,0 +1,143 @@
+"""`infer`: independent runs of annealing, scouting and importance sampling, compared and pooled."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from flows.checks import check_at_least
+from flows.inference.annealing import anneal
+from flows.inference.diagnostics import (
+    InferenceWarning,
+    effective_size,
+    log_evidence_error,
+    log_mean_exp,
+    pareto_khat,
+)
+from flows.inference.importance import Draws, adapt, draw, pool
+from flows.inference.posterior import Posterior
+from flows.inference.prior import Prior, PriorLike
+from flows.inference.progress import Progress
+from flows.inference.randomness import make_generator, next_seed
+from flows.inference.scouts import Survey
+from flows.inference.target import Target
+
+_WORST_KHAT = 0.7
+# Runs disagree when they differ by four standard errors, and by enough to matter.
+_STANDARD_ERRORS, _EVIDENCE_GAP, _PROBABILITY_GAP = 4.0, 0.1, 0.05
+
+
+def infer(
+    log_likelihood: Callable[[Tensor], Any],
+    prior: PriorLike,
+    *,
+    seed: int = 0,
+    effort: float = 1.0,
+    runs: int = 2,
+    progress: bool | None = None,
+) -> Posterior:
+    """The posterior and its evidence, from a likelihood that needs no gradient.
+
+    `prior` maps names to torch distributions. `log_likelihood` takes a (B, D) float64 tensor whose
+    columns follow it, arrays flattened, and returns (B,) as a tensor or a NumPy array. NaN or -inf
+    marks a failed solve, which counts as zero likelihood.
+
+    Each of `runs` independent runs anneals from the prior, looks for modes that it lost, fits a
+    proposal and weighs fresh draws from it. An `InferenceWarning` says if the runs disagree or the
+    weights are unreliable. `effort` scales the particles, the search and the draws, and so the
+    calls. `progress` is shown at a terminal or in a notebook by default.
+
+    >>> from torch.distributions import Normal
+    >>> posterior = infer(lambda t: Normal(t[:, 0], 1.0).log_prob(torch.tensor(2.0)),
+    ...                   {"mean": Normal(0.0, 1.0)})
+    >>> posterior.names, round(posterior.sample(5000).mean().item()), round(posterior.log_evidence)
+    (['mean'], 1, -2)
+    """
+    check_at_least(2, runs=runs)
+    if not 0.25 <= effort < math.inf:
+        raise ValueError(f"effort must be finite and at least 0.25, got {effort!r}")
+    generator = make_generator(seed)
+    with Progress("infer", progress) as line:
+        posterior = sample_posterior(Target(log_likelihood, Prior(prior), line), effort, runs, generator)
+    for problem in posterior.warnings:
+        warnings.warn(problem, InferenceWarning, stacklevel=2)
+    return posterior
+
+
+def sample_posterior(target: Target, effort: float, runs: int, generator: Generator) -> Posterior:
+    size = target.prior.size
+    particles = round(effort * (200 + 10 * size + size**2 / 4))
+    populations = [anneal(target, particles, generator) for _ in range(runs)]
+    print(" annealed", target.calls, [(round(a.log_evidence,2), len(a.mixture.means)) for a in populations])
+    surveys = [Survey(target, annealed, generator) for annealed in populations]
+    for survey in surveys:
+        survey.scout(round(effort * 200 * (size + 2)))
+    # Where there are two modes there may be more, and basins shrink as the dimension grows.
+    if any(survey.mixture.count_modes() > 1 for survey in surveys):
+        for survey in surveys:
+            survey.scout(round(effort * min(100 * size**3, 100_000)))
+    print(" scouted", target.calls, [(len(s.parts), s.mixture.count_modes()) for s in surveys])
+
+    proposals, batches = [], []
+    for annealed, survey in zip(populations, surveys, strict=True):
+        proposal, efficiency = adapt(target, annealed, survey.mixture, 4 * particles, generator)
+        target.stage = "weighing the final draws"
+        proposals.append(proposal)
+        batches.append(draw(target, proposal, round(effort * 2000 / max(efficiency, 0.1)), generator))
+    pooled = pool(proposals, batches)
+    log_weights = pooled.log_weights
+    if not log_weights.isfinite().any():
+        raise RuntimeError("log_likelihood failed at every final draw: is it random?")
+    evidences = torch.tensor([log_mean_exp(b.log_weights) for b in batches], dtype=torch.float64)
+    spread = float(evidences.std().nan_to_num(math.inf)) / math.sqrt(runs)
+    khat = pareto_khat(log_weights)
+    kept = log_weights.isfinite()
+    return Posterior(
+        target.prior.to_theta(pooled.points[kept]),
+        target.prior.shapes,
+        log_weights=log_weights[kept],
+        log_evidence=log_mean_exp(log_weights),
+        log_evidence_error=max(log_evidence_error(log_weights), spread),
+        khat=khat,
+        calls=target.calls,
+        warnings=_weight_problems(log_weights, khat) + _disagreements(batches, target.prior),
+        seed=next_seed(generator),
+    )
+
+
+def _weight_problems(log_weights: Tensor, khat: float) -> list[str]:
+    worth = effective_size(log_weights)
+    if khat <= _WORST_KHAT and worth >= 200:
+        return []
+    return [
+        f"the importance weights are unreliable (Pareto k-hat {khat:.2f}, {worth:,.0f} effective "
+        "draws), so the posterior and its evidence may be wrong: raise effort, or reparameterise"
+    ]
+
+
+def _disagreements(batches: list[Draws], prior: Prior) -> list[str]:
+    """Compare the first run with each other one: its evidence, and its marginals' probabilities."""
+    first, *others = batches
+    for other in others:
+        pair = first.log_weights, other.log_weights
+        gap = abs(log_mean_exp(pair[0]) - log_mean_exp(pair[1]))
+        if not gap <= max(
+            _EVIDENCE_GAP, _STANDARD_ERRORS * math.hypot(*map(log_evidence_error, pair))
+        ):
+            how = f"by {gap:.2f} in log evidence"
+        else:
+            signed = torch.cat([pair[0].softmax(0), -pair[1].softmax(0)])
+            order = prior.to_theta(torch.cat([first.points, other.points])).argsort(0)
+            gaps = signed[order].cumsum(0).abs().amax(0)
+            # The largest of many gaps is held to twice the standard errors of one.
+            if gaps.max() <= max(_PROBABILITY_GAP, 0.625 * _STANDARD_ERRORS * float(signed.norm())):
+                continue
+            how = f"by {gaps.max():.2f} in a probability of {prior.names[int(gaps.argmax())]}"
+        return [
+            f"independent runs disagree {how}, so the posterior may have modes or tails that none "
+            "of them found: raise effort and runs"
+        ]
+    return []
