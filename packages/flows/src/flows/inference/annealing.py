@@ -32,6 +32,7 @@ class Population(NamedTuple):
 class Annealed(NamedTuple):
     points: Tensor
     """(N, D), equally weighted."""
+    log_density: Tensor
     worth: float
     """How many independent draws they amount to."""
     mixture: Mixture
@@ -57,7 +58,8 @@ def anneal(target: Target, particles: int, generator: Generator) -> Annealed:
             mixture = fit_mixture(
                 population.points, torch.ones_like(population.log_prior), worth, generator
             )
-            return Annealed(population.points, worth, mixture, log_evidence)
+            log_density = population.log_prior + population.log_likelihood
+            return Annealed(population.points, log_density, worth, mixture, log_evidence)
     raise RuntimeError(
         f"after {_MOST_STAGES} stages the likelihood's power has only reached {power:.3g}: "
         "log_likelihood may be unbounded, or differ from call to call"

@@ -14,8 +14,10 @@ from flows.inference.student import Mixture
 from flows.inference.target import Target
 
 # A proposal whose draws are each worth this much needs no more fitting.
-_GOOD_EFFICIENCY = 0.6
-_MOST_ROUNDS = 8
+_GOOD_EFFICIENCY = 0.5
+# One this good is kept once it stops improving.
+_USABLE_EFFICIENCY = 0.2
+_MOST_ROUNDS = 12
 
 
 class Draws(NamedTuple):
@@ -53,21 +55,21 @@ def adapt(
         target.stage = f"fitting the proposal, round {round_ + 1}"
         batches.append(draw(target, proposals[-1], n, generator))
         efficiencies.append(effective_size(batches[-1].log_weights) / n)
-        stalled = round_ >= 3 and max(efficiencies[-2:]) < 1.15 * max(efficiencies[:-2])
+        stalled = round_ >= 3 and _USABLE_EFFICIENCY < efficiencies[-1] < 1.2 * efficiencies[-3]
         if efficiencies[-1] > _GOOD_EFFICIENCY or stalled or round_ == _MOST_ROUNDS - 1:
             break
-        points, weights, worth = _training_set(pool(proposals, batches), annealed)
+        points, log_density, weights, worth = _training_set(pool(proposals, batches), annealed)
         parts: list[Proposal] = [fit_mixture(points, weights, worth, generator), proposals[0]]
-        if round_:
-            flow = fit_flow(points, weights, flow, generator)
+        if round_ or efficiencies[0] < _GOOD_EFFICIENCY / 2:
+            flow = fit_flow(points, log_density, weights, flow, generator)
             parts.append(flow)
         proposals.append(_best_blend(parts, points, weights))
     print(" eff", [round(e,2) for e in efficiencies], target.calls, getattr(proposals[-1],'shares',0))
     return proposals[-1], efficiencies[-1]
 
 
-def _training_set(draws: Draws, annealed: Annealed) -> tuple[Tensor, Tensor, float]:
-    """Points, weights and their worth. Annealing's points steady a poor proposal's few draws."""
+def _training_set(draws: Draws, annealed: Annealed) -> tuple[Tensor, Tensor, Tensor, float]:
+    """Points, log-densities, weights, worth. Annealing's points steady a poor proposal's few draws."""
     weights = draws.log_weights.softmax(0).nan_to_num(0.0)
     # Truncation as in Ionides 2008, "Truncated Importance Sampling".
     weights = weights.clamp(max=len(weights) ** -0.5)
@@ -76,7 +78,8 @@ def _training_set(draws: Draws, annealed: Annealed) -> tuple[Tensor, Tensor, flo
     kept = weights > 1e-6 * weights.max()
     chains = weights.new_full((len(annealed.points),), steadying / len(annealed.points))
     weights = torch.cat([weights[kept] * (worth / weights.sum()), chains])
-    return torch.cat([draws.points[kept], annealed.points]), weights, worth + steadying
+    log_density = torch.cat([draws.log_density[kept], annealed.log_density])
+    return torch.cat([draws.points[kept], annealed.points]), log_density, weights, worth + steadying
 
 
 def _best_blend(parts: list[Proposal], points: Tensor, weights: Tensor) -> Blend:

@@ -74,12 +74,12 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
     print(" annealed", target.calls, [(round(a.log_evidence,2), len(a.mixture.means)) for a in populations])
     surveys = [Survey(target, annealed, generator) for annealed in populations]
     for survey in surveys:
-        survey.scout(round(effort * 200 * (size + 2)))
+        survey.scout(round(effort * 400 * (size + 2)), trust_annealing=True)
     # Where there are two modes there may be more, and basins shrink as the dimension grows.
-    if any(survey.mixture.count_modes() > 1 for survey in surveys):
+    if any(survey.has_several_modes() for survey in surveys):
         for survey in surveys:
-            survey.scout(round(effort * min(100 * size**3, 100_000)))
-    print(" scouted", target.calls, [(len(s.parts), s.mixture.count_modes()) for s in surveys])
+            survey.scout(round(effort * min(1000 + 60 * size**3, 100_000)), trust_annealing=False)
+    print(" scouted", target.calls, [len(s._parts) for s in surveys])
 
     proposals, batches = [], []
     for annealed, survey in zip(populations, surveys, strict=True):

@@ -105,6 +105,11 @@ class Prior:
         boxed = ((free * self._scale + self._centre).sigmoid() - 0.5) * math.sqrt(12)
         return boxed.where(self.is_boxed, free)
 
+    def warp(self, unwarped: Tensor) -> Tensor:
+        """The inverse of `unwarp`, with NaN beyond the bounds."""
+        boxed = ((unwarped / math.sqrt(12) + 0.5).logit() - self._centre) / self._scale
+        return boxed.where(self.is_boxed, unwarped)
+
     def _parts(self, free: Tensor) -> list[tuple[_Parameter, Tensor]]:
         parts = (free * self._scale + self._centre).split(self._widths, 1)
         return list(zip(self._parameters, parts, strict=True))

@@ -15,6 +15,7 @@ from flows.inference.training import train
 from flows.models import MAF
 
 _BATCH = 256
+_PULL = 0.03
 
 
 class Proposal(Protocol):
@@ -60,7 +61,7 @@ class FlowProposal(NamedTuple):
 
 
 def fit_flow(
-    points: Tensor, weights: Tensor, start: FlowProposal | None, generator: Generator
+    points: Tensor, log_density: Tensor, weights: Tensor, start: FlowProposal | None, generator: Generator
 ) -> FlowProposal:
     """Fit weighted points, (N, D), going on from the weights of `start` if there is one."""
     size = points.shape[1]
@@ -73,19 +74,27 @@ def fit_flow(
             correlation = correlation.diagonal().diag()
         factor = scales[:, None] * torch.linalg.cholesky(correlation + 1e-12 * torch.eye(size))
         with borrowed_stream(generator):
-            flow = MAF(4, size, max(32, 3 * size), 0, activation="tanh", batch_norm=False)
+            flow = MAF(4, size, max(32, 3 * size), 0, batch_norm=False)
         start = FlowProposal(flow, weights @ points / weights.sum(), factor)
+    weights = weights.sqrt()
     rows = start.whiten(points).float()
     # Repeated states of a chain share their values, and so their side of the split.
     held_out = (points[:, 0].contiguous().view(torch.int64) >> 8) % 7 == 0
     held_out |= torch.arange(len(points)) == weights.argsort()[len(weights) // 2]
-    checks = rows[held_out][resample(weights[held_out], 4 * _BATCH, generator)]
+    checks = resample(weights * held_out, 4 * _BATCH, generator)
+    heights = (log_density - log_density.max()).float()
+
+    def loss(flow: Flow, batch: Tensor) -> Tensor:
+        log_prob = flow.log_prob(rows[batch])
+        miss = heights[batch] - log_prob
+        return (1 + (miss - miss.mean()).square()).sqrt().mean() - _PULL * log_prob.mean()
+
     batches = iter(resample(weights * ~held_out, 400 * _BATCH, generator).split(_BATCH))
     flow, _ = train(
         copy.deepcopy(start.flow).float().requires_grad_(),
-        lambda flow, batch: -flow.log_prob(rows[batch]).mean(),
+        loss,
         lambda: next(batches),
-        lambda flow: -flow.log_prob(checks).mean(),
+        lambda flow: loss(flow, checks),
         generator,
         steps=400,
         learning_rate=5e-3,

@@ -69,17 +69,14 @@ class Mixture(NamedTuple):
         noise = self._stretch(normal(generator, n, size) * variance.sqrt()[:, None], chosen)
         return self.means[chosen].lerp(points, math.sqrt(1 - step**2)) + step * noise
 
-    def count_modes(self) -> int:
-        """The number of groups of components, where each group touches no other."""
+    def overlaps(self) -> Tensor:
+        """(K, K): which components touch."""
         covariances = self.factors @ self.factors.mT
         between = (covariances + covariances[:, None]) / 2
         offsets = self.means - self.means[:, None]
         distance = (offsets * torch.linalg.solve(between, offsets)).sum(-1) / 8
         distance += (between.logdet() - self.log_volumes - self.log_volumes[:, None]) / 2
-        linked = (distance < _APART).double()
-        for _ in range(len(linked).bit_length()):
-            linked = (linked @ linked).sign()
-        return len(linked.unique(dim=0))
+        return distance < _APART
 
     def _log_joint(self, squared_radii: Tensor) -> Tensor:
         log_prob = student_log_prob(squared_radii, self.means.shape[1])

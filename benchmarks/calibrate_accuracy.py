@@ -1,0 +1,137 @@
+"""`calibrate` with 200 calls, against `infer` with all the calls that it wants.
+
+    python benchmarks/calibrate_accuracy.py [--seeds 3]
+
+An entry is the worst over the parameters and seeds.
+"""
+
+import argparse
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from inference_problems import EPIDEMIC_NOISE, EPIDEMIC_PRIOR, infected
+from torch import Tensor
+from torch.distributions import Distribution, LogNormal, Normal, Uniform
+
+from flows.inference import InferenceWarning, Posterior, calibrate, infer
+
+TIMES = torch.linspace(0.5, 12, 16, dtype=torch.float64)
+
+
+class Model(NamedTuple):
+    simulator: Callable[[Tensor], Tensor]
+    prior: dict[str, Distribution]
+    truth: list[float]
+    noise_sd: float
+
+
+def windkessel(theta: Tensor) -> Tensor:
+    """The pressure that a pulsing flow drives through two resistances and a compliance."""
+    proximal, distal, compliance = theta.T[..., None]
+    impedance = proximal + distal / (1 + 2j * math.pi * distal * compliance)
+    wave = impedance * (2j * math.pi * TIMES / 12).exp()
+    return (80 * (proximal + distal) + 120 * wave.real) / 1333
+
+
+def oscillator(theta: Tensor) -> Tensor:
+    amplitude, damping, frequency, phase = theta.T[..., None]
+    return amplitude * (-damping * TIMES).exp() * (frequency * TIMES + phase).cos()
+
+
+def predators(theta: Tensor) -> Tensor:
+    """Lotka and Volterra's log-populations at 12 times, by the midpoint rule."""
+    birth, predation, death, feeding = theta.T
+
+    def slope(state: Tensor) -> Tensor:
+        prey, hunters = state.exp()
+        return torch.stack([birth - predation * hunters, feeding * prey - death])
+
+    state, readings = theta.new_tensor([[30.0], [4.0]]).log().expand(2, len(theta)), []
+    for _ in range(12):
+        for _ in range(8):
+            state = state + slope(state + slope(state) / 16) / 8
+        readings.append(state)
+    return torch.cat(readings).T
+
+
+MODELS = {
+    "epidemic": Model(infected, EPIDEMIC_PRIOR, [3e-4, 2000], EPIDEMIC_NOISE),
+    "windkessel": Model(
+        windkessel,
+        {"Rp": Uniform(100.0, 1500.0), "Rd": Uniform(100.0, 1500.0), "C": LogNormal(-9.0, 1.2)},
+        [400, 1000, 1e-4],
+        2.0,
+    ),
+    "oscillator": Model(
+        oscillator,
+        {
+            "amplitude": Uniform(0.5, 3.0),
+            "damping": Uniform(0.0, 0.6),
+            "frequency": Uniform(0.5, 2.5),
+            "phase": Normal(0.0, 0.7),
+        },
+        [1.5, 0.15, 1.3, 0.4],
+        0.05,
+    ),
+    "predators": Model(
+        predators,
+        {
+            "birth": LogNormal(0.0, 0.5),
+            "predation": LogNormal(-3.0, 1.0),
+            "death": LogNormal(0.0, 0.5),
+            "feeding": LogNormal(-3.0, 1.0),
+        },
+        [0.55, 0.028, 0.8, 0.024],
+        0.2,
+    ),
+}
+
+
+def moments(posterior: Posterior) -> Tensor:
+    return torch.tensor([[row["mean"], row["sd"]] for row in posterior.summary().values()]).T
+
+
+def measure(model: Model, seed: int) -> list[float]:
+    clean = model.simulator(torch.tensor([model.truth], dtype=torch.float64))[0]
+    noise = torch.randn(len(clean), generator=torch.Generator().manual_seed(seed))
+    observed = clean + model.noise_sd * noise
+    readings = Normal(observed, model.noise_sd, validate_args=False)
+    exact = infer(lambda t: readings.log_prob(model.simulator(t)).sum(1), model.prior, seed=seed)
+    start = time.process_time()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InferenceWarning)
+        found = calibrate(model.simulator, model.prior, observed, model.noise_sd, seed=seed)
+    (true_mean, true_sd), (mean, sd) = moments(exact), moments(found)
+    return [
+        float(((mean - true_mean) / true_sd).abs().max()),
+        float((sd / true_sd - 1).abs().max()),
+        abs(found.log_evidence - exact.log_evidence),
+        time.process_time() - start,
+        bool(found.warnings),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    print("| Model | Parameters | Mean's miss, sds | Sd's miss | Evidence miss | CPU s | Warned |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name in options.models:
+        runs = torch.tensor([measure(MODELS[name], seed) for seed in range(options.seeds)])
+        mean, sd, evidence, seconds, _ = runs.amax(0)
+        print(
+            f"| {name} | {len(MODELS[name].truth)} | {mean:.2f} | {sd:.0%} | {evidence:.2f} "
+            f"| {seconds:.0f} | {runs[:, -1].sum():.0f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

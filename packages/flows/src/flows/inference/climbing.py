@@ -1,0 +1,83 @@
+"""Finding and measuring peaks by finite differences, for many starting points at once."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from flows.inference.student import Mixture
+from flows.inference.target import Target
+
+_MOST_STEPS, _MOST_BACKTRACKS = 30, 6
+_DIFFERENCE = 1e-5
+
+
+def climb(target: Target, points: Tensor, is_known: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """BFGS from every point at once: their ends and heights, highest first. Known ground stops it."""
+    size = points.shape[1]
+    eye = torch.eye(size, dtype=torch.float64)
+    heights = target.log_density(points)
+    inverse = eye.repeat(len(points), 1, 1)
+    slopes, moves = torch.zeros_like(points), torch.zeros_like(points)
+    active = heights.isfinite()
+    for step in range(_MOST_STEPS):
+        rows = (active & ~is_known(points, heights)).nonzero()[:, 0]
+        if not len(rows):
+            break
+        beside = target.log_density((points[rows, None] + _DIFFERENCE * eye).flatten(0, 1))
+        slope = (beside.view(-1, size) - heights[rows, None]) / _DIFFERENCE
+        slope = slope.nan_to_num(0.0, 0.0, 0.0).clamp(-1e100, 1e100)
+        if step:
+            inverse[rows] = _bfgs(inverse[rows], moves[rows], slopes[rows] - slope, step == 1)
+        slopes[rows] = slope
+        move = (inverse[rows] @ slope[..., None])[..., 0]
+        # Longer steps would leap from one basin to another.
+        move *= (0.5 * math.sqrt(size) / move.norm(dim=1, keepdim=True)).clamp(max=1)
+        active[rows] = False
+        for _ in range(_MOST_BACKTRACKS):
+            gain = target.log_density(points[rows] + move) - heights[rows]
+            rose = gain > 0
+            done = rows[rose]
+            points[done] += move[rose]
+            heights[done] += gain[rose]
+            moves[done], active[done] = move[rose], gain[rose] > 1e-3
+            rows, move = rows[~rose], move[~rose] / 4
+            if not len(rows):
+                break
+    order = heights.argsort(descending=True)
+    return points[order], heights[order]
+
+
+def laplace(target: Target, point: Tensor, height: Tensor) -> tuple[Mixture, bool]:
+    """A component from the curvature at `point`, (1, D), and whether it is centred on a peak."""
+    size = point.shape[1]
+
+    def drops(offsets: Tensor) -> Tensor:
+        sides = target.log_density(torch.cat([point + offsets, point - offsets]))
+        return (height - sides.view(2, -1)).nan_to_num(0.0, 0.0, 0.0)
+
+    eye = torch.eye(size, dtype=torch.float64)
+    widths = 0.1 * (drops(1e-3 * eye).sum(0) / 1e-6).clamp(min=1.0).rsqrt()
+    first, second = torch.triu_indices(size, size)
+    bends = torch.zeros_like(eye)
+    ahead, behind = drops((eye[first] + eye[second]) / 2 * widths)
+    bends[first, second] = bends[second, first] = ahead + behind
+    along = bends.diagonal()
+    curvature = (4 * bends - along - along[:, None]) / (2 * widths * widths[:, None])
+    values, vectors = torch.linalg.eigh(curvature)
+    # No mode is wider than the prior.
+    precisions = values.abs().clamp(min=max(1.0, 1e-12 * float(values.abs().max())))
+    factor = torch.linalg.cholesky(vectors / precisions @ vectors.T)
+    slope = (behind - ahead)[first == second] / (2 * widths)
+    return Mixture(point.new_zeros(1), point, factor[None]), bool((slope @ factor).norm() < 2)
+
+
+
+def _bfgs(inverse: Tensor, move: Tensor, change: Tensor, is_first: bool) -> Tensor:
+    """Update (B, D, D) inverse curvatures, where the slope's `change` shows a concave stretch."""
+    along = (move * change).sum(1)[:, None, None]
+    start = inverse * along / change.square().sum(1)[:, None, None] if is_first else inverse
+    shear = torch.eye(move.shape[1], dtype=move.dtype) - move[..., None] * change[:, None] / along
+    updated = shear @ start @ shear.mT + move[..., None] * move[:, None] / along
+    return updated.where((along > 0) & updated.isfinite().all(2, True).all(1, True), inverse)
