@@ -1,5 +1,6 @@
 """Bayes-by-backprop layers and models for tables, in PyTorch."""
 
+from bayes.convert import bayesify
 from bayes.elbo import BaseBayesianModel
 from bayes.embedding import BayesianEmbedding
 from bayes.ensemble import BayesianEnsemble, Member
@@ -22,6 +23,7 @@ __all__ = [
     "GaussianLikelihood",
     "Member",
     "ScaleMixturePrior",
+    "bayesify",
     "fixed_draw",
     "kl_divergence",
     "quantile_knots",

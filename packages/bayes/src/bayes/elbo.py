@@ -1,5 +1,6 @@
 """What the models share: the evidence lower bound, and sampled predictions."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -35,15 +36,19 @@ class BaseBayesianModel(nn.Module):
         loss_fn: Callable[[Tensor, Tensor], Tensor],
         n_samples: int,
         n_batches: float,
+        kl_weight: float = 1.0,
     ) -> tuple[Tensor, Tensor]:
         """Return the outputs, (n_samples, B, pred_dim), and this batch's part of the negative ELBO.
 
         That is the mean over samples of `loss_fn(output, target)`, which must be the batch's
         *summed* negative log-likelihood, plus KL / `n_batches`, the number of batches in an epoch.
+        A `kl_weight` under 1 tempers the posterior: the data count `1 / kl_weight` times.
         """
         check_counts(n_samples=n_samples)
         if not n_batches > 0:
             raise ValueError(f"n_batches must be positive, got {n_batches!r}")
+        if not 0 <= kl_weight < math.inf:
+            raise ValueError(f"kl_weight must be finite and at least 0, got {kl_weight!r}")
         outputs = [self(input) for _ in range(n_samples)]
         losses = [loss_fn(output, target) for output in outputs]
         if losses[0].numel() != 1:
@@ -52,7 +57,7 @@ class BaseBayesianModel(nn.Module):
                 f"got a tensor of shape {tuple(losses[0].shape)}"
             )
         nll = losses[0] if n_samples == 1 else torch.stack(losses).mean()
-        return torch.stack(outputs), nll.add(self.kl_divergence(), alpha=1 / n_batches)
+        return torch.stack(outputs), nll.add(self.kl_divergence(), alpha=kl_weight / n_batches)
 
     @torch.no_grad()
     def sample_predictions(

@@ -78,7 +78,7 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
     # Where there are two modes there may be more, and basins shrink as the dimension grows.
     if any(survey.has_several_modes() for survey in surveys):
         for survey in surveys:
-            survey.scout(round(effort * min(1000 + 60 * size**3, 100_000)), trust_annealing=False)
+            survey.scout(round(effort * min(1000 + 15 * size**4, 150_000)), trust_annealing=False)
     print(" scouted", target.calls, [len(s._parts) for s in surveys])
 
     proposals, batches = [], []

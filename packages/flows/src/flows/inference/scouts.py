@@ -19,7 +19,7 @@ from flows.inference.target import Target
 # In nats: a mode this much lighter than the rest is left out, and a dip this deep parts two modes.
 _NEGLIGIBLE, _VALLEY = 8.0, 3.0
 _MOST_FALSE_LEADS, _MOST_NEW_MODES = 3, 64
-_SCREENED_SHARE, _MOST_SCREENED = 0.5, 40_000
+_SCREENED_SHARE, _MOST_SCREENED = 0.5, 100_000
 
 
 class Survey:

@@ -1,0 +1,85 @@
+"""When to temper: test log-loss of a `bayesify`'d MLP on scikit-learn's digits, beside an ensemble.
+
+    python benchmarks/bayes_digits.py [SPLITS]
+
+Every network has one hidden layer of 128 and is trained by Adam for 100 epochs, on a random 70% of
+the rows. The Bayesian ones start from a trained network's weights, and take 100 epochs more.
+"""
+
+import sys
+from collections.abc import Callable
+
+import torch
+from sklearn.datasets import load_digits
+from torch import Tensor, nn
+
+from bayes import bayesify
+
+EPOCHS, BATCH = 100, 128
+LOSS = nn.CrossEntropyLoss(reduction="sum")
+RECIPES = {
+    "bayesify, defaults": ({}, 1.0),
+    "bayesify, kl_weight=0.1": ({}, 0.1),
+    "bayesify, kl_weight=0.1, Gaussian prior, posterior_rho_init=-3": (
+        {"prior_pi": 1.0, "posterior_rho_init": -3.0},
+        0.1,
+    ),
+    "bayesify, kl_weight=0.02, Gaussian prior, posterior_rho_init=-3": (
+        {"prior_pi": 1.0, "posterior_rho_init": -3.0},
+        0.02,
+    ),
+}
+
+
+def train(model: nn.Module, loss: Callable[[Tensor, int], Tensor], n_rows: int) -> None:
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, fused=True)
+    for _ in range(EPOCHS):
+        batches = torch.randperm(n_rows).split(BATCH)
+        for rows in batches:
+            optimizer.zero_grad()
+            loss(rows, len(batches)).backward()
+            optimizer.step()
+
+
+def score_split(seed: int) -> dict[str, float]:
+    torch.manual_seed(seed)
+    pixels, digits = map(torch.tensor, load_digits(return_X_y=True))
+    order = torch.randperm(len(digits))
+    (X, X_test), (y, y_test) = (v[order].tensor_split([1258]) for v in (pixels.float() / 16, digits))
+
+    def log_loss(logits: Tensor) -> float:
+        return float(nn.functional.nll_loss(logits.softmax(-1).mean(0).log(), y_test))
+
+    def plain() -> nn.Module:
+        network = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
+        train(network, lambda rows, _: LOSS(network(X[rows]), y[rows]), len(X))
+        return network
+
+    def bayesian(options: dict[str, float], kl_weight: float) -> float:
+        model = bayesify(networks[0], **options)
+        train(
+            model,
+            lambda rows, n: model.sample_elbo(X[rows], y[rows], LOSS, 1, n, kl_weight=kl_weight)[1],
+            len(X),
+        )
+        return log_loss(model.sample_predictions(X_test, 100))
+
+    networks = [plain() for _ in range(5)]
+    logits = torch.stack([network(X_test).detach() for network in networks])
+    scores = {"One network": log_loss(logits[:1]), "An ensemble of five": log_loss(logits)}
+    return scores | {name: bayesian(*recipe) for name, recipe in RECIPES.items()}
+
+
+def main(n_splits: int) -> None:
+    torch.set_num_threads(1)
+    splits = [score_split(seed) for seed in range(n_splits)]
+    print("| Model | Log-loss | Less the ensemble's |\n|---|--:|--:|")
+    ensemble = torch.tensor([split["An ensemble of five"] for split in splits])
+    for name in splits[0]:
+        scores = torch.tensor([split[name] for split in splits])
+        gap = scores - ensemble
+        print(f"| {name} | {scores.mean():.3f} | {gap.mean():+.3f} ± {gap.std() / n_splits**0.5:.3f} |")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5)
