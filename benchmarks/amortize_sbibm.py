@@ -32,7 +32,9 @@ def two_moons(theta: Tensor) -> Tensor:
     angle = (torch.rand(len(theta)) - 0.5) * math.pi
     radius = 0.1 + 0.01 * torch.randn(len(theta))
     along, across = theta.sum(1) / math.sqrt(2), theta.diff()[:, 0] / math.sqrt(2)
-    return torch.stack([radius * angle.cos() + 0.25 - along.abs(), radius * angle.sin() + across], 1)
+    return torch.stack(
+        [radius * angle.cos() + 0.25 - along.abs(), radius * angle.sin() + across], 1
+    )
 
 
 def slcp(theta: Tensor) -> Tensor:

@@ -45,7 +45,9 @@ def score_split(seed: int) -> dict[str, float]:
     torch.manual_seed(seed)
     pixels, digits = map(torch.tensor, load_digits(return_X_y=True))
     order = torch.randperm(len(digits))
-    (X, X_test), (y, y_test) = (v[order].tensor_split([1258]) for v in (pixels.float() / 16, digits))
+    (X, X_test), (y, y_test) = (
+        v[order].tensor_split([1258]) for v in (pixels.float() / 16, digits)
+    )
 
     def log_loss(logits: Tensor) -> float:
         return float(nn.functional.nll_loss(logits.softmax(-1).mean(0).log(), y_test))
@@ -78,7 +80,9 @@ def main(n_splits: int) -> None:
     for name in splits[0]:
         scores = torch.tensor([split[name] for split in splits])
         gap = scores - ensemble
-        print(f"| {name} | {scores.mean():.3f} | {gap.mean():+.3f} ± {gap.std() / n_splits**0.5:.3f} |")
+        print(
+            f"| {name} | {scores.mean():.3f} | {gap.mean():+.3f} ± {gap.std() / n_splits**0.5:.3f} |"
+        )
 
 
 if __name__ == "__main__":

@@ -75,3 +75,24 @@ def test_a_bad_target_is_explained_and_leaves_the_flow_sound(log_density, error,
     with pytest.raises(error, match=message):
         fit_variational(flow, log_density, steps=3, gradient="path")
     assert flow.sample(5).isfinite().all()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_numpy_density_is_fitted_without_a_warning():
+    torch.manual_seed(0)
+    fit = fit_variational(
+        MAF(1, 2, 8, 0), lambda x: -((x.numpy() - 1) ** 2).sum(1), steps=150, learning_rate=0.02
+    )
+    assert fit.log_normalizer == pytest.approx(math.log(math.pi), abs=0.05)
+
+
+@pytest.mark.parametrize(("centre", "learning_rate"), [(0.0, 30.0), (1e3, 5e-3)])
+def test_a_fit_that_goes_astray_warns(centre, learning_rate):
+    torch.manual_seed(0)
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        fit_variational(
+            MAF(2, 2, 8, 0),
+            lambda x: -(x - centre).abs().sum(-1),
+            steps=40,
+            learning_rate=learning_rate,
+        )

@@ -58,7 +58,9 @@ def bayesify(
             # A draw touches every row, so its gradient is dense.
             layer.sparse, posteriors[layer.weight].padding_row = False, layer.padding_idx
     if not posteriors:
-        raise ValueError(f"{type(module).__name__} has no trainable Linear, Embedding or Conv layer")
+        raise ValueError(
+            f"{type(module).__name__} has no trainable Linear, Embedding or Conv layer"
+        )
     # Replacing the tensors, not the layers, also reaches code that reads `layer.weight` itself, as
     # attention and the transformers' fused pass do.
     for layer in list(network.modules()):

@@ -66,10 +66,11 @@ class BayesianWide(BaseBayesianModel):
         loss_fn: Callable[[Tensor, Tensor], Tensor],
         n_samples: int,
         n_batches: float,
+        kl_weight: float = 1.0,
     ) -> tuple[Tensor, Tensor]:
         # In `eval()` mode a lookup gives `rho` no gradient for the KL's to join.
         self.bayesian_wide_linear._kl_joins_a_lookup = self.bayesian_wide_linear.training
         try:
-            return super().sample_elbo(input, target, loss_fn, n_samples, n_batches)
+            return super().sample_elbo(input, target, loss_fn, n_samples, n_batches, kl_weight)
         finally:
             self.bayesian_wide_linear._kl_joins_a_lookup = False

@@ -151,6 +151,10 @@ class NSF(_BlockFlow):
     Each block shifts and scales a variable, and then bends it by a `Spline` of `bins` pieces on
     [-bound, bound]. So the spline moves to where the data is, and the tails stay conditional.
 
+    Standardise the data. Under "relu" a variable's shift and scale grow with the other variables,
+    and from inputs of about 100 the map can be too ill-conditioned to invert in float32. The
+    bounded `activation="tanh"` keeps a round trip accurate at any size.
+
     >>> x, log_prob = NSF(2, 3, 16, 1, lu=True).rsample_and_log_prob(5)
     >>> x.shape, log_prob.shape
     (torch.Size([5, 3]), torch.Size([5]))

@@ -1,17 +1,20 @@
 """Fitting a flow to an unnormalised density."""
 
 import math
+import warnings
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from flows.checks import check_at_least
+from flows.checks import as_tensor, check_at_least
 from flows.flow import FlowBase
 
 _MAX_GRADIENT_NORM = 10.0
 _DRAWS_FOR_ESTIMATES = 4096
+# In nats. A fit that ends this far behind its own best, or behind its evidence, has gone wrong.
+_WORST_SETBACK, _WORST_GAP = 2.0, 5.0
 
 
 class VariationalFit(NamedTuple):
@@ -29,7 +32,7 @@ class VariationalFit(NamedTuple):
 
 def fit_variational(
     flow: FlowBase,
-    log_density: Callable[[Tensor], Tensor],
+    log_density: Callable[[Tensor], Any],
     *,
     steps: int = 1000,
     n_samples: int = 128,
@@ -52,6 +55,9 @@ def fit_variational(
     the draws and `log_density`. It learns more from each draw when there are many variables, but
     weighs separate modes poorly, since only the few draws between them tell it anything.
 
+    With the score gradient, `log_density` may return a NumPy array. A `RuntimeWarning` says if the
+    fit diverged, or ended far from the target. For a posterior with checks, see `flows.inference`.
+
     >>> from flows import MAF
     >>> fit = fit_variational(MAF(1, 2, 8, 0), lambda x: -x.square().sum(-1), steps=100)
     >>> abs(fit.log_normalizer - math.log(math.pi)) < 0.1
@@ -73,7 +79,9 @@ def fit_variational(
     def draw(differentiable: bool) -> tuple[Tensor, Tensor, Tensor]:
         with torch.set_grad_enabled(differentiable):
             x, log_q = flow.rsample_and_log_prob(n_samples, y, generator=generator)
-            log_p = log_density(x)
+            log_p = log_density(x if differentiable else x.clone())
+        if not isinstance(log_p, Tensor):
+            log_p = as_tensor(log_p, "log_density's result").to(log_q)
         if log_p.shape != log_q.shape:
             raise ValueError(
                 f"log_density must map {tuple(x.shape)} to {tuple(log_q.shape)}, "
@@ -110,9 +118,30 @@ def fit_variational(
     batches = range(math.ceil(_DRAWS_FOR_ESTIMATES / n_samples))
     log_weights = torch.cat([torch.sub(*draw(differentiable=False)[1:]) for _ in batches])
     count = len(log_weights)
-    return VariationalFit(
+    fit = VariationalFit(
         torch.stack(losses),
         elbo=float(log_weights.mean()),
         log_normalizer=float(log_weights.logsumexp(0)) - math.log(count),
         effective_share=1 / (count * float(log_weights.softmax(0).square().sum())),
     )
+    _warn_if_astray(fit, log_weights)
+    return fit
+
+
+def _warn_if_astray(fit: VariationalFit, log_weights: Tensor) -> None:
+    # The median over a window, since one lucky batch says nothing of the flow.
+    best = float(fit.losses.unfold(0, min(10, len(fit.losses)), 1).median(1).values.min())
+    if not -float(log_weights.median()) < best + _WORST_SETBACK:
+        problem = (
+            f"diverged: its loss fell to {best:.4g} and ended at {-fit.elbo:.4g}. "
+            "Lower learning_rate"
+        )
+    elif not fit.log_normalizer - fit.elbo < _WORST_GAP:
+        problem = (
+            f"diverged or has not converged: its ELBO is {fit.log_normalizer - fit.elbo:.3g} short "
+            "of its log-normaliser. Bring the variables to about unit scale, lower learning_rate "
+            "or raise steps"
+        )
+    else:
+        return
+    warnings.warn(f"the variational fit {problem}", RuntimeWarning, stacklevel=3)

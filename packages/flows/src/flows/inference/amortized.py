@@ -88,7 +88,9 @@ def _simulations(theta: Any, x: Any, space: Prior) -> tuple[Tensor, Tensor]:
 def _unlike_the_prior(theta: Tensor, space: Prior) -> str | None:
     """A column that a Kolmogorov-Smirnov test, at about one in a million, tells from its prior."""
     reference = space.to_theta(space.sample(10_000, make_generator(0)))
-    signed = torch.cat([torch.full((len(t),), s / len(t)) for t, s in ((theta, 1), (reference, -1))])
+    signed = torch.cat(
+        [torch.full((len(t),), s / len(t)) for t, s in ((theta, 1), (reference, -1))]
+    )
     gaps = signed[torch.cat([theta, reference]).argsort(0)].cumsum(0).abs().amax(0)
     return space.names[int(gaps.argmax())] if gaps.max() > 2.8 * signed.norm() else None
 

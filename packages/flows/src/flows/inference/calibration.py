@@ -82,11 +82,18 @@ def calibrate(
         while (left := budget - len(journal)) > 0:
             if not journal.pending():
                 # The stream follows from the calls made, so a resumed run picks the same next ones.
-                stream, (inputs, residuals) = make_generator(base_seed + len(journal)), usable_calls()
+                stream, (inputs, residuals) = (
+                    make_generator(base_seed + len(journal)),
+                    usable_calls(),
+                )
                 if len(inputs) >= n_initial and is_enough(residuals):
-                    free = _refine(Surrogate(inputs, residuals), space, min(batch_size, left), stream)
+                    free = _refine(
+                        Surrogate(inputs, residuals), space, min(batch_size, left), stream
+                    )
                 else:
-                    free = _cover(space, min(max(n_initial - len(inputs), batch_size), left), stream)
+                    free = _cover(
+                        space, min(max(n_initial - len(inputs), batch_size), left), stream
+                    )
                 journal.plan(space.to_theta(free))
             line.show(f"{len(journal)} of {budget} calls")
             journal.run(
@@ -102,7 +109,9 @@ def calibrate(
                 "prior to where it can be solved"
             )
         surrogate = Surrogate(inputs, residuals)
-        posterior = sample_posterior(_target(surrogate, space, constant=constant), 1.0, 2, generator)
+        posterior = sample_posterior(
+            _target(surrogate, space, constant=constant), 1.0, 2, generator
+        )
     posterior.calls = len(journal)
     draws = posterior.sample(500, generator=generator)
     check_surrogate(posterior, surrogate, space.unwarp(space.to_free(draws)))

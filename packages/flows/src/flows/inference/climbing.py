@@ -13,7 +13,9 @@ _MOST_STEPS, _MOST_BACKTRACKS = 30, 6
 _DIFFERENCE = 1e-5
 
 
-def climb(target: Target, points: Tensor, is_known: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+def climb(
+    target: Target, points: Tensor, is_known: Callable[[Tensor, Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
     """BFGS from every point at once: their ends and heights, highest first. Known ground stops it."""
     size = points.shape[1]
     eye = torch.eye(size, dtype=torch.float64)
@@ -71,7 +73,6 @@ def laplace(target: Target, point: Tensor, height: Tensor) -> tuple[Mixture, boo
     factor = torch.linalg.cholesky(vectors / precisions @ vectors.T)
     slope = (behind - ahead)[first == second] / (2 * widths)
     return Mixture(point.new_zeros(1), point, factor[None]), bool((slope @ factor).norm() < 2)
-
 
 
 def _bfgs(inverse: Tensor, move: Tensor, change: Tensor, is_first: bool) -> Tensor:

@@ -1,6 +1,5 @@
 """The density of the parameters given an observation, and its training."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,9 +14,7 @@ from flows.inference.scaling import LinearGuess, Standardize
 from flows.inference.training import train
 from flows.models import NSF
 
-import os
-E=lambda k,d: type(d)(os.environ.get(k,d))
-_WIDTH, _FEATURES, _BATCH = E("W",64), 32, E("B",256)
+_WIDTH, _FEATURES, _BATCH = 64, 32, 256
 _MOST_LINEAR_FEATURES = 500
 _MOST_REDRAWS = 200
 
@@ -42,7 +39,7 @@ class _Network(nn.Module):
         first, last = nn.Linear(features[0].numel(), _WIDTH), nn.Linear(_WIDTH, _FEATURES)
         self.embedding = embedding
         self.summary = nn.Sequential(first, *blocks, nn.SiLU(), last).float()
-        self.flow = NSF(E("NB",3), size, max(64, 2 * size), E("NH",1), _FEATURES, lu=True).float()
+        self.flow = NSF(3, size, max(64, 2 * size), 1, _FEATURES, lu=True).float()
 
     def condition(self, x: Tensor) -> Tensor:
         return self.summary(self.embedding(x).reshape(len(x), -1).float())
@@ -103,7 +100,7 @@ def fit_conditional(
         return -network.flow.log_prob(rest[batch], network.condition(x[batch])).mean()
 
     def epochs() -> Iterator[Tensor]:
-        for _ in itertools.count():
+        while True:
             shuffled = rows[torch.randperm(len(rows), generator=generator)]
             yield from shuffled.tensor_split(math.ceil(len(rows) / _BATCH))
 
@@ -115,10 +112,10 @@ def fit_conditional(
         lambda network: loss(network, checked),
         generator,
         steps=max_steps,
-        learning_rate=E("LR",3e-3),
+        learning_rate=3e-3,
         patience=max(10, len(rows) // (10 * _BATCH)),
-        weight_decay=E("WD",0.1),
-        show=lambda step, best: progress.show(f"step {step:,}, held-out loss {best+guess.spread.log().sum():.3f}"),
+        weight_decay=0.1,
+        show=lambda step, best: progress.show(f"step {step:,}, held-out loss {best:.3f}"),
     )
     return ConditionalDensity(space, standardize, guess, network, dtype)
 

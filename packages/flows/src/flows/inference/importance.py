@@ -64,7 +64,6 @@ def adapt(
             flow = fit_flow(points, log_density, weights, flow, generator)
             parts.append(flow)
         proposals.append(_best_blend(parts, points, weights))
-    print(" eff", [round(e,2) for e in efficiencies], target.calls, getattr(proposals[-1],'shares',0))
     return proposals[-1], efficiencies[-1]
 
 

@@ -61,7 +61,9 @@ def infer(
         raise ValueError(f"effort must be finite and at least 0.25, got {effort!r}")
     generator = make_generator(seed)
     with Progress("infer", progress) as line:
-        posterior = sample_posterior(Target(log_likelihood, Prior(prior), line), effort, runs, generator)
+        posterior = sample_posterior(
+            Target(log_likelihood, Prior(prior), line), effort, runs, generator
+        )
     for problem in posterior.warnings:
         warnings.warn(problem, InferenceWarning, stacklevel=2)
     return posterior
@@ -71,7 +73,6 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
     size = target.prior.size
     particles = round(effort * (200 + 10 * size + size**2 / 4))
     populations = [anneal(target, particles, generator) for _ in range(runs)]
-    print(" annealed", target.calls, [(round(a.log_evidence,2), len(a.mixture.means)) for a in populations])
     surveys = [Survey(target, annealed, generator) for annealed in populations]
     for survey in surveys:
         survey.scout(round(effort * 400 * (size + 2)), trust_annealing=True)
@@ -79,14 +80,15 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
     if any(survey.has_several_modes() for survey in surveys):
         for survey in surveys:
             survey.scout(round(effort * min(1000 + 15 * size**4, 150_000)), trust_annealing=False)
-    print(" scouted", target.calls, [len(s._parts) for s in surveys])
 
     proposals, batches = [], []
     for annealed, survey in zip(populations, surveys, strict=True):
         proposal, efficiency = adapt(target, annealed, survey.mixture, 4 * particles, generator)
         target.stage = "weighing the final draws"
         proposals.append(proposal)
-        batches.append(draw(target, proposal, round(effort * 2000 / max(efficiency, 0.1)), generator))
+        batches.append(
+            draw(target, proposal, round(effort * 2000 / max(efficiency, 0.1)), generator)
+        )
     pooled = pool(proposals, batches)
     log_weights = pooled.log_weights
     if not log_weights.isfinite().any():

@@ -90,7 +90,9 @@ class Posterior:
         """`n` draws, by default `effective_size`, as one chain for ArviZ, with arrays unflattened."""
         n = round(self.effective_size) if n is None else n
         figures = {name: getattr(self, name) for name in _FIGURES}
-        return inference_data(self.sample(n, generator=make_generator(self._seed)), self.shapes, figures)
+        return inference_data(
+            self.sample(n, generator=make_generator(self._seed)), self.shapes, figures
+        )
 
     def plot(self, names: Sequence[str] | None = None, *, truth: Any = None) -> Any:
         """A corner plot as a matplotlib `Figure`, of all columns or of `names`.

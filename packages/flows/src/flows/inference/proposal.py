@@ -61,7 +61,11 @@ class FlowProposal(NamedTuple):
 
 
 def fit_flow(
-    points: Tensor, log_density: Tensor, weights: Tensor, start: FlowProposal | None, generator: Generator
+    points: Tensor,
+    log_density: Tensor,
+    weights: Tensor,
+    start: FlowProposal | None,
+    generator: Generator,
 ) -> FlowProposal:
     """Fit weighted points, (N, D), going on from the weights of `start` if there is one."""
     size = points.shape[1]

@@ -27,7 +27,9 @@ def check_ranks(names: list[str], truth: Tensor, draws: Tensor, generator: Gener
     ranks = ((draws < truth).sum(0) + uniform(generator, *truth.shape)) / (len(draws) + 1)
     counts = ((ranks * _BINS).long() == torch.arange(_BINS)[:, None, None]).sum(1).double()
     statistic = (counts - len(ranks) / _BINS).square().sum(0) * _BINS / len(ranks)
-    p_values = torch.special.gammaincc(statistic.new_tensor((_BINS - 1) / 2), statistic / 2).tolist()
+    p_values = torch.special.gammaincc(
+        statistic.new_tensor((_BINS - 1) / 2), statistic / 2
+    ).tolist()
     coverage = ((ranks - 0.5).abs() < 0.45).double().mean(0).tolist()
     return RankCheck(
         ranks,

@@ -22,7 +22,9 @@ class Standardize:
 
     def __call__(self, x: Tensor) -> Tensor:
         scaled = (x - self._centre) / self._scale
-        return scaled.clamp(-_REACH, _REACH) + scaled.sign() * (scaled.abs() - _REACH).relu().log1p()
+        return (
+            scaled.clamp(-_REACH, _REACH) + scaled.sign() * (scaled.abs() - _REACH).relu().log1p()
+        )
 
 
 class LinearGuess:

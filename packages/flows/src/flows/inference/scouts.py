@@ -94,7 +94,9 @@ class Survey:
             draws = candidate.sample(10 * size + 20, self.generator)
             log_density = self.target.log_density(draws)
             log_weights = log_density - candidate.log_prob(draws)
-            log_mass = log_mean_exp(log_weights.where(~self._is_known(draws, log_density), -math.inf))
+            log_mass = log_mean_exp(
+                log_weights.where(~self._is_known(draws, log_density), -math.inf)
+            )
             if log_mass > floor:
                 self._parts.append(candidate)
                 self._log_masses = torch.cat([self._log_masses, height.new_tensor([log_mass])])

@@ -20,7 +20,9 @@ def degrees_of_freedom(size: int) -> int:
 
 def standard_student(generator: Generator, n: int, size: int) -> Tensor:
     degrees = degrees_of_freedom(size)
-    return normal(generator, n, size) * (degrees / chi_square(generator, n, degrees))[:, None].sqrt()
+    return (
+        normal(generator, n, size) * (degrees / chi_square(generator, n, degrees))[:, None].sqrt()
+    )
 
 
 def student_log_prob(squared_radius: Tensor, size: int) -> Tensor:
@@ -61,7 +63,9 @@ class Mixture(NamedTuple):
         A `step` of 1 forgets the start, apart from its component and its scale.
         """
         (n, size), radii = points.shape, self.squared_radii(points)
-        chosen = torch.multinomial(self._log_joint(radii).softmax(0).T, 1, generator=generator)[:, 0]
+        chosen = torch.multinomial(self._log_joint(radii).softmax(0).T, 1, generator=generator)[
+            :, 0
+        ]
         degrees = degrees_of_freedom(size)
         variance = (degrees + radii[chosen, torch.arange(n)]) / chi_square(
             generator, n, degrees + size

@@ -17,7 +17,9 @@ class Summary(dict[str, dict[str, float]]):
     def __repr__(self) -> str:
         rows = [["", *_COLUMNS], *([name, *_formatted(row)] for name, row in self.items())]
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in rows]
+        lines = [
+            "  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in rows
+        ]
         return "\n".join([*lines, *self.notes])
 
 
@@ -26,7 +28,8 @@ def summarise(names: list[str], draws: Tensor, weights: Tensor, notes: list[str]
     sd = (weights @ (draws - mean).square()).sqrt()
     table = torch.stack([mean, sd, *quantiles(draws, weights, [0.05, 0.5, 0.95])], 1).tolist()
     summary = Summary(
-        (name, dict(zip(_COLUMNS, row, strict=True))) for name, row in zip(names, table, strict=True)
+        (name, dict(zip(_COLUMNS, row, strict=True)))
+        for name, row in zip(names, table, strict=True)
     )
     summary.notes = notes
     return summary

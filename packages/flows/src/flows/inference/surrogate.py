@@ -84,12 +84,18 @@ class Surrogate:
 
         def factorise(raw: Tensor) -> Tensor:
             shape = raw[2:].view(size, size)
-            self._metric = (shape.tril(-1) + torch.eye(size)) * (6 * (shape.diagonal() / 6).tanh()).exp()
-            nugget = looseness @ (raw[:2].clamp(max=3).exp() * raw.new_tensor([1e-8, 1e-4])) + _JITTER
+            self._metric = (shape.tril(-1) + torch.eye(size)) * (
+                6 * (shape.diagonal() / 6).tanh()
+            ).exp()
+            nugget = (
+                looseness @ (raw[:2].clamp(max=3).exp() * raw.new_tensor([1e-8, 1e-4])) + _JITTER
+            )
             return torch.linalg.cholesky(self._kernel(self._inputs, self._inputs) + nugget.diag())
 
         raw = torch.zeros(2 + size * size, dtype=torch.float64, requires_grad=True)
-        optimizer = torch.optim.LBFGS([raw], max_iter=25, tolerance_change=1e-4, line_search_fn="strong_wolfe")
+        optimizer = torch.optim.LBFGS(
+            [raw], max_iter=25, tolerance_change=1e-4, line_search_fn="strong_wolfe"
+        )
 
         def loss() -> Tensor:
             optimizer.zero_grad()
