@@ -1,0 +1,127 @@
+"""The joint predictive distribution of several numeric targets, in their own units."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from priorflow.distributions.components import Vectors, log_sum
+from priorflow.distributions.mixture import pick
+from priorflow.distributions.predictive import BasePredictive
+from priorflow.distributions.predictor import Predictor
+from priorflow.outcome.observed import Observed
+from priorflow.outcome.target import Target
+from priorflow.plain import Floats
+from priorflow.table.rows import Rows
+
+_POINTS_A_DRAW = 64
+_POINTS_A_BIN = 16
+_ROWS_AT_ONCE = 8
+
+
+class JointPredictive(BasePredictive):
+    """N joint distributions of T targets. `log_prob` and `sample` are joint.
+
+    The moments, (N, T), `cdf`, `quantile` and `interval` describe each target alone, and come from
+    a fixed quasi-random sample of some 2,000 points a row.
+    """
+
+    def __init__(self, predictor: Predictor, rows: Rows, targets: Sequence[Target]) -> None:
+        super().__init__(predictor, rows)
+        self._targets = targets
+
+    def log_prob(self, y: ArrayLike) -> Floats:
+        """The joint log-density, (N,), of `y`, (N, T), averaged over the bin of a grid target."""
+        y = self._read(y)
+        steps = np.array([target.grid_step or 0.0 for target in self._targets])
+        moves = (self._sobol(_POINTS_A_BIN if steps.any() else 1) - 0.5) * steps
+        centres = np.stack([t.snap(c) for t, c in zip(self._targets, y.T, strict=True)], -1)
+        result = np.empty(len(self))
+        for block, components in self._blocks():
+            parts = components.finished(None)
+            points = (Observed.jointly(self._targets, centres[block] + move) for move in moves)
+            each = np.stack([parts.log_likelihood(point) + point.offset for point in points])
+            result[block] = log_sum(each) - np.log(len(moves))
+        return result
+
+    def sample(self, n: int = 1, random_state: int | None = None) -> Floats:
+        """Independent joint draws, (n, N, T)."""
+        rng = self._generator(n, random_state)
+        draws = np.empty((n, len(self), len(self._targets)))
+        for block, parts in self._small_blocks():
+            index = pick(np.exp(parts.log_weight), n, rng), np.arange(parts.loc.shape[1])
+            picked = replace(
+                parts, loc=parts.loc[index], scale=parts.scale[index], shape=parts.shape[index]
+            )
+            draws[:, block] = self._outcomes(picked, rng.standard_normal(picked.loc.shape))
+        return draws
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        """Each target's P(Y ≤ y), (N, T), for `y`, (N, T)."""
+        y = self._read(y)
+        result = np.empty(y.shape)
+        for block, points, masses in self._clouds():
+            result[block] = (masses * (points <= y[block])).sum((0, 1)).clip(0, 1)
+        return result
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        """(N, T) for one level from 0 to 1, or (N, T, Q) for a list of Q."""
+        levels = self._levels(q)
+        result = np.empty((*levels.shape, len(self), len(self._targets)))
+        for block, points, masses in self._clouds():
+            weights = np.broadcast_to(masses, points.shape).reshape(-1, *points.shape[2:])
+            result[..., block, :] = np.quantile(
+                points.reshape(weights.shape), levels, 0, weights=weights, method="inverted_cdf"
+            )
+        return np.moveaxis(result, 0, -1) if levels.ndim else result
+
+    def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The ends, (N, T) each, of every target's central interval."""
+        tail = (1 - float(self._levels(level))) / 2
+        ends = self.quantile([tail, 1 - tail])
+        return ends[..., 0], ends[..., 1]
+
+    def _find_moments(self) -> Floats:
+        moments = np.empty((3, len(self), len(self._targets)))
+        units = np.array([target.width for target in self._targets])
+        for block, points, masses in self._clouds():
+            points = points / units
+            mean, draw_means = (masses * points).sum((0, 1)), points.mean(0)
+            parts = ((draw_means - mean) ** 2 * len(points))[None], (points - draw_means) ** 2
+            moments[:, block] = mean, *(np.sqrt((masses * part).sum((0, 1))) for part in parts)
+        return moments * units
+
+    def _clouds(self) -> Iterator[tuple[slice, Floats, Floats]]:
+        """Blocks of outcomes, (points, J, B, T), with the mass of each, (J, B, 1)."""
+        noise = None
+        for block, parts in self._small_blocks():
+            n_draws = len(parts.loc)
+            n_points = _POINTS_A_DRAW if n_draws > 1 else 32 * _POINTS_A_DRAW
+            if noise is None:
+                uniforms = self._sobol(n_points * n_draws).reshape(n_draws, n_points, 1, -1)
+                noise = ndtri(uniforms.swapaxes(0, 1))
+            masses = np.exp(parts.log_weight)[..., None] / n_points
+            yield block, self._outcomes(parts, noise), masses
+
+    def _small_blocks(self) -> Iterator[tuple[slice, Vectors]]:
+        for block, components in self._blocks():
+            for start in range(0, components.loc.shape[1], _ROWS_AT_ONCE):
+                parts = components.take(slice(start, start + _ROWS_AT_ONCE)).finished(None)
+                yield slice(block.start + start, block.start + start + parts.loc.shape[1]), parts
+
+    def _outcomes(self, parts: Vectors, noise: Floats) -> Floats:
+        z = parts.from_noise(noise)
+        return np.stack([t.snap(t.to_y(z[..., i])) for i, t in enumerate(self._targets)], -1)
+
+    def _sobol(self, n: int) -> Floats:
+        engine = qmc.Sobol(len(self._targets), seed=0)
+        return engine.random_base2((n - 1).bit_length())[:n]
+
+    def _read(self, y: ArrayLike) -> Floats:
+        values, shape = np.array(y, dtype=np.float64), (len(self), len(self._targets))
+        if values.shape != shape:
+            raise ValueError(f"expected y of shape {shape}, got {values.shape}")
+        return values

@@ -1,0 +1,174 @@
+"""The networks' defaults: from the options and a table's size to a plan for training."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
+from priorflow.members.task import Task
+
+_SMALL_TABLE_STEPS = 750
+_WANTED_HELD_ROWS, _MOST_FOLDS = 50, 3
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one member is regularised. The last three are those of `bayes.Member`."""
+
+    kl_weight: float
+    table_kl_weight: float  # for the tables that levels and knots are looked up in
+    frequency: float = 0.0
+    piecewise: float = 0.0
+    dropout: float = 0.0
+
+    def member(self) -> dict[str, float]:
+        return {"frequency": self.frequency, "piecewise": self.piecewise, "dropout": self.dropout}
+
+
+# From nearly free, for simulated tables, to strongly held back, for small noisy ones. The order
+# keeps the first few diverse, because a smaller ensemble takes only those.
+SETTINGS = (
+    Setting(0.1, 0.5, frequency=0.03),
+    Setting(0.05, 0.15, frequency=0.3, piecewise=0.5),
+    Setting(0.01, 0.05, frequency=0.1),
+    Setting(0.08, 0.3, frequency=2.0),
+    Setting(0.04, 0.8, dropout=0.7),
+    Setting(0.05, 0.4, frequency=0.1, piecewise=0.5, dropout=0.25),
+)
+# A label says little, so a small table of classes is soon learned by heart, and a fifth of it
+# cannot tell settings apart. It gets these, for few steps, on every fold.
+SETTINGS_FOR_FEW_LABELS = (
+    Setting(0.3, 0.5, frequency=0.03),
+    Setting(0.1, 0.3, frequency=0.2, dropout=0.3),
+)
+FEW_LABELS = 4000
+# From this many rows the networks underfit: they are wider, and the first settings suffice.
+MANY_ROWS, WIDTH_FOR_MANY_ROWS = 10_000, 96
+# With many columns for their rows, embeddings cost most of the time, and only add ways to overfit.
+MOST_EMBEDDED_COLUMNS, ROWS_AN_EMBEDDED_COLUMN = 40, 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    settings: list[Setting]  # one member each, for each fold, in the first round
+    n_finalists: int  # members of the second round
+    n_folds: int
+    pools: bool  # whether the members' weights and calibration are fitted
+    n_draws: int | None
+    hidden_dims: list[int]
+    n_knots: int
+    prior: tuple[float, float, float]
+    steps: int
+    batch_size: int
+    learning_rate: float
+    n_checks: int
+    patience: int | None
+    max_gradient_norm: float | None
+    may_run_longer: bool
+
+    def longer(self, weights: Sequence[float]) -> "Plan":
+        """A new start with twice the steps, for the few settings that have the most `weights`."""
+        n_members = min(len(self.settings), 3 if self.steps <= _SMALL_TABLE_STEPS else 2)
+        settings = [self.settings[owner] for owner in apportion(weights, n_members)]
+        return replace(
+            self,
+            settings=settings,
+            n_finalists=n_members,
+            steps=2 * self.steps,
+            may_run_longer=False,
+        )
+
+
+def choose_outputs(task: Task, options: Mapping[str, Any]) -> Outputs:
+    if task.examples.n_classes:
+        return Outputs("classes", task.examples.n_classes)
+    model, head, n_blocks = options["model"], options["head"], options["n_blocks"]
+    n_targets = len(task.examples.targets)
+    if model in FLOW_MODELS or n_targets > 1:
+        width = max(options["hidden_size"] or 32, 2 * n_targets)
+        return Outputs(model if model in FLOW_MODELS else "nsf", n_blocks or 2, n_targets, width)
+    if head == "spline":
+        return Outputs("spline", n_blocks or 1)
+    if head == "gaussian" or (head == "auto" and model != "ensemble"):
+        return Outputs("mixture", 1)
+    return Outputs("mixture", 3 if len(task.training) < 10_000 else 5)
+
+
+def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
+    """Fill in every one of the `options` that is None."""
+
+    def chosen(name: str, default: Any) -> Any:
+        return default if options[name] is None else options[name]
+
+    n_rows, n_numbers = len(task.training), task.examples.rows.numbers.shape[1]
+    n_classes, model, is_fast = task.examples.n_classes, options["model"], task.is_fast
+    head_has_weights, is_ensemble = outputs.kind in FLOW_MODELS, model == "ensemble"
+    has_few_labels = is_ensemble and n_classes > 0 and n_rows < FEW_LABELS
+    menu = (
+        SETTINGS_FOR_FEW_LABELS
+        if has_few_labels
+        else SETTINGS[: 4 if n_rows >= MANY_ROWS else None]
+    )
+    n_members = chosen("n_members", math.ceil(len(menu) / 2) if is_fast else len(menu))
+    settings = [Setting(1.0, 1.0) if model == "wide" else Setting(0.1, 0.1)]
+    if is_ensemble:
+        menu = (*menu, *(setting for setting in SETTINGS if setting not in menu))
+        settings = [menu[member % len(menu)] for member in range(n_members)]
+    overrides = {n: options[n] for n in ("kl_weight", "dropout") if options[n] is not None}
+    if "kl_weight" in overrides:
+        overrides["table_kl_weight"] = overrides["kl_weight"]
+    is_wide = n_numbers > max(MOST_EMBEDDED_COLUMNS, n_rows / ROWS_AN_EMBEDDED_COLUMN)
+    if options["embedding"] == "none" or is_wide:
+        overrides |= {"frequency": 0.0, "piecewise": 0.0}
+
+    steps = max(_SMALL_TABLE_STEPS, 9.5 * math.sqrt(n_rows))
+    if not n_classes:  # the shape of the noise keeps gaining from more
+        steps = max(steps, n_rows / 12)
+    steps = 150 + n_rows / 10 if has_few_labels else min(100 + 4 * n_rows, steps, 5000)
+    # Members that share a head's weights cannot be trained apart, so they get a single round.
+    has_two_rounds = is_ensemble and not (is_fast or head_has_weights or has_few_labels)
+    wanted_folds = math.ceil(_WANTED_HELD_ROWS / len(task.folds[0].held)) if has_two_rounds else 1
+    n_folds = min(5 if has_few_labels else min(wanted_folds, _MOST_FOLDS), len(task.folds))
+    rate = 3e-3 if model in FLOW_MODELS else 3e-2 if has_few_labels else 1e-2
+    width = (
+        128
+        if n_classes > 10
+        else WIDTH_FOR_MANY_ROWS
+        if is_ensemble and n_rows >= MANY_ROWS
+        else 64
+    )
+    is_variational = options["weight_uncertainty"] and model not in FLOW_MODELS
+    n_hidden = chosen("n_hidden", 1 if model in FLOW_MODELS else 2)
+    pi = chosen("prior_pi", 1.0 if is_ensemble else 0.8)
+    stops_early = not is_ensemble or head_has_weights
+    # Each draw costs a pass at prediction, and weights are less in doubt when rows are many.
+    n_draws = 8 if n_rows >= MANY_ROWS else 24 if is_ensemble else 32
+    return Plan(
+        settings=[replace(setting, **overrides) for setting in settings],
+        n_finalists=math.ceil(0.6 * n_members) if has_two_rounds else 0,
+        n_folds=n_folds,
+        pools=is_ensemble,
+        n_draws=max(2, n_draws // (len(settings) * n_folds)) if is_variational else None,
+        hidden_dims=[int(chosen("hidden_size", width))] * n_hidden,
+        n_knots=16
+        if model == "wide"
+        else max(8, min(512, n_rows // 16, max(32, 4096 // n_numbers))),
+        prior=(options["prior_sigma_1"], options["prior_sigma_2"], pi),
+        steps=chosen("max_steps", round(steps * (0.5 if is_fast else 1))),
+        batch_size=chosen("batch_size", 128 if n_rows < 4000 else 256),
+        learning_rate=chosen("learning_rate", rate),
+        n_checks=25 if stops_early else 5,
+        patience=chosen("patience", 12 if stops_early else None),
+        max_gradient_norm=5.0 if head_has_weights else None,
+        may_run_longer=has_two_rounds and options["max_steps"] is None,
+    )
+
+
+def apportion(weights: Sequence[float], n_seats: int) -> list[int]:
+    """Share out seats in proportion to `weights` (Sainte-Laguë), as each seat's owner."""
+    owners: list[int] = []
+    for _ in range(n_seats):
+        claims = [weight / (2 * owners.count(i) + 1) for i, weight in enumerate(weights)]
+        owners.append(claims.index(max(claims)))
+    return sorted(owners)
