@@ -27,6 +27,7 @@ from torch.distributions import HalfCauchy, LogNormal, Normal, Uniform
 LogLikelihood = Callable[[Any], np.ndarray]
 Answer = tuple[Tensor, Tensor, float]  # Draws, their weights, and the log evidence.
 
+NAUTILUS_SECONDS = 480  # Of wall time. A run that is cut off has no answer, and shows as NaN.
 AS_SCIPY = {
     Uniform: lambda p: stats.uniform(p.low, p.high - p.low),
     Normal: lambda p: stats.norm(p.loc, p.scale),
@@ -77,7 +78,6 @@ def run_nautilus(problem: Problem, log_likelihood: LogLikelihood, seed: int) -> 
     return torch.from_numpy(draws), torch.from_numpy(log_weights).exp(), sampler.log_z
 
 
-NAUTILUS_SECONDS = 480
 SAMPLERS = {"flows": run_flows, "pocomc": run_pocomc, "nautilus": run_nautilus}
 
 

@@ -53,8 +53,12 @@ def by_quadrature(
 def three_modes(size: int) -> Problem:
     """The heaviest mode is the narrowest, so it holds almost nothing at high temperatures."""
     ones = torch.ones(size, dtype=torch.float64)
-    centres = torch.stack([-5 * ones, 5 * ones, 5 * (-ones).cumprod(0)])
-    modes = Normal(centres, torch.tensor([[1.0], [0.7], [0.5]], dtype=torch.float64))
+    return modes_at(torch.stack([-5 * ones, 5 * ones, 5 * (-ones).cumprod(0)]), (1.0, 0.7, 0.5))
+
+
+def modes_at(centres: Tensor, widths: tuple[float, float, float]) -> Problem:
+    size, ones = centres.shape[1], torch.ones_like(centres[0])
+    modes = Normal(centres, centres.new_tensor(widths)[:, None])
     shares = torch.tensor([0.2, 0.3, 0.5], dtype=torch.float64)
     return Problem(
         {"x": Uniform(-10 * ones, 10 * ones)},
@@ -63,6 +67,15 @@ def three_modes(size: int) -> Problem:
         lambda theta: torch.cdist(theta, centres).argmin(1),
         shares,
     )
+
+
+def scattered_modes(size: int, widths: tuple[float, float, float], seed: int) -> Problem:
+    """Three modes at random places, at least five of the largest width apart."""
+    generator = torch.Generator().manual_seed(seed)
+    while True:
+        centres = 12 * torch.rand(3, size, generator=generator, dtype=torch.float64) - 6
+        if torch.pdist(centres).min() > 5 * max(widths):
+            return modes_at(centres, widths)
 
 
 def eight_schools() -> Problem:
@@ -94,6 +107,18 @@ def funnel(size: int = 10) -> Problem:
     log_mass = -0.5 * (size - 1) * (2 * math.pi * (v.exp() + 100)).log()
     log_mass += prior["v"].log_prob(v) + log_volume
     return by_quadrature(prior, log_likelihood, v, log_mass, [-3.0, 0.0])
+
+
+def corners(size: int = 8) -> Problem:
+    """A narrow mode in each of the 2 ** size orthants: more than `infer` can hold."""
+    prior = {"x": Uniform(-5 * torch.ones(size), 5.0)}
+    return Problem(
+        prior,
+        lambda theta: Normal(3.0, 0.1).log_prob(theta.abs()).sum(1),
+        -size * math.log(5),
+        lambda theta: (theta[:, :2] > 0).sum(1),
+        torch.tensor([0.25, 0.5, 0.25], dtype=torch.float64),
+    )
 
 
 def banana() -> Problem:

@@ -51,11 +51,9 @@ def test_failed_solves_have_no_mass_at_physical_scales():
 
 
 def test_a_posterior_of_256_narrow_modes_defeats_it_and_it_says_so():
-    def log_likelihood(theta):
-        return dist.Normal(3.0, 0.1).log_prob(theta.abs()).sum(1)
-
+    problem = KNOWN["corners"]()
     with pytest.warns(InferenceWarning) as caught:
-        posterior = infer(log_likelihood, {"x": dist.Uniform(-5 * torch.ones(8), 5.0)}, effort=0.25)
+        posterior = infer(problem.log_likelihood, problem.prior, effort=0.25)
     assert [str(warning.message) for warning in caught] == posterior.warnings
     assert "independent runs disagree" in repr(posterior)
 

@@ -34,8 +34,9 @@ def climb(
             inverse[rows] = _bfgs(inverse[rows], moves[rows], slopes[rows] - slope, step == 1)
         slopes[rows] = slope
         move = (inverse[rows] @ slope[..., None])[..., 0]
-        # Longer steps would leap from one basin to another.
-        move *= (0.5 * math.sqrt(size) / move.norm(dim=1, keepdim=True)).clamp(max=1)
+        # Longer steps would leap from one basin to another, above all before any curvature is known.
+        longest = (0.5 if step else 0.05) * math.sqrt(size)
+        move *= (longest / move.norm(dim=1, keepdim=True)).clamp(max=1)
         active[rows] = False
         for _ in range(_MOST_BACKTRACKS):
             gain = target.log_density(points[rows] + move) - heights[rows]

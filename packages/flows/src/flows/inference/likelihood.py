@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from flows.checks import check_at_least
 from flows.inference.annealing import anneal
+from flows.inference.clustering import fit_mixture
 from flows.inference.diagnostics import (
     InferenceWarning,
     effective_size,
@@ -21,11 +22,13 @@ from flows.inference.importance import Draws, adapt, draw, pool
 from flows.inference.posterior import Posterior
 from flows.inference.prior import Prior, PriorLike
 from flows.inference.progress import Progress
+from flows.inference.proposal import Proposal
 from flows.inference.randomness import make_generator, next_seed
 from flows.inference.scouts import Survey
 from flows.inference.target import Target
 
-_WORST_KHAT = 0.7
+_WORST_KHAT, _FEWEST_EFFECTIVE, _MOST_REPAIRS = 0.7, 200, 2
+_HARMLESS_WEIGHT = 1e-3
 # Runs disagree when they differ by four standard errors, and by enough to matter.
 _STANDARD_ERRORS, _EVIDENCE_GAP, _PROBABILITY_GAP = 4.0, 0.1, 0.05
 
@@ -89,7 +92,7 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
         batches.append(
             draw(target, proposal, round(effort * 2000 / max(efficiency, 0.1)), generator)
         )
-    pooled = pool(proposals, batches)
+    pooled = _pool_and_mend(target, proposals, batches, generator)
     log_weights = pooled.log_weights
     if not log_weights.isfinite().any():
         raise RuntimeError("log_likelihood failed at every final draw: is it random?")
@@ -110,9 +113,27 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
     )
 
 
+def _pool_and_mend(
+    target: Target, proposals: list[Proposal], batches: list[Draws], generator: Generator
+) -> Draws:
+    """A heavy tail of weights marks a gap in the proposals, which one fitted to them may fill."""
+    pooled = pool(proposals, batches)
+    for _ in range(_MOST_REPAIRS):
+        worth = effective_size(pooled.log_weights)
+        if worth < _FEWEST_EFFECTIVE or pareto_khat(pooled.log_weights) <= _WORST_KHAT:
+            break
+        mixture = fit_mixture(pooled.points, pooled.log_weights.softmax(0), worth, generator)
+        proposals = [*proposals, mixture]
+        batches = [*batches, draw(target, mixture, len(batches[0].points), generator)]
+        pooled = pool(proposals, batches)
+    return pooled
+
+
 def _weight_problems(log_weights: Tensor, khat: float) -> list[str]:
     worth = effective_size(log_weights)
-    if khat <= _WORST_KHAT and worth >= 200:
+    # A few weights just above a plateau also give a high k-hat, though none of them matters.
+    heavy_tail = khat > _WORST_KHAT and log_weights.softmax(0).max() > _HARMLESS_WEIGHT
+    if not heavy_tail and worth >= _FEWEST_EFFECTIVE:
         return []
     return [
         f"the importance weights are unreliable (Pareto k-hat {khat:.2f}, {worth:,.0f} effective "

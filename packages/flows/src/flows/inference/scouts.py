@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 from flows.inference.annealing import Annealed
 from flows.inference.climbing import climb, laplace
 from flows.inference.diagnostics import log_mean_exp
+from flows.inference.randomness import uniform
 from flows.inference.screening import order_by_surprise
 from flows.inference.student import Mixture, join
 from flows.inference.target import Target
@@ -19,7 +20,8 @@ from flows.inference.target import Target
 # In nats: a mode this much lighter than the rest is left out, and a dip this deep parts two modes.
 _NEGLIGIBLE, _VALLEY = 8.0, 3.0
 _MOST_FALSE_LEADS, _MOST_NEW_MODES = 3, 64
-_SCREENED_SHARE, _MOST_SCREENED = 0.5, 100_000
+_SCREENED_SHARE, _MOST_SCREENED = 0.7, 200_000
+_LEAST_REACH = 0.25
 
 
 class Survey:
@@ -43,7 +45,7 @@ class Survey:
         """
         self.target.stage, self._first_trusted = "looking for other modes", 1 - trust_annealing
         prior, end = self.target.prior, self.target.calls + calls
-        starts = prior.sample(min(round(_SCREENED_SHARE * calls), _MOST_SCREENED), self.generator)
+        starts = self._starts(min(round(_SCREENED_SHARE * calls), _MOST_SCREENED))
         starts = starts[order_by_surprise(prior.unwarp(starts), self.target.parts(starts)[1])]
         wave, cost = 6, 15.0 * (prior.size + 2)
         while (count := min(wave, len(starts), round((end - self.target.calls) / cost))) > 0:
@@ -69,6 +71,19 @@ class Survey:
                 joined[end] = True
             reached |= joined
         return False
+
+    def _starts(self, n: int) -> Tensor:
+        """Draws from the prior, most of them pulled part of the way to its centre or the modes'.
+
+        With many variables the prior's own draws all lie in a thin shell, far from either.
+        """
+        prior = self.target.prior
+        draws = prior.unwarp(prior.sample(n, self.generator))
+        modes = torch.stack([prior.unwarp(summit.means).mean(0) for summit in self._summits])
+        centres = torch.stack([draws.median(0).values, modes.mean(0)])[torch.arange(n) % 2]
+        reach = (_LEAST_REACH + uniform(self.generator, n, 1)).clamp(max=1)
+        starts = prior.warp(centres.lerp(draws, reach))
+        return starts[starts.isfinite().all(1)]
 
     def _is_known(self, points: Tensor, heights: Tensor) -> Tensor:
         """Whether a point is within a known component, and not far higher than that predicts."""
