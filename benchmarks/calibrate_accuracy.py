@@ -42,6 +42,13 @@ def oscillator(theta: Tensor) -> Tensor:
     return amplitude * (-damping * TIMES).exp() * (frequency * TIMES + phase).cos()
 
 
+def growth(theta: Tensor) -> Tensor:
+    """Logistic growth, from a solver that fails on half of the prior."""
+    rate, capacity, start = theta.T[..., None]
+    sizes = capacity / (1 + (capacity / start - 1) * (-rate * TIMES).exp())
+    return sizes.where(rate < 1.5, math.nan)
+
+
 def predators(theta: Tensor) -> Tensor:
     """Lotka and Volterra's log-populations at 12 times, by the midpoint rule."""
     birth, predation, death, feeding = theta.T
@@ -65,6 +72,12 @@ MODELS = {
         {"Rp": Uniform(100.0, 1500.0), "Rd": Uniform(100.0, 1500.0), "C": LogNormal(-9.0, 1.2)},
         [400, 1000, 1e-4],
         2.0,
+    ),
+    "growth": Model(
+        growth,
+        {"rate": Uniform(0.1, 3.0), "capacity": LogNormal(7.0, 1.0), "start": Uniform(1.0, 50.0)},
+        [0.9, 1500, 10],
+        10.0,
     ),
     "oscillator": Model(
         oscillator,

@@ -93,13 +93,12 @@ def test_tempering_gives_the_conjugate_posterior_of_repeated_data(kl_weight):
     for step in range(500):
         optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 500) ** 2
         optimizer.zero_grad()
-        model.sample_elbo(x, y, lambda a, b: (a - b).square().sum() / 2, 4, 1, kl_weight)[
-            1
-        ].backward()
+        _, loss = model.sample_elbo(x, y, lambda a, b: (a - b).square().sum() / 2, 4, 1, kl_weight)
+        loss.backward()
         optimizer.step()
     (weights,), precision = posteriors(model), 1 + x.square().sum().item() / kl_weight
     assert weights.sigma.item() == pytest.approx(precision**-0.5, rel=0.2)
-    assert weights.mu.item() == pytest.approx((x * y).sum() / kl_weight / precision, abs=0.08)
+    assert weights.mu.item() == pytest.approx(float(x.T @ y) / kl_weight / precision, abs=0.08)
 
 
 def test_the_wide_model_takes_kl_weight():

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import flows
-from flows import MADE, MAF, NSF, LinearMaskedCoupling, RealNVP
+from flows import MADE, MAF, NSF, ActNorm, Flow, LinearMaskedCoupling, RealNVP
 
 MODELS = {
     "maf": lambda *sizes: MAF(*sizes, batch_norm=False),

@@ -38,8 +38,8 @@ def test_an_embedding_is_trained_on_a_copy():
     log_sd = torch.linspace(-2, 2, 1000)
     mass = (Normal(0, log_sd.exp()[:, None]).log_prob(observed).sum(1) - 2 * log_sd**2).softmax(0)
     mean, draws = mass @ log_sd, learned.posterior(observed).sample(5000).log()
-    assert draws.mean() == pytest.approx(mean, abs=0.1)
-    assert draws.std() == pytest.approx((mass @ (log_sd - mean) ** 2).sqrt(), rel=0.3)
+    assert draws.mean() == pytest.approx(float(mean), abs=0.1)
+    assert draws.std() == pytest.approx(float(mass @ (log_sd - mean) ** 2) ** 0.5, rel=0.3)
 
 
 @pytest.fixture(scope="module")

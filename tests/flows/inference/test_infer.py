@@ -9,7 +9,9 @@ from scipy import stats
 from torch import distributions as dist
 
 from flows.inference import InferenceWarning, infer
+from flows.inference.agreement import disagreement
 from flows.inference.diagnostics import log_evidence_error, pareto_khat
+from flows.inference.importance import Draws
 from flows.inference.prior import Prior
 from flows.inference.student import Mixture
 
@@ -40,9 +42,9 @@ def test_failed_solves_have_no_mass_at_physical_scales():
     def log_likelihood(theta):
         assert theta.dtype == torch.float64 and (theta[:, 0] >= 0).all()
         values = stats.norm.logpdf(theta[:, 1].numpy(), 1e6 + 0.5, 1e-3)
-        values[theta[:, 0] > 5e-5] = np.nan
+        values[theta[:, 0].numpy() > 5e-5] = np.nan
         theta.zero_()  # A careless model must not reach the sampler's own points.
-        return values
+        return values.squeeze()
 
     posterior = infer(log_likelihood, prior, effort=0.5)
     assert posterior.log_evidence == pytest.approx(math.log(0.25), abs=0.1)
@@ -151,3 +153,19 @@ def test_the_mixture_draws_from_its_density_and_nudges_keep_it():
     for _ in range(10):
         points = mixture.nudge(points, 0.7, generator)
     assert stats.kstest(points[:, 0], lambda x: parts.cdf(x[:, None]) @ values[0]).pvalue > 1e-4
+
+
+def test_runs_that_match_in_evidence_and_marginals_can_still_disagree():
+    def diagonal(sign):
+        means = torch.tensor([[3.0, 3.0 * sign], [-3.0, -3.0 * sign]], dtype=torch.float64)
+        factors = 0.1 * torch.eye(2, dtype=torch.float64).expand(2, 2, 2)
+        return Mixture(torch.full_like(means[0], math.log(0.5)), means, factors)
+
+    def compare(*proposals):
+        points = [proposal.sample(2000, torch.default_generator) for proposal in proposals]
+        heights = [q.log_prob(x) for q, x in zip(proposals, points, strict=True)]
+        batches = list(map(Draws, points, heights, heights))
+        return disagreement(proposals, batches, Prior(dist.Normal(torch.zeros(2), 1.0)))
+
+    assert compare(diagonal(1), diagonal(1)) is None
+    assert "100% of the mass" in compare(diagonal(1), diagonal(-1))

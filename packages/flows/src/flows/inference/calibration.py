@@ -14,12 +14,14 @@ from torch import Generator, Tensor
 from flows.checks import as_tensor, check_at_least
 from flows.inference.annealing import anneal
 from flows.inference.diagnostics import InferenceWarning
+from flows.inference.importance import draw
 from flows.inference.journal import Journal
 from flows.inference.likelihood import sample_posterior
 from flows.inference.posterior import Posterior
 from flows.inference.prior import Prior, PriorLike
 from flows.inference.progress import Progress
-from flows.inference.randomness import make_generator, next_seed
+from flows.inference.randomness import make_generator, next_seed, resample
+from flows.inference.scouts import Survey
 from flows.inference.surrogate import Surrogate
 from flows.inference.surrogate_checks import check_surrogate
 from flows.inference.target import Target
@@ -27,6 +29,7 @@ from flows.inference.target import Target
 _PRIOR_SHARE = 0.2
 # Calls go to a posterior this much flatter, so that the true one's tails lie among them.
 _FLATTENING = 0.6
+_LEADS = 3
 
 
 def calibrate(
@@ -82,10 +85,8 @@ def calibrate(
         while (left := budget - len(journal)) > 0:
             if not journal.pending():
                 # The stream follows from the calls made, so a resumed run picks the same next ones.
-                stream, (inputs, residuals) = (
-                    make_generator(base_seed + len(journal)),
-                    usable_calls(),
-                )
+                stream = make_generator(base_seed + len(journal))
+                inputs, residuals = usable_calls()
                 if len(inputs) >= n_initial and is_enough(residuals):
                     free = _refine(
                         Surrogate(inputs, residuals), space, min(batch_size, left), stream
@@ -110,11 +111,17 @@ def calibrate(
             )
         surrogate = Surrogate(inputs, residuals)
         posterior = sample_posterior(
-            _target(surrogate, space, constant=constant), 1.0, 2, generator
+            _target(surrogate, space, hopeful=False, constant=constant),
+            1.0,
+            2,
+            generator,
+            remedy="raise budget, or reparameterise",
+            leads=space.warp(surrogate.best_calls(_LEADS)),
         )
     posterior.calls = len(journal)
     draws = posterior.sample(500, generator=generator)
-    check_surrogate(posterior, surrogate, space.unwarp(space.to_free(draws)))
+    hoped = anneal(_target(surrogate, space, hopeful=True, constant=constant), 400, generator)
+    check_surrogate(posterior, surrogate, space.unwarp(space.to_free(draws)), hoped.log_evidence)
     for problem in posterior.warnings:
         warnings.warn(problem, InferenceWarning, stacklevel=2)
     return posterior
@@ -132,10 +139,13 @@ def _gaussian_noise(observed: Any, noise_sd: Any) -> tuple[Tensor, Tensor, float
     return mean, sd / math.sqrt(len(rows)), float(constant)
 
 
-def _target(surrogate: Surrogate, space: Prior, power: float = 1, constant: float = 0) -> Target:
+def _target(
+    surrogate: Surrogate, space: Prior, *, hopeful: bool, power: float = 1, constant: float = 0
+) -> Target:
     def log_likelihood(theta: Tensor) -> Tensor:
-        inputs = space.unwarp(space.to_free(theta))
-        return constant + power * torch.cat([*map(surrogate.log_likelihood, inputs.split(1024))])
+        blocks = space.unwarp(space.to_free(theta)).split(1024)
+        values = torch.cat([surrogate.log_likelihood(block, hopeful=hopeful) for block in blocks])
+        return constant + power * values
 
     return Target(log_likelihood, space, Progress("", enabled=False))
 
@@ -151,7 +161,16 @@ def _cover(space: Prior, n: int, generator: Generator) -> Tensor:
 
 def _refine(surrogate: Surrogate, space: Prior, n: int, generator: Generator) -> Tensor:
     """A batch: one draw from the flattened posterior, and then its least known ones."""
-    annealed = anneal(_target(surrogate, space, _FLATTENING), max(200, 4 * n), generator)
-    candidates = annealed.points.unique(dim=0)
+    target = _target(surrogate, space, hopeful=True, power=_FLATTENING)
+    annealed = anneal(target, max(200, 4 * n), generator)
+    survey, candidates = Survey(target, annealed, generator), annealed.points
+    # Where the surrogate knows nothing, any fit seems possible. Annealing can settle on that
+    # plateau, and miss the narrow peak beside the best calls.
+    if survey.follow(space.warp(surrogate.best_calls(_LEADS))):
+        draws = draw(target, survey.mixture, 4 * len(candidates), generator)
+        candidates = draws.points[
+            resample(draws.log_weights.softmax(0), len(candidates), generator)
+        ]
+    candidates = candidates.unique(dim=0)
     candidates = candidates[torch.randperm(len(candidates), generator=generator)[: max(300, 4 * n)]]
     return candidates[surrogate.most_doubtful(space.unwarp(candidates), min(n, len(candidates)))]

@@ -16,7 +16,7 @@ _DIFFERENCE = 1e-5
 def climb(
     target: Target, points: Tensor, is_known: Callable[[Tensor, Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """BFGS from every point at once: their ends and heights, highest first. Known ground stops it."""
+    """BFGS from all points at once, up to known ground: their ends and heights, highest first."""
     size = points.shape[1]
     eye = torch.eye(size, dtype=torch.float64)
     heights = target.log_density(points)
@@ -34,7 +34,7 @@ def climb(
             inverse[rows] = _bfgs(inverse[rows], moves[rows], slopes[rows] - slope, step == 1)
         slopes[rows] = slope
         move = (inverse[rows] @ slope[..., None])[..., 0]
-        # Longer steps would leap from one basin to another, above all before any curvature is known.
+        # Longer steps would leap into another basin, above all before any curvature is known.
         longest = (0.5 if step else 0.05) * math.sqrt(size)
         move *= (longest / move.norm(dim=1, keepdim=True)).clamp(max=1)
         active[rows] = False

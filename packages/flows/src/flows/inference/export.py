@@ -61,11 +61,11 @@ def corner_plot(
         for place, j in enumerate(columns[: row + 1]):
             axes = figure.add_subplot(grid[row, place])
             if place == row:
-                axes.hist(values[i], _BINS, ranges[i], weights=mass)
+                axes.hist(values[i], _BINS, range=ranges[i], weights=mass)
                 axes.set(yticks=[], xlim=ranges[i])
             else:
                 box = ranges[j], ranges[i]
-                axes.hist2d(values[j], values[i], _BINS, box, weights=mass, cmap="Blues")
+                axes.hist2d(values[j], values[i], bins=_BINS, range=box, weights=mass, cmap="Blues")
                 axes.set(ylabel=names[i] if place == 0 else None)
             if marks is not None:
                 axes.axvline(float(marks[j]), color="C3", linewidth=1)

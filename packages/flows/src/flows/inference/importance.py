@@ -68,7 +68,7 @@ def adapt(
 
 
 def _training_set(draws: Draws, annealed: Annealed) -> tuple[Tensor, Tensor, Tensor, float]:
-    """Points, log-densities, weights, worth. Annealing's points steady a poor proposal's few draws."""
+    """Points, log-densities, weights, worth. Annealing's points steady a poor proposal's."""
     weights = draws.log_weights.softmax(0).nan_to_num(0.0)
     # Truncation as in Ionides 2008, "Truncated Importance Sampling".
     weights = weights.clamp(max=len(weights) ** -0.5)

@@ -16,7 +16,7 @@ _KIND = "simulator call"
 
 
 class Journal:
-    """A folder has one file for each call. It is written when planned, and again with the result."""
+    """A folder has one file for each call. It is written when planned, and when it returns."""
 
     def __init__(self, folder: Path | None, names: list[str], n_outputs: int) -> None:
         self.folder, self.names, self.n_outputs = folder, names, n_outputs

@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from flows.checks import check_at_least
+from flows.inference.agreement import disagreement
 from flows.inference.annealing import anneal
 from flows.inference.clustering import fit_mixture
 from flows.inference.diagnostics import (
@@ -29,8 +30,6 @@ from flows.inference.target import Target
 
 _WORST_KHAT, _FEWEST_EFFECTIVE, _MOST_REPAIRS = 0.7, 200, 2
 _HARMLESS_WEIGHT = 1e-3
-# Runs disagree when they differ by four standard errors, and by enough to matter.
-_STANDARD_ERRORS, _EVIDENCE_GAP, _PROBABILITY_GAP = 4.0, 0.1, 0.05
 
 
 def infer(
@@ -64,20 +63,31 @@ def infer(
         raise ValueError(f"effort must be finite and at least 0.25, got {effort!r}")
     generator = make_generator(seed)
     with Progress("infer", progress) as line:
-        posterior = sample_posterior(
-            Target(log_likelihood, Prior(prior), line), effort, runs, generator
-        )
+        target = Target(log_likelihood, Prior(prior), line)
+        remedy = "raise effort and runs, or reparameterise"
+        posterior = sample_posterior(target, effort, runs, generator, remedy=remedy)
     for problem in posterior.warnings:
         warnings.warn(problem, InferenceWarning, stacklevel=2)
     return posterior
 
 
-def sample_posterior(target: Target, effort: float, runs: int, generator: Generator) -> Posterior:
+def sample_posterior(
+    target: Target,
+    effort: float,
+    runs: int,
+    generator: Generator,
+    *,
+    remedy: str,
+    leads: Tensor | None = None,
+) -> Posterior:
+    """Each warning ends with `remedy`. `leads`, (N, D), are points known to be high."""
     size = target.prior.size
     particles = round(effort * (200 + 10 * size + size**2 / 4))
     populations = [anneal(target, particles, generator) for _ in range(runs)]
     surveys = [Survey(target, annealed, generator) for annealed in populations]
     for survey in surveys:
+        if leads is not None:
+            survey.follow(leads)
         survey.scout(round(effort * 400 * (size + 2)), trust_annealing=True)
     # Where there are two modes there may be more, and basins shrink as the dimension grows.
     if any(survey.has_several_modes() for survey in surveys):
@@ -100,6 +110,12 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
     spread = float(evidences.std().nan_to_num(math.inf)) / math.sqrt(runs)
     khat = pareto_khat(log_weights)
     kept = log_weights.isfinite()
+    problems = _weight_problems(log_weights, khat)
+    if how := disagreement(proposals, batches, target.prior):
+        problems.append(
+            f"independent runs disagree {how}, so the posterior may have modes or tails that none "
+            "of them found"
+        )
     return Posterior(
         target.prior.to_theta(pooled.points[kept]),
         target.prior.shapes,
@@ -108,7 +124,7 @@ def sample_posterior(target: Target, effort: float, runs: int, generator: Genera
         log_evidence_error=max(log_evidence_error(log_weights), spread),
         khat=khat,
         calls=target.calls,
-        warnings=_weight_problems(log_weights, khat) + _disagreements(batches, target.prior),
+        warnings=[f"{problem}: {remedy}" for problem in problems],
         seed=next_seed(generator),
     )
 
@@ -137,30 +153,5 @@ def _weight_problems(log_weights: Tensor, khat: float) -> list[str]:
         return []
     return [
         f"the importance weights are unreliable (Pareto k-hat {khat:.2f}, {worth:,.0f} effective "
-        "draws), so the posterior and its evidence may be wrong: raise effort, or reparameterise"
+        "draws), so the posterior and its evidence may be wrong"
     ]
-
-
-def _disagreements(batches: list[Draws], prior: Prior) -> list[str]:
-    """Compare the first run with each other one: its evidence, and its marginals' probabilities."""
-    first, *others = batches
-    for other in others:
-        pair = first.log_weights, other.log_weights
-        gap = abs(log_mean_exp(pair[0]) - log_mean_exp(pair[1]))
-        if not gap <= max(
-            _EVIDENCE_GAP, _STANDARD_ERRORS * math.hypot(*map(log_evidence_error, pair))
-        ):
-            how = f"by {gap:.2f} in log evidence"
-        else:
-            signed = torch.cat([pair[0].softmax(0), -pair[1].softmax(0)])
-            order = prior.to_theta(torch.cat([first.points, other.points])).argsort(0)
-            gaps = signed[order].cumsum(0).abs().amax(0)
-            # The largest of many gaps is held to twice the standard errors of one.
-            if gaps.max() <= max(_PROBABILITY_GAP, 0.625 * _STANDARD_ERRORS * float(signed.norm())):
-                continue
-            how = f"by {gaps.max():.2f} in a probability of {prior.names[int(gaps.argmax())]}"
-        return [
-            f"independent runs disagree {how}, so the posterior may have modes or tails that none "
-            "of them found: raise effort and runs"
-        ]
-    return []

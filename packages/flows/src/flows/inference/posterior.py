@@ -87,7 +87,7 @@ class Posterior:
         return summarise(self.names, self.draws, self.weights, notes)
 
     def to_arviz(self, n: int | None = None) -> Any:
-        """`n` draws, by default `effective_size`, as one chain for ArviZ, with arrays unflattened."""
+        """`n` draws, by default `effective_size`, as one ArviZ chain, with arrays unflattened."""
         n = round(self.effective_size) if n is None else n
         figures = {name: getattr(self, name) for name in _FIGURES}
         return inference_data(

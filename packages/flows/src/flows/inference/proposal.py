@@ -39,7 +39,7 @@ class Blend(NamedTuple):
 
 
 class FlowProposal(NamedTuple):
-    """A flow over whitened points. Its noise is Student's, so that its tails err on the wide side."""
+    """A flow over whitened points. Its noise is Student's, so its tails err on the wide side."""
 
     flow: Flow
     mean: Tensor

@@ -25,7 +25,7 @@ _LEAST_REACH = 0.25
 
 
 class Survey:
-    """The posterior's mass as far as it is known: annealing's mixture, and the modes found since."""
+    """The posterior's mass as far as known: annealing's mixture, and the modes found since."""
 
     def __init__(self, target: Target, annealed: Annealed, generator: Generator) -> None:
         self.target, self.generator = target, generator
@@ -53,6 +53,12 @@ class Survey:
             self._weigh(*climb(self.target, starts[:count].clone(), self._is_known))
             starts, wave = starts[count:], 2 * wave
             cost = max(1.0, (self.target.calls - before) / count)
+
+    def follow(self, leads: Tensor) -> bool:
+        """Climb from points, (N, D), that are known to be high. True if that finds a new mode."""
+        known = len(self._parts)
+        self._weigh(*climb(self.target, leads.clone(), self._is_known))
+        return len(self._parts) > known
 
     def has_several_modes(self) -> bool:
         """Whether some components neither touch the rest nor are joined to them by high ground."""

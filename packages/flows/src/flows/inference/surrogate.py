@@ -30,15 +30,24 @@ class Surrogate:
         left, singular, self._directions = torch.linalg.svd(targets, full_matrices=False)
         self._fit(left * singular)
 
-    def log_likelihood(self, inputs: Tensor) -> Tensor:
-        """The Gaussian log-likelihood less its constant, widened by the surrogate's own doubt."""
+    def log_likelihood(self, inputs: Tensor, *, hopeful: bool = False) -> Tensor:
+        """The Gaussian log-likelihood less its constant, lowered where the surrogate is in doubt.
+
+        If `hopeful`, doubt also excuses a bad fit. That is the likelihood's expectation: the guide
+        to where calls are worth making, but it puts mass wherever none has been made.
+        """
         cross = self._kernel(self._inputs, inputs)
         half = torch.linalg.solve_triangular(self._factor, cross, upper=False)
         doubt = (_KERNEL_AT_ZERO - half.square().sum(0)).clamp(min=0)
         variance = 1 + doubt[:, None] * self._amplitudes
         residuals = self._offset + half.T @ self._whitened
-        misfit = (residuals.square() / variance + variance.log()).sum(1) + self._unreachable
+        squares = residuals.square() / variance if hopeful else residuals.square()
+        misfit = (squares + variance.log()).sum(1) + self._unreachable
         return (-0.5 * misfit).masked_fill(self.fails(inputs), -math.inf)
+
+    def best_calls(self, n: int) -> Tensor:
+        """The inputs of the `n` calls that fit the data best."""
+        return self._inputs[self.misfits.argsort()[:n]]
 
     def fails(self, inputs: Tensor) -> Tensor:
         """A solve is taken to fail where the nearest call did."""

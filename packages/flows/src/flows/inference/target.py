@@ -34,6 +34,8 @@ class Target:
 
     def _call(self, theta: Tensor) -> Tensor:
         values = as_tensor(self.log_likelihood(theta.clone()), "log_likelihood's result")
+        if len(theta) == 1:  # SciPy's densities, and `squeeze`, drop the axis of a single row.
+            values = torch.atleast_1d(values)
         if values.shape != (len(theta),):
             raise ValueError(
                 f"log_likelihood must map {tuple(theta.shape)} to ({len(theta)},), one value for "
