@@ -17,18 +17,7 @@ from bayes import bayesify
 
 EPOCHS, BATCH = 100, 128
 LOSS = nn.CrossEntropyLoss(reduction="sum")
-RECIPES = {
-    "bayesify, defaults": ({}, 1.0),
-    "bayesify, kl_weight=0.1": ({}, 0.1),
-    "bayesify, kl_weight=0.1, Gaussian prior, posterior_rho_init=-3": (
-        {"prior_pi": 1.0, "posterior_rho_init": -3.0},
-        0.1,
-    ),
-    "bayesify, kl_weight=0.02, Gaussian prior, posterior_rho_init=-3": (
-        {"prior_pi": 1.0, "posterior_rho_init": -3.0},
-        0.02,
-    ),
-}
+KL_WEIGHTS = (1.0, 0.1)
 
 
 def train(model: nn.Module, loss: Callable[[Tensor, int], Tensor], n_rows: int) -> None:
@@ -57,8 +46,8 @@ def score_split(seed: int) -> dict[str, float]:
         train(network, lambda rows, _: LOSS(network(X[rows]), y[rows]), len(X))
         return network
 
-    def bayesian(options: dict[str, float], kl_weight: float) -> float:
-        model = bayesify(networks[0], **options)
+    def bayesian(kl_weight: float) -> float:
+        model = bayesify(networks[0])
         train(
             model,
             lambda rows, n: model.sample_elbo(X[rows], y[rows], LOSS, 1, n, kl_weight=kl_weight)[1],
@@ -69,7 +58,7 @@ def score_split(seed: int) -> dict[str, float]:
     networks = [plain() for _ in range(5)]
     logits = torch.stack([network(X_test).detach() for network in networks])
     scores = {"One network": log_loss(logits[:1]), "An ensemble of five": log_loss(logits)}
-    return scores | {name: bayesian(*recipe) for name, recipe in RECIPES.items()}
+    return scores | {f"bayesify, kl_weight={weight}": bayesian(weight) for weight in KL_WEIGHTS}
 
 
 def main(n_splits: int) -> None:
@@ -80,9 +69,8 @@ def main(n_splits: int) -> None:
     for name in splits[0]:
         scores = torch.tensor([split[name] for split in splits])
         gap = scores - ensemble
-        print(
-            f"| {name} | {scores.mean():.3f} | {gap.mean():+.3f} ± {gap.std() / n_splits**0.5:.3f} |"
-        )
+        error = gap.std() / n_splits**0.5
+        print(f"| {name} | {scores.mean():.3f} | {gap.mean():+.3f} ± {error:.3f} |")
 
 
 if __name__ == "__main__":
