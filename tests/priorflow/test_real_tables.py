@@ -134,9 +134,10 @@ def test_other_units_give_the_same_fit(unit, offset):
     X, y = line(100)
     plain = Regressor(**TINY).fit(X, y).predict_dist(X)
     scaled = Regressor(**TINY).fit(X * unit, y * unit + offset).predict_dist(X * unit)
-    np.testing.assert_allclose((scaled.mean - offset) / unit, plain.mean, atol=1e-3)
+    slack = 50 if offset else 1  # the offset rounds the targets, and a tree may then cut elsewhere
+    np.testing.assert_allclose((scaled.mean - offset) / unit, plain.mean, atol=1e-3 * slack)
     np.testing.assert_allclose(
-        scaled.log_prob(y * unit + offset) + np.log(unit), plain.log_prob(y), atol=1e-2
+        scaled.log_prob(y * unit + offset) + np.log(unit), plain.log_prob(y), atol=1e-2 * slack
     )
 
 
@@ -207,7 +208,7 @@ def test_validation_rows_move_no_scale_and_add_no_level(name):
     odd = (X.assign(size=X["size"] + 1e6, city="Oslo"), y + 1e6)
     usual, shifted = (Regressor(name, **TINY).fit(X, y, validation_data=v) for v in ((X, y), odd))
     assert pack(shifted._encoder, {}) == pack(usual._encoder, {})
-    assert shifted._targets == usual._targets
+    assert shifted._forecast.target == usual._forecast.target
 
 
 def test_weights_count_and_zero_drops_a_row():

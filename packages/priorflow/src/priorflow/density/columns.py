@@ -24,6 +24,7 @@ States = NDArray[np.intp]
 # Levels too rare to learn from share one state, and split its probability by their counts.
 MAX_LEVELS, _LEVEL_ROWS, _LEVEL_SHARE = 200, 20, 0.02
 _ATOM_SHARE, _ATOM_ROWS = 0.02, 5
+_SECONDS_OF_PANDAS_DATES, _SECONDS_OF_YEARS_1_TO_9999 = 9e9, (-62135596800, 253402300799)
 _VALUES_FOR_A_SCALE = 10
 _LARGEST_COORDINATE = 1e6
 
@@ -80,7 +81,8 @@ class Category(Plain):
     def decode(self, states: States, z: Floats | None, rng: np.random.Generator) -> pd.Series:
         shares, in_pool = self._pool_shares(), states == self.n_states - 1
         positions = states + in_pool * rng.choice(len(shares), len(states), p=shares)
-        labels = pd.Series(self.labels, dtype=object).infer_objects()
+        labels = pd.Series(self.labels, dtype=float if self.labels == [None] else object)
+        labels = labels.infer_objects()
         return (labels.astype("category") if self.is_pandas_category else labels).iloc[positions]
 
     def _pool_shares(self) -> Floats:
@@ -164,7 +166,7 @@ class Quantity(Plain):
         if self.support_map is not None:
             images, log_slopes = self.support_map.to_line(values)
         log_slopes[(values < self.support[0]) | (values > self.support[1])] = -np.inf
-        low, high, offset = self.scale.observe(np.where(is_other, images, self.scale.centre))
+        low, high, offset = self.scale.observe(np.where(is_other, images, self.scale.centre))[:3]
         offset = offset + np.where(is_other, log_slopes, 0.0)
         if self.scale.grid_step is not None:
             # A bin's mass is its width times the mean density over it.
@@ -188,8 +190,10 @@ class Quantity(Plain):
             others = others if self.decimals is None else others.round(self.decimals)
             values = np.where(states == self.n_states - 1, others.clip(*self.support), values)
         if self.form == "date":
-            seconds = (values * 86400).round().clip(-9e9, 9e9)  # the range of pandas' dates
-            dates = pd.to_datetime(pd.Series(seconds), unit="s", utc=True)
+            seconds = (values * 86400).round().clip(*_SECONDS_OF_YEARS_1_TO_9999)
+            dates = pd.Series(seconds.astype("datetime64[s]")).dt.tz_localize("UTC")
+            if not (np.abs(seconds) > _SECONDS_OF_PANDAS_DATES).any():
+                dates = dates.dt.as_unit("ns")
             return dates.dt.tz_convert(self.time_zone)
         if self.form == "duration":
             return pd.to_timedelta(pd.Series(values), unit="s")

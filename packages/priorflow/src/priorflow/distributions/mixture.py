@@ -31,6 +31,11 @@ class Mixture:
     def log_prob(self, observed: Observed) -> Floats:
         return self.parts.log_likelihood(observed) - np.log(self.mass) + observed.offset
 
+    def log_mass(self, low: Floats, high: Floats) -> Floats:
+        low, high = (end.clip(*self.ends).clip(-1e100, 1e100) for end in (low, high))
+        log_masses = self.log_prob(Observed.between(low, high))
+        return np.where(low >= high, -np.inf, log_masses)
+
     def cdf(self, z: Floats) -> Floats:
         share = ((self.parts.mass_below(z) - self.below) / self.mass).clip(0, 1)
         return np.select([z <= self.ends[0], z >= self.ends[1]], [0.0, 1.0], share)
@@ -55,7 +60,10 @@ class Mixture:
             move = excess / (weights * heights).sum(0) * math.sqrt(2 * math.pi)
             is_sound = (low < z - move) & (z - move < high) & (2 * np.abs(move) < last_move)
             move = np.where(is_sound, move, z - (low + high) / 2)
-            is_open = (np.abs(excess) > tolerance) & (z - move != z)
+            # Newton's error is about the square of the last one, so a small step is the last.
+            is_last = is_sound & (np.abs(excess) < 1e5 * tolerance)
+            result[pending[is_last]] -= move[is_last]
+            is_open = (np.abs(excess) > tolerance) & (z - move != z) & ~is_last
             if not is_open.any():
                 break
             z, last_move = z - move, np.abs(move)

@@ -65,10 +65,8 @@ def _pool(
         return parts[0]
     everyone = task.held_out(n_folds)
     n_rows = len(everyone.weights)
-    rows = slice(0, n_rows, n_rows // _MOST_ROWS + 1)
-    held_out = everyone._replace(
-        observed=everyone.observed.take(rows), weights=everyone.weights[rows]
-    )
+    rows = slice(0, n_rows, (n_rows - 1) // max(_MOST_ROWS, len(task.folds[0].held)) + 1)
+    held_out = everyone.take(rows)
 
     def joined(rows: slice) -> tuple[Components, np.ndarray]:
         return side_by_side([part.whole.held_out.take(rows) for part in parts])
@@ -80,18 +78,16 @@ def _pool(
             np.full(len(parts), prior_rows),
             shrinkage.spread,
             0.5,
-            0.3,
+            0.3 if task.credit is None else 0.6,
             shrinkage.squared_error,
             shrinkage.has_say,
         )
         pooling = fit_pooling(components, owners, owners, held_out, prior, jointly=True)
         is_kept = _shares(pooling) >= min(shrinkage.smallest_weight, _shares(pooling).max())
         parts = [part for part, kept in zip(parts, is_kept, strict=True) if kept]
-        weights, say = (
-            w if w is None else w[is_kept] / w[is_kept].sum()
-            for w in (pooling.weights, pooling.say)
-        )
-        pooling = replace(pooling, weights=weights, say=say)
+        weights, say = pooling.weights[is_kept], pooling.say
+        say = None if say is None else say[is_kept] / say[is_kept].sum()
+        pooling = replace(pooling, weights=weights / weights.sum(), say=say)
     components, owners = joined(slice(n_rows))
     if isinstance(pooled := pooling.apply(components, owners, owners), Logits):
         shares = np.bincount(

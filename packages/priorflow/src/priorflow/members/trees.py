@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import kl_div
 from sklearn.utils._param_validation import StrOptions
 
 from priorflow.distributions.components import Logits
@@ -34,6 +35,7 @@ class Boosted(Plain):
 
     text: str
     start: Floats
+    is_rate: bool
 
     @cached_property
     def booster(self) -> Any:
@@ -62,36 +64,43 @@ class Trees(Member):
 
     def predict(self, state: Boosted, rows: Rows) -> Floats:
         scores = state.booster.predict(_matrix(rows, self.style), raw_score=True, num_threads=1)
-        return _outputs(scores, state.start)
+        return _outputs(scores, state.start, state.is_rate)
 
     def _variants(self, task: Task) -> list["Trees"]:
         if self.style is not None:
             return [self]
         styles = list(STYLES) if task.examples.n_classes else ["greedy", "random"]
         is_small_regression = not task.examples.n_classes and _work(task) <= _WORK_FOR_ALL_FOLDS
-        if task.is_fast or is_small_regression or _work(task) > _WORK_FOR_ALL_STYLES:
+        is_large = _work(task) > _WORK_FOR_ALL_STYLES * (20 if task.is_best else 1)
+        if task.is_fast or is_large or (is_small_regression and not task.is_best):
             styles = styles[:1]
         return [Trees(style=style) for style in styles]
 
     def _cross_fit(
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
-        examples, load = task.examples, _work(task) / _WORK_FOR_ALL_FOLDS
-        folds = task.folds if load <= 1 else task.folds[:1]
+        examples, budget = task.examples, task.budget.share(0.6 if task.needs_refit else 1.0)
+        load = _work(task) / _WORK_FOR_ALL_FOLDS / (10 if task.is_best else 1)
+        folds = task.folds if load <= 1 or task.needs_all_folds else task.folds[:1]
         options = self._options(task, load) | {"seed": int(rng.integers(2**31))}
         runs = [_Run(examples.take(fold.training), options, self.style) for fold in folds]
         held = [examples.take(fold.held) for fold in folds]
         matrices = [_matrix(part.rows, self.style) for part in held]
         scores: list[Any] = [0.0] * len(folds)
         best_loss, best_rounds, patience = math.inf, 0, 2.5 / options["learning_rate"]
-        for rounds in range(_ROUNDS_A_CHECK, _MOST_ROUNDS + 1, _ROUNDS_A_CHECK):
+        for rounds in range(
+            _ROUNDS_A_CHECK, _MOST_ROUNDS * (1 + task.is_best) + 1, _ROUNDS_A_CHECK
+        ):
             scores = [s + run.grow(m) for s, run, m in zip(scores, runs, matrices, strict=True)]
-            outputs = (_outputs(s, run.start) for s, run in zip(scores, runs, strict=True))
+            outputs = (
+                _outputs(s, run.start, run.is_rate) for s, run in zip(scores, runs, strict=True)
+            )
             loss = sum(map(_loss, outputs, held))
-            if loss < best_loss * (1 - 1e-3):
+            if loss < best_loss * (1 - min(1e-3, 1 / sum(map(len, held)))):
                 best_loss, best_rounds = loss, rounds
-            elif rounds - best_rounds >= patience:
+            if rounds - best_rounds >= patience or not budget.left:
                 break
+        states = [run.freeze(best_rounds) for run in runs]
 
         def learn_all() -> Boosted:
             run = _Run(examples.take(task.training), options, self.style)
@@ -100,18 +109,20 @@ class Trees(Member):
                 run.booster.update()
             return run.freeze(n_rounds)
 
-        return [run.freeze(best_rounds) for run in runs], learn_all
+        return states, learn_all if task.needs_refit else lambda: states[0]
 
     def _options(self, task: Task, load: float) -> dict[str, Any]:
-        n_rows, n_classes = len(task.training), task.examples.n_classes
+        n_rows, n_classes = task.n_informative, task.examples.n_classes
         objective = "multiclass" if n_classes > 2 else "binary" if n_classes else "l2"
-        options = {
+        objective = "poisson" if task.examples.is_rate else objective
+        options: dict[str, Any] = {
             "objective": objective,
             "num_class": n_classes if n_classes > 2 else 1,
             "learning_rate": _RATE * (1 if self.style == "greedy" else 1.6),
             "num_leaves": int(np.clip(math.sqrt(n_rows) / _ROOT_ROWS_A_LEAF, 6, 255)),
             "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
             "lambda_l2": 1.0,
+            "min_sum_hessian_in_leaf": 10.0 if task.examples.is_rate else 1e-3,
             "max_bin": 63 if n_rows < 2000 else 255,
             "min_data_in_bin": 1,
             "min_data_per_group": 10,
@@ -123,8 +134,9 @@ class Trees(Member):
             "num_threads": int(n_rows < _ROWS_FOR_THREADS),
             "verbose": -1,
         } | STYLES[self.style or "greedy"]
-        haste = (1.5 if task.is_fast else 1.0) * float(np.clip(load, 1, 30)) ** 0.3
-        return options | {"learning_rate": options["learning_rate"] * haste}  # type: ignore[operator]
+        pace = 2.0 if task.is_fast or task.budget.left < load / 4 else 0.6 if task.is_best else 1.0
+        haste = pace * float(np.clip(load, 1, 30)) ** 0.3
+        return options | {"learning_rate": options["learning_rate"] * haste}
 
 
 class _Run:
@@ -139,10 +151,15 @@ class _Run:
             first = np.diff(self.start) if examples.n_classes == 2 else self.start
         else:
             self.start = first = np.average(examples.y, weights=examples.weights, keepdims=True)
+            if examples.is_rate:
+                self.start = first = np.log(first + 1e-3)
+        self.is_rate, labels = examples.is_rate, examples.y
+        if self.is_rate and not labels.any():  # LightGBM refuses a fold without an event
+            labels = labels + 1e-3
         categories = [n_numbers + i for i, n in enumerate(rows.n_levels) if n > 2]
         table = lightgbm.Dataset(
             _matrix(rows, style),
-            examples.y,
+            labels,
             weight=examples.weights,
             init_score=np.tile(first, (len(rows), 1))
             if len(first) > 1
@@ -163,7 +180,7 @@ class _Run:
         return scores * (self.booster.current_iteration() > before)
 
     def freeze(self, n_rounds: int) -> Boosted:
-        return Boosted(self.booster.model_to_string(n_rounds), self.start)
+        return Boosted(self.booster.model_to_string(n_rounds), self.start, self.is_rate)
 
 
 def _matrix(rows: Rows, style: str | None) -> Any:
@@ -172,15 +189,17 @@ def _matrix(rows: Rows, style: str | None) -> Any:
     return np.hstack([rows.numbers, rows.codes], dtype=np.float32, casting="unsafe")
 
 
-def _outputs(scores: Floats, start: Floats) -> Floats:
+def _outputs(scores: Floats, start: Floats, is_rate: bool) -> Floats:
     if scores.ndim == 1 and len(start) == 2:
         return start + np.stack([np.zeros(len(scores)), scores], 1)
-    return start + scores
+    return np.exp(start + scores) if is_rate else start + scores
 
 
 def _loss(outputs: Floats, held: Examples) -> float:
     if held.n_classes:
         return -float(Logits.of(outputs).log_likelihood(held.observed) @ held.weights)
+    if held.is_rate:
+        return float(kl_div(held.y, outputs) @ held.weights)
     return float((outputs - held.y) ** 2 @ held.weights)
 
 

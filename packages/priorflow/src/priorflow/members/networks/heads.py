@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from flows import MAF, NSF, Chain, RealNVP, Spline
-from priorflow.distributions.components import LARGEST_NOISE
+from priorflow.distributions.components import LARGEST_LOG_RATE, LARGEST_NOISE, SMALLEST_EXCESS
 from priorflow.members.networks.outputs import (
+    FIRST_LOG_EXCESS,
     LARGEST_LOG_RATIO,
     LARGEST_LOG_SCALE,
     LARGEST_OFFSET,
@@ -25,6 +26,7 @@ _FLOWS: dict[str, Any] = {
     "nsf": NSF,
 }
 _N_CONDITIONS = 16
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Head(nn.Module):
@@ -32,9 +34,17 @@ class Head(nn.Module):
 
     n_params: int
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         """The log-likelihood, (..., B), of the observed ranges under `params`, (..., B, P)."""
         raise NotImplementedError
+
+    def log_prob_and_slope(
+        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The same, and its slope in `params`, which have the rows last here: (M, P, B)."""
+        with torch.enable_grad():
+            log_probs = self.log_prob(params.requires_grad_().mT, low, high, exposure)
+            return log_probs.detach(), torch.autograd.grad(log_probs.sum(), params)[0]
 
     def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         """Standardised values to normal noise, or back, with the log of the slope."""
@@ -50,10 +60,34 @@ class ClassHead(Head):
         super().__init__()
         self.n_params = n_classes
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         # Classes go first, so that the softmax runs along rows: far quicker for few classes.
         log_shares = params.movedim(-1, 0).contiguous().log_softmax(0)
         return log_shares.gather(0, low.long().expand(1, *params.shape[:-1]))[0]
+
+    def log_prob_and_slope(
+        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_shares, labels = params.log_softmax(1), low.long().unsqueeze(1)
+        slopes = log_shares.exp().neg_().scatter_add_(1, labels, torch.ones_like(params[:, :1]))
+        return log_shares.gather(1, labels)[:, 0], slopes
+
+
+class RateHead(Head):
+    """A negative binomial, as `Rates`."""
+
+    n_params = 3
+
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
+        log_rate, *log_excess = params.double().unbind(-1)
+        burst, frailty = ((part.clamp(max=8) + FIRST_LOG_EXCESS).exp() for part in log_excess)
+        means = log_rate.clamp(-LARGEST_LOG_RATE, LARGEST_LOG_RATE).exp() * exposure
+        excess = burst + (frailty + SMALLEST_EXCESS) * means
+        sizes, counts = means / excess, low.double()
+        log_none = -sizes * excess.log1p()
+        ways = (counts + sizes).lgamma() - sizes.lgamma() - (counts + 1).lgamma()
+        exact = log_none + ways + counts * (excess / (1 + excess)).log()
+        return torch.where(high > low, log_none.expm1().neg().log(), exact).to(params.dtype)
 
 
 class ScalarHead(Head):
@@ -76,7 +110,7 @@ class ScalarHead(Head):
         )
         self.n_params = 2 + (3 * n_components if n_components > 1 else 0) + n_shape
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         k, n_plain = self.n_components, self.n_params - self.n_shape
         plain = params[..., :n_plain].movedim(-1, 0).contiguous()
         loc, log_scale, own = plain.split([1, 1, n_plain - 2])
@@ -105,11 +139,39 @@ class ScalarHead(Head):
             u, log_slope = to_noise(
                 low + normal_like(low) * self._floor(low) if is_blurred else low
             )
-            heights = torch.addcmul(
-                log_slope - 0.5 * math.log(2 * math.pi) - scale.log(), u, u, value=-0.5
-            )
+            heights = torch.addcmul(log_slope - _LOG_ROOT_TWO_PI - scale.log(), u, u, value=-0.5)
             each = heights if each is None else torch.where(is_exact, heights, each)
         return (log_weight + each).logsumexp(0)  # type: ignore[operator]
+
+    def log_prob_and_slope(
+        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        k = self.n_components
+        if k == 1:
+            return super().log_prob_and_slope(params, low, high, exposure)
+        loc, raw_scale, logits, raw_offsets, ratios = params.split([1, 1, k, k, k], 1)
+        log_unit = raw_scale.clamp(max=LARGEST_LOG_SCALE)
+        starts = torch.linspace(-0.5, 0.5, k, dtype=loc.dtype, device=loc.device)
+        raw_offsets, unit = raw_offsets + starts.unsqueeze(1), log_unit.exp()
+        moves = raw_offsets.clamp(-LARGEST_OFFSET, LARGEST_OFFSET).mul_(unit)
+        raw_scales = ratios.clamp(max=LARGEST_LOG_RATIO).add_(log_unit)
+        locs, own_scales = loc + moves, raw_scales.clamp(max=LARGEST_LOG_SCALE).exp_()
+        scales, log_weights = own_scales + self._floor(locs), logits.log_softmax(1)
+        each, in_loc, in_log_scale = _normal_terms(low[:, None], high[:, None], locs, scales)
+        shares = each.add_(log_weights).softmax(1)
+        in_loc = in_loc.mul_(shares).div_(scales)
+        in_log_scale.mul_(shares).mul_(own_scales.div_(scales)).mul_(
+            raw_scales <= LARGEST_LOG_SCALE
+        )
+        in_unit = in_log_scale.addcmul(in_loc, moves).sum(1, keepdim=True)
+        slopes = [
+            in_loc.sum(1, keepdim=True),
+            in_unit.mul_(raw_scale <= LARGEST_LOG_SCALE),
+            shares - log_weights.exp_(),
+            in_loc.mul_(unit).mul_(raw_offsets.abs_() <= LARGEST_OFFSET),
+            in_log_scale.mul_(ratios <= LARGEST_LOG_RATIO),
+        ]
+        return each.amax(1) - shares.amax(1).log_(), torch.cat(slopes, 1)
 
     def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
         direction = self.flow.inverse if inverse else self.flow.forward
@@ -119,7 +181,7 @@ class ScalarHead(Head):
         return mapped.squeeze(-1), log_det.squeeze(-1)
 
     def _floor(self, z: Tensor) -> Tensor | float:
-        """As `Target.floor`."""
+        """As `Target.floor`, but for its warp."""
         assert self.target is not None
         if not self.target.is_bent:
             return self.target.smallest_scale
@@ -137,7 +199,7 @@ class JointHead(Head):
         self.sizes = [flow.input_size, flow.input_size, _N_CONDITIONS]
         self.n_params = sum(self.sizes)
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
         """In training, at a random point of the bin, so that no spike on the grid pays."""
         z = (low + high) / 2
         if self.training:
@@ -153,6 +215,8 @@ class JointHead(Head):
 def build_head(outputs: Outputs, target: Target | None) -> Head:
     if outputs.kind == "classes":
         return ClassHead(outputs.size)
+    if outputs.kind == "rates":
+        return RateHead()
     if outputs.kind == "mixture":
         return ScalarHead(target, outputs.size)
     if outputs.kind == "spline":
@@ -160,6 +224,22 @@ def build_head(outputs: Outputs, target: Target | None) -> Head:
         return ScalarHead(target, 1, splines, splines.n_params)
     flow = _FLOWS[outputs.kind](outputs.size, outputs.n_targets, outputs.width, 0, _N_CONDITIONS)
     return JointHead(flow) if outputs.n_targets > 1 else ScalarHead(target, 1, flow, _N_CONDITIONS)
+
+
+def _normal_terms(low: Tensor, high: Tensor, loc: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
+    """A normal's log-likelihood, and its slopes in `loc` / `scale` and in log `scale`."""
+    is_exact, u = low == high, (low - loc).div_(scale).clamp_(-LARGEST_NOISE, LARGEST_NOISE)
+    squares = u * u
+    at_points = scale.log().add_(squares, alpha=0.5).add_(_LOG_ROOT_TWO_PI).neg_(), u, squares - 1
+    if is_exact.all():
+        return at_points
+    ends = torch.stack([u, (high - loc) / scale]).double()
+    log_mass = _log_normal_mass(*ends)
+    heights = (ends * ends).mul_(-0.5).sub_(log_mass + _LOG_ROOT_TWO_PI).exp_()
+    moments = heights * ends
+    over_ranges = log_mass, heights[0] - heights[1], moments[0] - moments[1]
+    pairs = zip(at_points, over_ranges, strict=True)
+    return tuple(torch.where(is_exact, point, ranged.to(u.dtype)) for point, ranged in pairs)
 
 
 def _log_normal_mass(low: Tensor, high: Tensor) -> Tensor:

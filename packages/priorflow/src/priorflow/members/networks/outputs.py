@@ -6,21 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from priorflow.distributions.components import Components, Gaussians, Logits, Vectors, log_sum
+from priorflow.distributions.components import (
+    Components,
+    Gaussians,
+    Logits,
+    Rates,
+    Vectors,
+    log_sum,
+)
 from priorflow.plain import Arrays, Floats, Plain
 
 LARGEST_LOG_SCALE = 1.0
 LARGEST_OFFSET = 6.0
 LARGEST_LOG_RATIO = 1.5
+FIRST_LOG_EXCESS = -2.0
 FLOW_MODELS = ("maf", "realnvp", "nsf")
 
 
 @dataclass(frozen=True)
 class Outputs(Plain):
-    """`kind` is `classes`, `mixture`, `spline` or a flow's name.
+    """`kind` is `classes`, `rates`, `mixture`, `spline` or a flow's name.
 
     `size` counts classes, components, splines or blocks, and `width` a flow's hidden units.
-    `state` holds a flow's weights.
+    `state` holds a flow's weights. A mixture's centres grow only logarithmically beyond `reach`.
     """
 
     kind: str
@@ -28,12 +36,18 @@ class Outputs(Plain):
     n_targets: int = 1
     width: int = 0
     state: Arrays = field(default_factory=dict)
+    reach: tuple[float, float] | None = None
 
     def components(self, params: Floats) -> Components:
         """From D draws' outputs, (D, B, P). The K components of draw d are at d, D + d, ..."""
         draw, zeros = np.arange(len(params)), np.zeros(params.shape[:2])
         if self.kind == "classes":
             return Logits(zeros, params, draw)
+        if self.kind == "rates":
+            burst, frailty = np.exp(
+                np.moveaxis(params[..., 1:], -1, 0).clip(max=8) + FIRST_LOG_EXCESS
+            )
+            return Rates(zeros, params[..., 0], draw, burst, frailty)
         loc, log_scale, rest = np.split(params, [self.n_targets, 2 * self.n_targets], -1)
         log_scale = np.minimum(log_scale, LARGEST_LOG_SCALE)
         if self.n_targets > 1:
@@ -46,6 +60,9 @@ class Outputs(Plain):
         logits, offsets, log_ratios = np.split(np.moveaxis(rest, -1, 0).copy(), 3)
         offsets += np.linspace(-0.5, 0.5, self.size)[:, None, None]
         loc = loc + np.exp(log_scale) * offsets.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
+        if self.reach is not None:
+            beyond = loc - loc.clip(*self.reach)
+            loc += np.copysign(np.log1p(np.abs(beyond)), beyond) - beyond
         log_scale = log_scale + np.minimum(log_ratios, LARGEST_LOG_RATIO)
         log_weight, loc, scale = (
             part.reshape(-1, params.shape[1])

@@ -1,11 +1,15 @@
 """The networks' two rounds: settings compete on held-out rows, then the best train on all rows."""
 
+import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from priorflow.budget import Budget
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut, PoolingPrior, fit_pooling
 from priorflow.distributions.predictor import Pooling, row_blocks
@@ -23,8 +27,8 @@ _FIRST_ROUND_SHARE = 0.5
 _NEARLY_NOISELESS = -1.2
 # The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
 SECOND_ROUND_SPREAD, SECOND_ROUND_WIDTH = 0.72, 0.96
-# From this weight in the stack the second round is whole. Under it, it has fewer members or none.
-_WEIGHT_FOR_ALL_FINALISTS = 0.7
+# Under this weight in the stack, a second round is not worth its time.
+_WEIGHT_FOR_A_SECOND_ROUND = 0.2
 # A finalist that scores this much worse, on rows that it learned from, than the first round did
 # on the same rows unseen, has diverged.
 _DIVERGED = 0.5
@@ -44,35 +48,37 @@ def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -
     plan = make_plan(task, options, outputs)
     trainer, clock = Trainer(task, options, outputs, plan, rng), _Clock(task.report)
     first = _first_round(task, trainer, plan, outputs, clock)
-    if (
-        plan.may_run_longer
-        and _standard_nll(first, task.held_out(plan.n_folds)) < _NEARLY_NOISELESS
-    ):
-        first = _first_round(
-            task, trainer, plan.longer(first.pooling.weights.tolist()), outputs, clock
-        )
+    is_hurried = math.isfinite(task.budget.end) and task.budget.left < 4 * clock.seconds()
+    if plan.may_run_longer and not is_hurried:
+        nll = _standard_nll(first, task.held_out(plan.n_folds))
+        if nll < _NEARLY_NOISELESS:
+            plan = plan.longer(first.pooling.weights.tolist())
+            first = _first_round(task, trainer, plan, outputs, clock)
+    finalists = apportion(first.pooling.weights.tolist(), plan.n_finalists)
+    seconds_left = task.budget.left
+
+    @cache
+    def second_round() -> tuple[Any, list[bool]]:
+        settings = [plan.settings[owner] for owner in finalists]
+        everything, report = Fold(task.training, task.training[:0]), clock.next_round(0)
+        body = trainer.run(plan, settings, [everything], report, Budget.of(seconds_left))
+        return body, _are_sound(task, first, body)
 
     def finish(weight: float) -> FrozenNetworks:
-        plan, pooling, bodies = first.plan, first.pooling, [first.body]
+        pooling, bodies = first.pooling, [first.body]
         owners = list(range(len(plan.settings))) * plan.n_folds
         shares = [_FIRST_ROUND_SHARE] * len(owners)
-        earned = min(1.0, weight / _WEIGHT_FOR_ALL_FINALISTS)
-        if n_finalists := int(plan.n_finalists * earned + 0.25):
-            finalists = apportion(pooling.weights.tolist(), n_finalists)
-            settings = [plan.settings[owner] for owner in finalists]
-            everything = Fold(task.training, task.training[:0])
-            bodies.append(trainer.run(plan, settings, [everything], clock.next_round(0)))
-            owners += finalists
-            shares += [
-                1.0 if is_sound else 1e-30 for is_sound in _are_sound(task, first, bodies[1])
-            ]
+        if finalists and weight >= _WEIGHT_FOR_A_SECOND_ROUND and seconds_left:
+            body, are_sound = second_round()
+            bodies, owners = [*bodies, body], owners + finalists
+            shares += [1.0 if is_sound else 1e-30 for is_sound in are_sound]
             # Members that are each sure of a noisy label show its noise only by disagreeing.
-            if not task.examples.n_classes:
-                pooling = replace(
-                    pooling,
-                    spread=pooling.spread * SECOND_ROUND_SPREAD**earned,
-                    width=pooling.width * SECOND_ROUND_WIDTH**earned,
+            if task.examples.targets and not task.needs_all_folds:
+                spread, width = (
+                    pooling.spread * SECOND_ROUND_SPREAD,
+                    pooling.width * SECOND_ROUND_WIDTH,
                 )
+                pooling = replace(pooling, spread=spread, width=width)
         weights = pooling.weights[owners] * shares / np.bincount(owners, shares)[owners]
         return FrozenNetworks(bodies, first.outputs, replace(pooling, weights=weights))
 
@@ -84,7 +90,8 @@ def _first_round(
 ) -> FirstRound:
     folds, n_settings = task.folds[: plan.n_folds], len(plan.settings)
     report = clock.next_round(plan.steps if plan.n_finalists else 0)
-    body = trainer.run(plan, plan.settings, folds, report)
+    budget = task.budget.share(0.55 if plan.n_finalists else 0.9)
+    body = trainer.run(plan, plan.settings, folds, report, budget)
     outputs = replace(outputs, state=state_arrays(trainer.head))
     params = [
         body.outputs(rows)[:, position * n_settings : (position + 1) * n_settings]
@@ -94,7 +101,8 @@ def _first_round(
     components, owners = drawn_components(outputs, np.concatenate(params, 2))
     pooling = Pooling(np.ones(1))
     if plan.pools:
-        prior, held_out = PoolingPrior(np.ones(n_settings)), task.held_out(plan.n_folds)
+        prior = PoolingPrior(np.ones(n_settings), width_sd=0.3 if task.credit is None else 1.0)
+        held_out = task.held_out(plan.n_folds)
         pooling = fit_pooling(components, owners, components.draw, held_out, prior, jointly=False)
     return FirstRound(
         plan, body, outputs, pooling, pooling.apply(components, owners, components.draw)
@@ -114,7 +122,7 @@ def _are_sound(task: Task, first: FirstRound, finalists: Any) -> list[bool]:
 
 def _standard_nll(first: FirstRound, held_out: HeldOut) -> float:
     """The NLL on the standardised scale, where a bin's mass counts over its width."""
-    low, high, _ = held_out.observed
+    low, high = held_out.observed[:2]
     offset = -np.log(np.where(high > low, high - low, 1.0))
     return held_out._replace(observed=held_out.observed._replace(offset=offset)).nll(first.held_out)
 
@@ -123,7 +131,10 @@ class _Clock:
     """Counts steps on from round to round."""
 
     def __init__(self, report: Callable[[Progress], None]) -> None:
-        self.report, self.step = report, 0
+        self.report, self.step, self.started = report, 0, time.monotonic()
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
 
     def next_round(self, steps_after: int) -> Callable[[Progress], None]:
         start = self.step
