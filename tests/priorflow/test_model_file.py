@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from priorflow import Classifier, Regressor, load, model_file
+from priorflow import Classifier, Regressor, load, model_file, plain
 
 TINY = {"n_members": 3, "hidden_size": 8, "max_steps": 5, "random_state": np.int64(0)}
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -155,6 +155,44 @@ def test_version_1_files_give_their_whole_distributions_with_gaps_and_new_levels
     }
     for key, expected in recorded[name].items():
         np.testing.assert_allclose(answers[key], expected, rtol=1e-5, atol=1e-8, err_msg=key)
+
+
+V2 = json.loads((FIXTURES / "v2.json").read_text())
+
+
+def answers_of(model, X):
+    if not hasattr(model, "predict"):
+        return {"score_samples": model.score_samples(X)}
+    answers = {"unfamiliar": model.is_unfamiliar(X)}
+    if hasattr(model, "classes_"):
+        return answers | {"probabilities": model.predict_proba(X)}
+    dist = model.predict_dist(X)
+    if not hasattr(dist, "interval") or not hasattr(dist, "sum"):
+        return answers | {"log_prob": dist.log_prob(np.ones((len(X), 2)))}
+    exposure = None if model.exposure is None else 1.0
+    return answers | {
+        **{moment: getattr(dist, moment) for moment in ("mean", "std", "epistemic_std")},
+        **{"interval": dist.interval(0.8), "log_prob": dist.log_prob(2.0), "cdf": dist.cdf(0.0)},
+        "baseline": model.baseline_dist(1, exposure).quantile([0.2, 0.8]),
+        "reasons": model.explain(X[:1]),
+    }
+
+
+@pytest.mark.parametrize("name", V2["answers"])
+def test_version_2_files_still_give_their_answers(name):
+    """Never write these files again: a change to what is stored needs a migration."""
+    model = load(FIXTURES / f"v2-{name}.priorflow")
+    answers = answers_of(model, pd.DataFrame(V2["rows"])[list(model.column_kinds_)])
+    for key, expected in V2["answers"][name].items():
+        np.testing.assert_allclose(answers[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
+
+
+def test_every_class_that_a_file_can_hold_is_in_a_frozen_file():
+    load(FIXTURES / "v2-density.priorflow")  # which imports the last of them
+    stored = b"".join(path.read_bytes() for path in FIXTURES.glob("v2-*.priorflow"))
+    is_base = {"Predictor", "Forecast", "Member"}
+    own = {name for name in plain._CLASSES if not name.startswith("user.")} - is_base
+    assert {name for name in own if f'"class":"{name}"'.encode() not in stored} == set()
 
 
 @pytest.mark.parametrize("version", [1, 2])
