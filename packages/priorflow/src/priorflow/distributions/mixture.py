@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr, ndtri, softmax
@@ -11,7 +12,8 @@ from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats
 
 _NOISE_RANGE = 6.0
-_MOST_ROOT_STEPS = 200
+_MOST_ROOT_STEPS, _ROUGH_STEPS = 200, 3
+_ODD = (0.797704, 0.0368194, -0.00032061)  # tanh of this odd polynomial is nearly erf(u / √2)
 
 
 class Mixture:
@@ -41,27 +43,35 @@ class Mixture:
         return np.select([z <= self.ends[0], z >= self.ends[1]], [0.0, 1.0], share)
 
     def quantile(self, level: Floats) -> Floats:
-        """(B,) from (B,) levels inside (0, 1), by Newton's method kept inside a shrinking bracket.
+        """(B,) from (B,) levels inside (0, 1), by Halley's method kept inside a shrinking bracket.
 
         A mixture's quantile lies between those of its components, which gives the first bracket.
         """
-        parts, weights = self.parts, np.exp(self.parts.log_weight)
+        parts, weights = self.parts, self._weights
         goal = (self.below + level * self.mass).clip(1e-300, 1 - 1e-16)
         each = parts.from_noise(np.broadcast_to(ndtri(goal), parts.loc.shape))
-        low, high, z = each.min(0), each.max(0), (weights * each).sum(0)
+        low, high = each.min(0), each.max(0)
+        z = _rough_quantile(parts, weights, goal).clip(low, high)
+        z = np.where(np.isnan(z), _total(weights, each), z)
         tolerance = 1e-11 * np.minimum(level, 1 - level) * self.mass + 4e-16 * goal
+        # A step leaves about the cube of the last error, or through a flow its square.
+        last_excess = tolerance * (1e7 if parts.bend is None else 1e5)
         result, pending, last_move = z.copy(), np.arange(len(z)), high - low
         for _ in range(_MOST_ROOT_STEPS):
             result[pending] = z
             u, log_slope = parts.to_noise(z)
-            excess = (weights * ndtr(u)).sum(0) - goal
+            excess = _total(weights, ndtr(u)) - goal
             low, high = np.where(excess < 0, z, low), np.where(excess < 0, high, z)
-            heights = np.exp(np.maximum(log_slope - 0.5 * u * u, -500))
-            move = excess / (weights * heights).sum(0) * math.sqrt(2 * math.pi)
+            heights = weights * np.exp(np.maximum(log_slope - 0.5 * u * u, -500))
+            height = heights.sum(0)
+            move = excess / height * math.sqrt(2 * math.pi)
+            curving = 0 * move
+            if parts.bend is None:
+                curving = move * _total(heights, u / parts.scale) / height
+                move /= 1 + curving.clip(-1, 1) / 2
             is_sound = (low < z - move) & (z - move < high) & (2 * np.abs(move) < last_move)
             move = np.where(is_sound, move, z - (low + high) / 2)
-            # Newton's error is about the square of the last one, so a small step is the last.
-            is_last = is_sound & (np.abs(excess) < 1e5 * tolerance)
+            is_last = is_sound & (np.abs(excess) < last_excess) & (np.abs(curving) < 1e-3)
             result[pending[is_last]] -= move[is_last]
             is_open = (np.abs(excess) > tolerance) & (z - move != z) & ~is_last
             if not is_open.any():
@@ -69,10 +79,15 @@ class Mixture:
             z, last_move = z - move, np.abs(move)
             if not is_open.all():
                 parts, weights = parts.take(is_open), weights[:, is_open]
-                z, low, high, goal, tolerance, pending, last_move = (
-                    row[is_open] for row in (z, low, high, goal, tolerance, pending, last_move)
+                z, low, high, goal, tolerance, last_excess, pending, last_move = (
+                    row[is_open]
+                    for row in (z, low, high, goal, tolerance, last_excess, pending, last_move)
                 )
         return result.clip(*self.ends)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return np.exp(self.parts.log_weight)
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         """(n, B): a component for each draw, then the inverse of its cdf inside the support."""
@@ -97,6 +112,32 @@ class Mixture:
         if any(map(math.isfinite, self.ends)):
             masses = masses * ((self.ends[0] <= z) & (z <= self.ends[1])) + 1e-300
         return z, masses / masses.sum((0, 1))
+
+
+def _total(weights: np.ndarray, values: np.ndarray) -> Floats:
+    return np.einsum("jb,jb->b", weights, values)
+
+
+def _rough_quantile(parts: Gaussians, weights: Floats, goal: Floats) -> Floats:
+    """A start, from Newton's steps on a normal cdf that costs a tenth as much. NaN if they fail."""
+    if parts.bend is not None:
+        return np.full(len(goal), np.nan)
+    mean, score = _total(weights, parts.loc), ndtri(goal)
+    apart = parts.loc - mean
+    sd = np.sqrt(_total(weights, apart * apart + parts.scale * parts.scale))
+    with np.errstate(all="ignore"):
+        centres, gains, shares = (
+            array.astype(np.float32) for array in (apart / sd, sd / parts.scale, weights)
+        )
+        z, peaks = score, shares * gains
+        for _ in range(_ROUGH_STEPS):
+            u = ((z.astype(np.float32) - centres) * gains).clip(-5, 5)
+            squares = u * u
+            odd = np.tanh(u * (_ODD[0] + squares * (_ODD[1] + squares * _ODD[2])))
+            found = ndtri((0.5 + 0.5 * _total(shares, odd)).clip(1e-7, 1 - 1e-7))
+            slope = _total(peaks, np.exp(-0.5 * squares)) * np.exp(0.5 * found * found)
+            z = z - ((found - score) / slope).clip(-0.5, 0.5)
+    return mean + sd * z
 
 
 def pick(masses: Floats, n: int, rng: np.random.Generator) -> np.ndarray:

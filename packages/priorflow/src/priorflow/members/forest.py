@@ -1,18 +1,54 @@
 """Extremely randomised trees (Geurts et al. 2006), grown by scikit-learn."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from priorflow.members.member import Member
 from priorflow.members.task import Examples
-from priorflow.plain import Floats
+from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
 _N_TREES = 64
 MOST_ROWS = 10_000
 _MOST_LEAF_VALUES = 4000  # for each tree, which bounds the model's size
 _PRIOR_SHARE = 0.02
+_STEPS_A_SORTING = 4
+
+
+@dataclass(frozen=True)
+class Grove(Plain):
+    """The nodes of all trees. A leaf's `children` are itself. `shares` are the classes', if any."""
+
+    roots: Indices
+    children: Any  # (nodes, 2)
+    column: Any
+    cut: Any
+    value: Any  # (nodes, outputs)
+    shares: Floats | None
+
+    def leaves(self, inputs: Floats) -> Indices:
+        """(trees, N)."""
+        children, column, is_inner = self._lookups
+        cells, n_rows = inputs.astype(np.float32).ravel(), len(inputs)
+        nodes = self.roots.repeat(n_rows)
+        at, walking = nodes, np.arange(len(nodes))
+        starts = np.tile(np.arange(n_rows) * inputs.shape[1], len(self.roots))
+        while len(at):
+            for _ in range(_STEPS_A_SORTING):
+                goes_right = cells.take(column.take(at) + starts) > self.cut.take(at)
+                at = children.take(2 * at + goes_right)
+            nodes[walking] = at
+            going = np.flatnonzero(is_inner.take(at))
+            at, walking, starts = at.take(going), walking.take(going), starts.take(going)
+        return nodes.reshape(len(self.roots), n_rows)
+
+    @cached_property
+    def _lookups(self) -> tuple[Indices, Indices, Any]:
+        is_inner = self.children[:, 0] != self.children[:, 1]
+        return self.children.astype(np.intp).ravel(), self.column.astype(np.intp), is_inner
 
 
 class Forest(Member):
@@ -26,7 +62,7 @@ class Forest(Member):
 
     _rows_for_all_folds: ClassVar[int] = 2000
 
-    def learn(self, examples: Examples, rng: np.random.Generator) -> dict[str, Any]:
+    def learn(self, examples: Examples, rng: np.random.Generator) -> Grove:
         from sklearn.ensemble import ExtraTreesRegressor
 
         examples = examples.at_most(MOST_ROWS, rng)
@@ -50,26 +86,21 @@ class Forest(Member):
                 for t, r in zip(trees, roots, strict=True)
             ]
         )
-        return {
-            "roots": roots,
-            "children": children.astype(np.int32),
-            "column": np.concatenate([tree.feature for tree in trees]).astype(np.int32),
-            "cut": np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
-            "value": np.concatenate([tree.value[..., 0] for tree in trees]).astype(np.float32),
-            "shares": examples.shares if examples.n_classes else None,
-        }
+        column = np.concatenate([tree.feature for tree in trees])
+        children[column < 0] = np.flatnonzero(column < 0)[:, None]
+        return Grove(
+            roots,
+            children.astype(np.int32),
+            column.clip(0).astype(np.int32),
+            np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
+            np.concatenate([tree.value[..., 0] for tree in trees]).astype(np.float32),
+            examples.shares if examples.n_classes else None,
+        )
 
-    def predict(self, state: dict[str, Any], rows: Rows) -> Floats | tuple[Floats, Floats]:
-        inputs, n_trees = rows.dense(), len(state["roots"])
-        nodes = np.tile(state["roots"], len(rows))
-        walking = np.arange(len(nodes))
-        while len(walking := walking[state["column"][nodes[walking]] >= 0]):
-            at = nodes[walking]
-            goes_right = inputs[walking // n_trees, state["column"][at]] > state["cut"][at]
-            nodes[walking] = state["children"][at, goes_right.view(np.uint8)]
-        values = state["value"][nodes].reshape(len(rows), n_trees, -1).astype(np.float64)
-        means, shares = values.mean(1), state["shares"]
+    def predict(self, state: Grove, rows: Rows) -> Floats | tuple[Floats, Floats]:
+        values = state.value.take(state.leaves(rows.dense()), 0).astype(np.float64)
+        means, shares = values.mean(0), state.shares
         if shares is None:
-            return means[:, 0], values.var(1)[:, 0]
+            return means[:, 0], values.var(0)[:, 0]
         means = np.hstack([1 - means, means]) if len(shares) == 2 else means
         return np.log(means + _PRIOR_SHARE * shares)

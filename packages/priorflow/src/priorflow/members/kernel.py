@@ -19,6 +19,7 @@ _ROWS_FOR_LENGTHS = 300
 _LENGTH_SD = 1.0  # of each column's log-length, around their mean
 _LOG_NOISE_RANGE = (-12.0, 5.0)
 _SMALLEST_PROBABILITY = 0.02
+_PAIRS_AT_ONCE = 14_000  # so that they stay in the cache
 
 
 class Kernel(Member):
@@ -45,7 +46,8 @@ class Kernel(Member):
         inputs, outcomes = examples.rows.dense().astype(np.float32), examples.columns
         centre = np.average(outcomes, 0, examples.weights)
         scaled = inputs.astype(np.float64) * np.exp(logs[:-1])
-        covariance = _matern(scaled, scaled)[0] + np.diag(math.exp(logs[-1]) / examples.weights)
+        covariance = _matern(np.matmul(*_lifted(scaled, scaled)))[0]
+        covariance[np.diag_indices(len(scaled))] += math.exp(logs[-1]) / examples.weights
         loads = cho_solve(cho_factor(covariance, check_finite=False), outcomes - centre)
         variance = float((loads * (outcomes - centre)).mean())
         state = {"inputs": inputs, "logs": logs, "loads": loads, "centre": centre}
@@ -53,13 +55,19 @@ class Kernel(Member):
 
     def predict(self, state: dict[str, Any], rows: Rows) -> Floats | tuple[Floats, Floats]:
         gains = np.exp(state["logs"][:-1])
-        similarities = _matern(rows.dense() * gains, state["inputs"] * gains)[0]
-        means = state["centre"] + similarities @ state["loads"]
+        new, old = _lifted(rows.dense() * gains, state["inputs"] * gains)
+        means, nearest = np.empty((len(rows), len(state["centre"]))), np.empty(len(rows))
+        step = _PAIRS_AT_ONCE // old.shape[1] + 1
+        for start in range(0, len(rows), step):
+            block = slice(start, start + step)
+            similarities = _matern(new[block] @ old)[0]
+            means[block], nearest[block] = similarities @ state["loads"], similarities.max(1)
+        means += state["centre"]
         if state["has_classes"]:
             softness = _SMALLEST_PROBABILITY * (2 * state["centre"] + 0.01)
             return np.log((means + np.hypot(means, 2 * softness)) / 2)
         # What the nearest row alone would leave: the exact variance costs the rows squared.
-        return means[:, 0], state["variance"] * (1 - similarities.max(1) ** 2).clip(0)
+        return means[:, 0], state["variance"] * (1 - nearest**2).clip(0)
 
     def _cross_fit(
         self, task: Task, rng: np.random.Generator
@@ -69,15 +77,25 @@ class Kernel(Member):
         return states, lambda: self.learn(task.examples.take(task.training), rng, logs)
 
 
-def _matern(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """The kernel between two sets of scaled rows, and −6 times its slope in squared distance."""
-    squares = a @ (-2 * b.T)
-    squares += (a * a).sum(1)[:, None]
-    squares += (b * b).sum(1)
-    distances = np.sqrt(squares.clip(0, 1e5, out=squares))
-    decay = np.exp(-distances)
-    slopes = (distances + 1) * decay
-    return slopes + squares * decay / 3, slopes
+def _lifted(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Two matrices whose product holds the squared distances between the rows of `a` and `b`."""
+    return (
+        np.column_stack([a, (a * a).sum(1), np.ones(len(a))]),
+        np.vstack([-2 * b.T, np.ones(len(b)), (b * b).sum(1)]),
+    )
+
+
+def _matern(squares: Floats) -> tuple[Floats, Floats]:
+    """The kernel at squared distances, which it overwrites, and −6 times its slope in them."""
+    slopes = np.sqrt(squares.clip(0, 1e5, out=squares))
+    decay = np.negative(slopes)
+    np.exp(decay, out=decay)
+    slopes += 1
+    slopes *= decay
+    squares *= decay
+    squares *= 1 / 3
+    squares += slopes
+    return squares, slopes
 
 
 def _most_likely_logs(examples: Examples) -> Floats:
@@ -92,7 +110,7 @@ def _most_likely_logs(examples: Examples) -> Floats:
 
     def loss_and_slope(logs: Floats) -> tuple[float, Floats]:
         scaled, noise = inputs * np.exp(logs[groups]), math.exp(logs[-1]) / examples.weights
-        kernel, slopes = _matern(scaled, scaled)
+        kernel, slopes = _matern(np.matmul(*_lifted(scaled, scaled)))
         factor = cho_factor(kernel + np.diag(noise), check_finite=False)
         loads, inverse = cho_solve(factor, outcomes), np.triu(dpotri(factor[0])[0])
         variance = (loads * outcomes).mean() + 1e-12  # the signal's, at its most likely value

@@ -12,6 +12,7 @@ from sklearn.utils._param_validation import StrOptions
 
 from priorflow.distributions.components import Logits
 from priorflow.members.member import Member
+from priorflow.members.sieve import Sieve
 from priorflow.members.task import Examples, Task
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
@@ -23,7 +24,7 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 _RATE, _ROOT_ROWS_A_LEAF = 0.05, 2.5
 _MOST_ROUNDS, _ROUNDS_A_CHECK = 1000, 10
-_ROWS_FOR_THREADS = 50_000
+_ROWS_FOR_THREADS, _ROWS_FOR_A_SIEVE = 50_000, 250
 # Over this many rows · columns · classes, only one fold is run, and it learns faster.
 _WORK_FOR_ALL_FOLDS = 70_000
 _WORK_FOR_ALL_STYLES = 500_000
@@ -42,6 +43,17 @@ class Boosted(Plain):
         import lightgbm
 
         return lightgbm.Booster(model_str=self.text)
+
+    @cached_property
+    def sieve(self) -> Sieve | None:
+        return Sieve.of(self.text)
+
+    def scores(self, matrix: Floats) -> Floats:
+        if len(matrix) < _ROWS_FOR_A_SIEVE or self.sieve is None:
+            return np.asarray(self.booster.predict(matrix, raw_score=True, num_threads=1))
+        if len(self.start) > 2:
+            return self.sieve.scores(matrix, len(self.start))
+        return self.sieve.scores(matrix, 1)[:, 0]
 
 
 class Trees(Member):
@@ -63,8 +75,7 @@ class Trees(Member):
         self.style = style
 
     def predict(self, state: Boosted, rows: Rows) -> Floats:
-        scores = state.booster.predict(_matrix(rows, self.style), raw_score=True, num_threads=1)
-        return _outputs(scores, state.start, state.is_rate)
+        return _outputs(state.scores(_matrix(rows, self.style)), state.start, state.is_rate)
 
     def _variants(self, task: Task) -> list["Trees"]:
         if self.style is not None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -43,40 +44,57 @@ class DrawnMlps(Plain):
 
     def outputs(self, rows: Rows) -> Floats:
         """(S, M, B, P), in float64, where rounding no longer ties a row to its batch."""
+        shape, inputs = self.layers[0].shape[:2], self._inputs(rows)
+        outputs = np.empty((*shape, self.layers[-1].shape[-1], len(rows)))
+        # Many rows go a draw and a member at a time, so that they stay in the cache.
+        is_batched = len(rows) <= _FEW_ROWS
+        first, *hidden = (
+            np.ones((*shape * is_batched, layer.shape[-1], len(rows))) for layer in self._layers
+        )
+        with np.errstate(over="ignore"):
+            for own in [(...,)] if is_batched else np.ndindex(shape):
+                x = first
+                np.concatenate([part[own] for part in inputs], -2, x[..., :-1, :])
+                for layer, following in zip(self._layers, hidden, strict=False):
+                    units = np.matmul(layer[own], x, following[..., :-1, :])
+                    decay = np.exp(units)
+                    decay += 1
+                    units /= decay
+                    x = following
+                np.matmul(self._layers[-1][own], x, outputs[own])
+        return outputs.swapaxes(2, 3)
+
+    def _inputs(self, rows: Rows) -> list[Floats]:
+        """The first layer's inputs in parts, (S, M, ·, B) each."""
         n_draws, n_members = self.layers[0].shape[:2]
-        numbers = _fill_gaps(rows.numbers, n_members)
+        numbers = np.ascontiguousarray(_fill_gaps(rows.numbers, n_members).swapaxes(1, 2))
         parts = [numbers]
         if self.waves is not None:
             rates, phases, mix = self.waves
-            mixed = mix @ np.sin(phases + rates * numbers.swapaxes(1, 2)[:, :, None])
-            parts.append(mixed.reshape(n_members, -1, len(rows)).swapaxes(1, 2))
+            # No sum is taken here, so the weights' own precision gives a row the same in any batch.
+            angles = rates * numbers[:, :, None].astype(rates.dtype)
+            angles += phases
+            waves = np.sin(angles, out=angles).astype(np.float64, copy=False)
+            parts.append((mix.astype(np.float64) @ waves).reshape(n_members, -1, len(rows)))
         if self.lines is not None:
-            parts.append(
-                _along_lines(numbers, *self.lines).reshape(n_draws, n_members, len(rows), -1)
-            )
+            heights = _along_lines(numbers, *self.lines)
+            parts.append(heights.reshape(n_draws, n_members, -1, len(rows)))
         if self.levels is not None:
             n_columns = len(rows.n_levels)
             starts = n_columns - 1 + np.cumsum([0, *rows.n_levels[:-1]])
             ids = np.where(rows.codes > 0, rows.codes + starts, np.arange(n_columns))
-            parts.append(self.levels[:, :, ids].reshape(n_draws, n_members, len(rows), -1))
-        shape = (n_draws, n_members, len(rows))
-        parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts]
-        outputs = np.empty((*shape, self.layers[-1].shape[-1]))
-        # Many rows go a draw and a member at a time, so that they stay in the cache.
-        for own in np.ndindex(shape[:2]) if len(rows) > _FEW_ROWS else [(...,)]:
-            x = np.concatenate([part[own] for part in parts], -1)
-            for depth, layer in enumerate(self._layers):
-                if depth:
-                    decay = np.negative(x)
-                    x /= np.add(np.exp(np.minimum(decay, 700, out=decay), out=decay), 1, out=decay)
-                x = x @ layer[own][..., :-1, :]
-                x += layer[own][..., -1:, :]
-            outputs[own] = x
-        return outputs
+            embedded = self.levels.take(ids, 2).reshape(n_draws, n_members, len(rows), -1)
+            parts.append(embedded.swapaxes(2, 3))
+        return [np.broadcast_to(part, (n_draws, n_members, *part.shape[-2:])) for part in parts]
 
     @cached_property
     def _layers(self) -> list[Floats]:
-        return [layer.astype(np.float64, copy=False) for layer in self.layers]
+        """(S, M, outputs, inputs + 1). Hidden units are negated, which saves SiLU a pass."""
+        layers = [np.array(layer.swapaxes(2, 3), np.float64, order="C") for layer in self.layers]
+        for before, after in pairwise(layers):
+            before *= -1
+            after[..., :-1] *= -1
+        return layers
 
 
 @dataclass(frozen=True)
@@ -135,12 +153,21 @@ def _fill_gaps(numbers: Any, n_members: int) -> Floats:
 
 
 def _along_lines(numbers: Floats, knots: Floats, heights: Floats) -> Floats:
-    """(S, M, B, F, width): the broken lines' heights at `numbers`; flat beyond the outer knots."""
-    numbers, columns = np.minimum(numbers, knots[:, -1]), np.arange(len(knots))
-    above = np.stack([own.searchsorted(numbers[..., i]) for i, own in enumerate(knots)], -1)
-    below = np.maximum(above - 1, 0)
-    low, high = (knots[columns, at].astype(np.float64) for at in (below, above))
-    along = ((numbers - low) / np.maximum(high - low, 1e-30) * (high > low))[..., None]
-    members = np.arange(heights.shape[1])[:, None, None]
-    left, right = (heights[:, members, columns, at] for at in (below, above))
-    return left * (1 - along) + right * along
+    """(S, M, F, width, B): the broken lines' heights at `numbers`, (1 or M, F, B).
+
+    They are flat beyond the outer knots.
+    """
+    if len(numbers) > 1:
+        each = (_along_lines(own[None], knots, heights[:, [m]]) for m, own in enumerate(numbers))
+        return np.concatenate(list(each), 1)
+    numbers = np.minimum(numbers[0], knots[:, -1:])
+    above = np.stack([own.searchsorted(x) for own, x in zip(knots, numbers, strict=True)])
+    starts, width = np.arange(len(knots))[:, None] * knots.shape[1], heights.shape[-1]
+    below, above = np.maximum(above - 1, 0) + starts, above + starts
+    low, high = (knots.take(at).astype(np.float64) for at in (below, above))
+    along = (numbers - low) / np.maximum(high - low, 1e-30) * (high > low)
+    table, offsets = heights.reshape(*heights.shape[:2], -1), np.arange(width)[:, None]
+    left, right = (table.take(at[:, None] * width + offsets, 2) for at in (below, above))
+    right -= left
+    right *= along[:, None].astype(right.dtype)
+    return np.add(left, right, out=left)
