@@ -82,7 +82,7 @@ class Method:
         return self.nll(validation)
 
     def facts(self) -> dict[str, Any]:
-        """For the fit's record: its `atoms`, and the `libraries_for_fitting` that it is done with."""
+        """For the fit's record: its `atoms`, and the `libraries_for_fitting` it is done with."""
         return {}
 
     def own(self, rows: Rows) -> Rows:

@@ -93,7 +93,7 @@ def atoms_of(fit: Record) -> str:
 
 
 def with_unlike_atoms(cells: pd.DataFrame) -> list[str]:
-    """The data sets whose NLLs do not compare: some models put a mass where others have a density."""
+    """The data sets whose NLLs do not compare: some models put a mass, others a density."""
     atoms = cells.reindex(columns=["dataset", "split", "atoms"]).groupby(["dataset", "split"])
     counts = atoms["atoms"].nunique(dropna=False)
     return list(dict.fromkeys(dataset for dataset, _ in counts.index[counts > 1]))

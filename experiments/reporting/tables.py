@@ -50,8 +50,9 @@ def summary_tables(scores: pd.DataFrame) -> list[Table]:
         title = f"{task.capitalize()}: test rows, mean ± standard error over splits"
         if unlike:
             title += (
-                ". A model with † gives some values a probability of their own, so its NLL does not "
-                f"compare with the others': the order there is by {_LABELS[FAIR_SCORES[task]]}"
+                ". A model with † gives some values a probability of their own, so its NLL does "
+                "not compare with the others': "
+                f"the order there is by {_LABELS[FAIR_SCORES[task]]}"
             )
         tables.append(Table(task, title, header, rows, show_counts=False))
     return tables

@@ -1,8 +1,8 @@
 import functools
 import hashlib
 import http.server
-import itertools
 import io
+import itertools
 import json
 import os
 import shutil

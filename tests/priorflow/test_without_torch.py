@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import tomllib
 
 from priorflow import Classifier, DensityEstimator, Regressor
 

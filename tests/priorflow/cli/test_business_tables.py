@@ -1,4 +1,4 @@
-"""Zeros, exposure, censoring, groups, time and text, from a file to totals, reasons and a report."""
+"""Zeros, exposure, censoring, groups, time and text, from a file to totals and a report."""
 
 import html
 import json

@@ -109,7 +109,7 @@ class _Weights(BayesianModule):
         return self.mu[self._is_learned()], self.rho[self._is_learned()], 1
 
     def _is_learned(self) -> Tensor:
-        return torch.arange(len(self.mu), device=self.mu.device) != self.padding_row
+        return torch.arange(len(self.mu), device=self.mu.device).ne(self.padding_row or 0)
 
 
 class BayesianNetwork(BaseBayesianModel):

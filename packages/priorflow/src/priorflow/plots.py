@@ -232,7 +232,7 @@ def actual_and_expected(
     measure: str = "outcome",
     title: str = "",
 ) -> Figure:
-    """What K parts of the rows had and were expected to have, (K,) each, in the order of `names`."""
+    """What K parts had and were expected to have, (K,) each, in the order of `names`."""
     labels = [_shorten(name, 19) for name in names]
     figure, axes = _figure(title, by, measure)
     axes.plot(expected, ".-", color=_MODEL, label="expected")
@@ -250,7 +250,7 @@ def survival_curves(
     target: str = "time",
     title: str = "",
 ) -> Figure:
-    """For each name, the predicted and the observed share that lasts past each of the (K,) times."""
+    """For each name, the predicted and observed share that lasts past each of the (K,) times."""
     figure, axes = _figure(title, target, "share still lasting")
     for at, (name, (predicted, observed)) in enumerate(curves.items()):
         color = (_MISS, _REFERENCE, _MODEL)[(at - len(curves)) % 3]

@@ -100,7 +100,7 @@ class Posterior:
         An array's name stands for all its entries. `truth`, (D,), is marked.
         """
         wanted = self.names if names is None else [names] if isinstance(names, str) else names
-        columns = []
+        columns: list[int] = []
         for name in wanted:
             entries = column_names({name: self.shapes.get(name, ())})
             if entries[0] not in self.names:

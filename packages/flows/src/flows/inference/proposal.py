@@ -78,7 +78,7 @@ def fit_flow(
             correlation = correlation.diagonal().diag()
         factor = scales[:, None] * torch.linalg.cholesky(correlation + 1e-12 * torch.eye(size))
         with borrowed_stream(generator):
-            flow = MAF(4, size, max(32, 3 * size), 0, batch_norm=False)
+            flow: Flow = MAF(4, size, max(32, 3 * size), 0, batch_norm=False)
         start = FlowProposal(flow, weights @ points / weights.sum(), factor)
     weights = weights.sqrt()
     rows = start.whiten(points).float()

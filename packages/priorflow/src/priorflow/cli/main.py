@@ -255,7 +255,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a column's name may not fit the locale
     logging.getLogger("bs4").setLevel(logging.ERROR)  # it would repeat our own refusal
-    # Collecting while libraries load, and again at exit, costs a small prediction a fifth of its time.
+    # Collecting while libraries load, and at exit, costs a small prediction a fifth of its time.
     gc.disable()
     try:
         app()

@@ -59,7 +59,7 @@ def actuals_of(evaluation: Evaluation) -> Actuals | None:
 
 
 def bands(values: Floats, most: int = _MOST_BANDS) -> Indices:
-    """Each row's band, from 0 for the lowest values. Bands are near equal, but ties stay together."""
+    """Each row's band, from 0 for the lowest values. Bands are near equal; ties stay together."""
     n_bands = int(np.clip(len(values) // _FEWEST_ROWS_IN_A_BAND, 1, most))
     ranks = np.searchsorted(np.sort(values), values)
     return np.unique(ranks * n_bands // len(values), return_inverse=True)[1]

@@ -42,7 +42,8 @@ class Parts:
         values = column[present]
         if column.dtype.kind in "fM":
             ranks = np.unique(values, return_inverse=True)[1]
-            found = ranks if values.nunique() <= _MOST_PARTS else bands(ranks, n_bands)
+            has_few = values.nunique() <= _MOST_PARTS
+            found = ranks if has_few else bands(ranks.astype(np.float64), n_bands)
             labels = _range_labels(values.groupby(found).agg(["min", "max"]))
         else:
             commonest = values.value_counts().index[:_MOST_PARTS]
@@ -96,7 +97,8 @@ def _scores(title: str, evaluation: Evaluation, actuals: Actuals | None, parts: 
     if evaluation.table.task == "classification":
         columns["accuracy"] = means(dist.mode == y).map("{:.0%}".format)
     elif evaluation.has_exact_numbers:
-        is_inside = metrics.is_inside(y, *dist.interval(0.9), dist.grid_step)
+        low, high = dist.interval(0.9)
+        is_inside = metrics.is_inside(y, low, high, dist.grid_step)
         columns["inside"] = means(is_inside).map("{:.0%}".format)
         notes.append("Inside is the share that the 90% intervals hold.")
     columns["NLL"] = means(-evaluation.log_probs).map(figure)

@@ -31,7 +31,7 @@ class Coverage:
         cls, dist: Any, y: Floats, level: float, is_conformal: bool, clusters: Indices | None
     ) -> "Coverage":
         low, high = dist.interval(level)
-        is_inside = metrics.is_inside(y, low, high, dist.grid_step) * 1.0
+        is_inside = metrics.is_inside(y, low, high, dist.grid_step).astype(np.float64)
         held, n_rows = float(is_inside.mean()), independent_rows(is_inside, clusters)
         if is_conformal:  # its promise does not rest on the model's own probabilities
             return cls(level, level, held, n_rows)

@@ -113,7 +113,7 @@ class Evaluation:
 
     @cached_property
     def caveats(self) -> list[str]:
-        """Where these rows, or the way that they are scored, are not what the model was fitted for."""
+        """Where these rows, or how they are scored, are not what the model was fitted for."""
         table, found = self.table, []
         if name := table.roles.get("weight"):
             found.append(f"the fit weighed rows by {quoted(name)}, but here each row counts once")

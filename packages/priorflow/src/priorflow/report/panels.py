@@ -191,7 +191,7 @@ def _sample_rows(evaluation: Evaluation, coverage: Coverage) -> Iterator[Panel]:
     density = np.where(np.isin(points, few.atoms), 0, np.exp(few.log_prob(points)))
     caption = "Sample rows, from a low prediction to a high one. The black line is the outcome."
     if few.atoms:
-        chances = sum(few.cdf(atom) - few.cdf_below(atom) for atom in few.atoms)
+        chances = np.sum([few.cdf(atom) - few.cdf_below(atom) for atom in few.atoms], axis=0)
         names = [f"{name}: {chance:.0%}" for name, chance in zip(names, chances, strict=True)]
         atoms = " or ".join(f"{atom:g}" for atom in few.atoms)
         caption += f" Above each is the probability of exactly {atoms}, which the curve leaves out."
