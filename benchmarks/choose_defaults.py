@@ -32,6 +32,7 @@ from tuning_tables import CLASSES, TABLES, Split
 from priorflow import Classifier, Regressor
 from priorflow.ensemble import fitting, stacking
 from priorflow.members import Member, Networks
+from priorflow.members.member import WEIGHT_FOR_A_REFIT
 from priorflow.members.networks import plan
 
 MEMBERS = "priorflow.members."
@@ -69,9 +70,11 @@ _CONSTANTS = {
     "networks.rounds._WEIGHT_FOR_A_SECOND_ROUND": (0.0, 0.5),
     "networks.rounds._NEARLY_NOISELESS": (-9.0,),
     "networks.plan._SMALL_TABLE_STEPS": (500, 1100),
+    "networks.plan._NO_DROPOUT_ROWS": (2000, 10_000),
     "networks.plan.FEW_LABELS": (0,),
     "networks.plan.MOST_EMBEDDED_COLUMNS": (5000,),
     "trees._RATE": (0.025, 0.1),
+    "trees._STRIDE": (1.0, 2.5),
     "trees._ROOT_ROWS_A_LEAF": (1.5, 5.0),
     "linear._TIE_OF_CURVES": (0.3, 3.0),
     "forest._N_TREES": (32, 128),
@@ -135,11 +138,11 @@ def _applied(trial: Trial, auditions: dict[str, Any]) -> Iterator[None]:
 
 
 def _once(finish: Callable[[float], Any], member: Member) -> Callable[[float], Any]:
-    """Only the networks' final fit depends on the weight, and they keep it themselves."""
+    """Keep a member's final fits. The networks keep their own."""
     remembered = cache(finish)
     if isinstance(member, Networks):
         return finish
-    return lambda weight: remembered(1.0)
+    return lambda weight: remembered(float(weight >= WEIGHT_FOR_A_REFIT))
 
 
 def _scores(trial: Trial, split: Split, has_classes: bool, seed: int, auditions: Any) -> Any:

@@ -34,10 +34,12 @@ def _read(path: str, target: Any = -1, drop: Any = (), **options: Any) -> tuple[
     return table, y.to_numpy()
 
 
-def _file(path: str, *arguments: Any, **options: Any) -> Callable[[int], Split]:
+def _file(
+    path: str, *arguments: Any, most_rows: int = _MOST_ROWS, **options: Any
+) -> Callable[[int], Split]:
     def split(seed: int) -> Split:
         X, y = _read(path, *arguments, **options)
-        order = np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS]
+        order = np.random.default_rng(0).permutation(len(X))[:most_rows]
         is_new = np.arange(len(order)) % 3 == seed
         old, new = order[~is_new], order[is_new]
         if y.dtype.kind not in "fi" or len(set(y)) < 6:
@@ -103,10 +105,17 @@ REGRESSION = {
         drop=["instant", "dteday", "casual", "registered"],
         header=0,
     ),
+    "power_grid": _file(
+        "regression/electrical_grid_stability/Data_for_UCI_named.csv",
+        drop=["stabf"],
+        most_rows=10_000,
+        header=0,
+    ),
     "linear": partial(_simulated, _linear, 400, 12),
     "linear_tiny": partial(_simulated, _linear, 40, 3),
     "linear_wide": partial(_simulated, partial(_linear, n_used=8), 150, 100),
     "wages": partial(_simulated, _wages, 1200, 7),
+    "wages_large": partial(_simulated, _wages, 6000, 12),
     "visits": partial(_simulated, _visits, 700, 6),
 }
 CLASSES = {
@@ -119,5 +128,6 @@ CLASSES = {
     "logistic_rare": partial(_simulated, partial(_logistic, offset=-2.6), 300, 8),
     "logistic_wide": partial(_simulated, _logistic, 250, 80),
     "churn": partial(_simulated, _churn, 2500, 10),
+    "churn_large": partial(_simulated, _churn, 6000, 14),
 }
 TABLES = REGRESSION | CLASSES

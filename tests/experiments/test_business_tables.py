@@ -73,7 +73,7 @@ def test_censored_and_weighted_rows_reach_our_model_and_stop_a_peer(project, tab
 
     for change in ({"left": table["left"] & (table.index % 2 == 0)}, {"counts": table["x"] ** 2}):
         table.assign(**change).to_csv("table.csv", index=False)
-        project.run("cells")
+        project.run()
         assert project.record("evaluate", "ours")["scores"]["nll"] != scores["nll"]
 
     project.dataset["models"] = ["peer"]

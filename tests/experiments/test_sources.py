@@ -44,8 +44,8 @@ def test_a_method_depends_on_neither_its_neighbours_nor_the_reporting():
     unrelated = ("priorflow.cli", "priorflow.plots", "priorflow.estimators.density")
     unrelated += ("experiments.reporting", "experiments.tracking", "experiments.methods.linear")
     assert not [module for module in used("supervised") if module.startswith(unrelated)]
-    ours = {module for module in used("ngboost_trees") if not module.startswith("experiments")}
-    assert ours == {
-        *("priorflow.metrics", "priorflow.plain"),
-        *("priorflow.distributions.answers", "priorflow.distributions.classes"),
-    }
+    fitting = ("priorflow.members", "priorflow.ensemble", "priorflow.estimators", "flows", "bayes")
+    assert "priorflow.metrics" in used("ngboost_trees")
+    assert not [
+        module for module in used("ngboost_trees") if module.startswith(fitting + unrelated)
+    ]

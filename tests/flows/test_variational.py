@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import pytest
 import torch
@@ -86,13 +87,18 @@ def test_a_numpy_density_is_fitted_without_a_warning():
     assert fit.log_normalizer == pytest.approx(math.log(math.pi), abs=0.05)
 
 
-@pytest.mark.parametrize(("centre", "learning_rate"), [(0.0, 30.0), (1e3, 5e-3)])
-def test_a_fit_that_goes_astray_warns(centre, learning_rate):
-    torch.manual_seed(0)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fit_that_ends_far_from_the_target_warns(seed):
+    torch.manual_seed(seed)
     with pytest.warns(RuntimeWarning, match="diverged"):
-        fit_variational(
-            MAF(2, 2, 8, 0),
-            lambda x: -(x - centre).abs().sum(-1),
-            steps=40,
-            learning_rate=learning_rate,
-        )
+        fit_variational(MAF(2, 2, 8, 0), lambda x: -(x - 1e3).abs().sum(-1), steps=40)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fit_that_blows_up_says_so(seed):
+    """Whether its numbers overflow on the way depends on the seed and the CPU."""
+    torch.manual_seed(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        with pytest.raises((RuntimeWarning, FloatingPointError), match=r"[Ll]ower learning_rate"):
+            fit_variational(MAF(2, 2, 8, 0), lambda x: -x.abs().sum(-1), steps=40, learning_rate=30)

@@ -24,7 +24,7 @@ def test_scikit_learns_checks(estimator):
 
 def test_pipelines_and_searches():
     X = np.random.default_rng(0).normal(size=(120, 2))
-    pipeline = make_pipeline(StandardScaler(), Regressor(**SMALL))
+    pipeline = make_pipeline(StandardScaler(), Regressor(**SMALL, members=["networks"]))
     grid = {"regressor__learning_rate": [1e-6, 0.03]}
     search = GridSearchCV(pipeline, grid, cv=2).fit(X, X[:, 0])
     assert search.best_params_ == {"regressor__learning_rate": 0.03}

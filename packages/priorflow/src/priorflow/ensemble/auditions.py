@@ -12,6 +12,7 @@ from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_limits
 
 from priorflow.members import Member, Networks, Trees
+from priorflow.members.member import WEIGHT_FOR_A_REFIT
 from priorflow.members.task import Candidate, Task
 
 # Of the time that is left: for all auditions and the networks' refit, and for each kind of member.
@@ -86,9 +87,12 @@ def _side_by_side(task: Task, jobs: list[Job], n_workers: int) -> dict[int, list
 
 
 def _finished(task: Task, member: Member, rng: np.random.Generator) -> list[Candidate]:
+    def both_ways(candidate: Candidate) -> Candidate:
+        minor, major = candidate.finish(0.0), candidate.finish(1.0)
+        return candidate._replace(finish=lambda w: minor if w < WEIGHT_FOR_A_REFIT else major)
+
     with threadpool_limits(1):
-        done = [(candidate, candidate.finish(1.0)) for candidate in member.audition(task, rng)]
-    return [candidate._replace(finish=lambda weight, kept=kept: kept) for candidate, kept in done]  # type: ignore[misc]
+        return [both_ways(candidate) for candidate in member.audition(task, rng)]
 
 
 def _ignore(check: object) -> None:

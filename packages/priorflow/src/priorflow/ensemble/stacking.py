@@ -11,7 +11,7 @@ from priorflow.distributions.predictor import Pool, Pooling, Predictor, side_by_
 from priorflow.members.task import Candidate, Task
 from priorflow.plain import Floats
 
-_MOST_ROWS = 8000
+_MOST_ROWS = 2500
 
 
 @dataclass(frozen=True)

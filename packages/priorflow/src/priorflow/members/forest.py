@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn import config_context
 
 from priorflow.members.member import Member
 from priorflow.members.task import Examples
@@ -63,7 +64,7 @@ class Forest(Member):
     _rows_for_all_folds: ClassVar[int] = 2000
 
     def learn(self, examples: Examples, rng: np.random.Generator) -> Grove:
-        from sklearn.ensemble import ExtraTreesRegressor
+        from sklearn.tree import ExtraTreeRegressor
 
         examples = examples.at_most(MOST_ROWS, rng)
         inputs, outcomes = (
@@ -72,13 +73,18 @@ class Forest(Member):
         )
         # Sums of these are exact, so rounding errors do not decide between equally good cuts.
         outcomes = np.round(outcomes * 1024) / 1024
-        forest = ExtraTreesRegressor(
-            _N_TREES,
+        inputs = np.asfortranarray(inputs, np.float32)
+        # One estimator, fitted again and again: a forest's copies and checks cost more than a tree.
+        grower = ExtraTreeRegressor(
             min_samples_leaf=max(2, outcomes.size // _MOST_LEAF_VALUES),
             max_features=min(1.0, (1.5 if examples.n_classes else 3.0) / np.sqrt(inputs.shape[1])),
-            random_state=int(rng.integers(2**31)),
-        ).fit(inputs, outcomes if outcomes.shape[1] > 1 else outcomes[:, 0], examples.weights)
-        trees = [tree.tree_ for tree in forest.estimators_]
+            random_state=np.random.RandomState(rng.integers(2**31)),
+        )
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            trees = [
+                grower.fit(inputs, outcomes, examples.weights, check_input=False).tree_
+                for _ in range(_N_TREES)
+            ]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = np.concatenate(
             [

@@ -17,6 +17,7 @@ from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 
 _N_GUESSES = 7
+WEIGHT_FOR_A_REFIT = 0.06  # with less of the stack, what a member learned on one fold will do
 _SHARE_FOR_FOLDS = 0.15  # of a budget of time
 
 
@@ -115,11 +116,13 @@ class Member(BaseEstimator, Plain):
             errors = Dispersion.fit(means, task.held_out(len(states)))
         else:
             errors = Noise.fit(means, doubts, held_out, own, target, task.needs_all_folds)
-        return Candidate(
-            errors.components(means, doubts),
-            len(states),
-            lambda weight: Fitted(self, learn_all(), errors, knows_unseen, examples.n_classes),
-        )
+
+        def finish(weight: float) -> Fitted:
+            is_minor = weight < WEIGHT_FOR_A_REFIT and task.credit is None
+            state = states[0] if is_minor else learn_all()
+            return Fitted(self, state, errors, knows_unseen, examples.n_classes)
+
+        return Candidate(errors.components(means, doubts), len(states), finish)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "shallow": {"num_leaves": 4, "bagging_fraction": 0.7, "bagging_freq": 1},
 }
 _RATE, _ROOT_ROWS_A_LEAF = 0.05, 2.5
+_STRIDE, _ROWS_FOR_SHORT_STEPS = 1.6, 20_000
 _MOST_ROUNDS, _ROUNDS_A_CHECK = 1000, 10
 _ROWS_FOR_THREADS, _ROWS_FOR_A_SIEVE = 50_000, 250
 # Over this many rows · columns · classes, only one fold is run, and it learns faster.
@@ -99,9 +100,8 @@ class Trees(Member):
         matrices = [_matrix(part.rows, self.style) for part in held]
         scores: list[Any] = [0.0] * len(folds)
         best_loss, best_rounds, patience = math.inf, 0, 2.5 / options["learning_rate"]
-        for rounds in range(
-            _ROUNDS_A_CHECK, _MOST_ROUNDS * (1 + task.is_best) + 1, _ROUNDS_A_CHECK
-        ):
+        most_rounds = _MOST_ROUNDS * (1 + task.is_best) / _stride(task)
+        for rounds in range(_ROUNDS_A_CHECK, round(most_rounds) + 1, _ROUNDS_A_CHECK):
             scores = [s + run.grow(m) for s, run, m in zip(scores, runs, matrices, strict=True)]
             outputs = (
                 _outputs(s, run.start, run.is_rate) for s, run in zip(scores, runs, strict=True)
@@ -129,12 +129,12 @@ class Trees(Member):
         options: dict[str, Any] = {
             "objective": objective,
             "num_class": n_classes if n_classes > 2 else 1,
-            "learning_rate": _RATE * (1 if self.style == "greedy" else 1.6),
+            "learning_rate": _RATE * _stride(task) * (1 if self.style == "greedy" else 1.6),
             "num_leaves": int(np.clip(math.sqrt(n_rows) / _ROOT_ROWS_A_LEAF, 6, 255)),
             "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
             "lambda_l2": 1.0,
             "min_sum_hessian_in_leaf": 10.0 if task.examples.is_rate else 1e-3,
-            "max_bin": 63 if n_rows < 2000 else 255,
+            "max_bin": 63 if n_rows < 2000 else 127 if n_rows < 20_000 else 255,
             "min_data_in_bin": 1,
             "min_data_per_group": 10,
             "max_cat_to_onehot": 8,
@@ -212,6 +212,12 @@ def _loss(outputs: Floats, held: Examples) -> float:
     if held.is_rate:
         return float(kl_div(held.y, outputs) @ held.weights)
     return float((outputs - held.y) ** 2 @ held.weights)
+
+
+def _stride(task: Task) -> float:
+    """On a small table of numbers the networks give most of the answer, so trees may hurry."""
+    is_minor = task.examples.targets and len(task.training) < _ROWS_FOR_SHORT_STEPS
+    return _STRIDE if is_minor and not task.is_best else 1.0
 
 
 def _work(task: Task) -> int:

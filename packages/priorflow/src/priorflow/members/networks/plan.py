@@ -44,7 +44,8 @@ SETTINGS_FOR_FEW_LABELS = (
 )
 FEW_LABELS = 4000
 SETTINGS_FOR_ALL_FOLDS = (SETTINGS[0], SETTINGS[5])
-# From this many rows the networks underfit: they are wider, and the first settings suffice.
+_NO_DROPOUT_ROWS = 4000  # from here the first four settings suffice
+# From this many rows the networks underfit, and are wider.
 MANY_ROWS, VERY_MANY_ROWS = 10_000, 100_000
 _WIDTH, WIDTH_FOR_MANY_ROWS = 64, 96
 # With many columns for their rows, embeddings cost most of the time, and only add ways to overfit.
@@ -147,9 +148,12 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     stops_early = not is_ensemble or head_has_weights
     # Each draw costs a pass at prediction, and weights are less in doubt when rows are many.
     n_draws = 4 if n_rows >= MANY_ROWS else 12 if is_ensemble else 32
+    n_finalists = math.ceil(0.6 * n_members)
+    if n_rows < MANY_ROWS and options["n_members"] is None:
+        n_finalists = math.ceil(0.6 * len(SETTINGS))
     return Plan(
         settings=[replace(setting, **overrides) for setting in settings],
-        n_finalists=math.ceil(0.6 * n_members) if has_two_rounds else 0,
+        n_finalists=n_finalists if has_two_rounds else 0,
         n_folds=n_folds,
         pools=is_ensemble,
         n_draws=max(2, n_draws // (len(settings) * n_folds)) if is_variational else None,
@@ -174,7 +178,7 @@ def _menu(task: Task, has_few_labels: bool) -> tuple[Setting, ...]:
         return SETTINGS_FOR_FEW_LABELS + SETTINGS[1:3] * task.is_best
     if task.needs_all_folds:
         return SETTINGS_FOR_ALL_FOLDS
-    return SETTINGS[: 2 if n_rows >= VERY_MANY_ROWS else 4 if n_rows >= MANY_ROWS else None]
+    return SETTINGS[: 2 if n_rows >= VERY_MANY_ROWS else 4 if n_rows >= _NO_DROPOUT_ROWS else None]
 
 
 def _size(task: Task, says_little: bool, has_few_labels: bool) -> tuple[int, int, int]:
