@@ -60,7 +60,6 @@ _STACK = {
     "rows_across_tiers": (0.5, 6.0),
     "spread": (0.3, 1.0),
     "squared_error": (0.0,),
-    "has_say": (False,),
     "smallest_weight": (0.0, 0.1),
 }
 _CONSTANTS = {

@@ -68,24 +68,20 @@ class Components:
     def log_likelihood(self, observed: Observed) -> Floats:
         return log_sum(self.log_densities(observed) + self.log_weight)
 
-    def pooled(
-        self, weights: Floats, groups: Indices, spread: float, width: float, say: Floats | None
-    ) -> Self:
+    def pooled(self, weights: Floats, groups: Indices, spread: float, width: float) -> Self:
         """Weigh the components by `weights`, (J,), and recalibrate them.
 
         The distance of each of the `groups`, (J,), from their mean is multiplied by `spread`, and
-        each component's own uncertainty by `width`. With `say`, (G,), the whole mixture then moves
-        to the mean of the groups under those weights.
+        each component's own uncertainty by `width`.
         """
         log_weight = self.log_weight + np.log(weights)[:, None]
         loc = self.loc
-        if groups.any() and (spread != 1 or say is not None):
+        if groups.any() and spread != 1:
             membership = (groups == np.arange(groups.max() + 1)[:, None]).astype(np.float64)
             masses = np.exp(log_weight).reshape(*log_weight.shape, *[1] * (loc.ndim - 2))
             moments = np.tensordot(membership, masses * loc, 1)
             centres, mean = moments / (np.tensordot(membership, masses, 1) + 1e-300), moments.sum(0)
-            move = 0.0 if say is None else np.tensordot(say, centres, 1) - mean
-            loc = loc + ((spread - 1) * (centres - mean) + move)[groups]
+            loc = loc + ((spread - 1) * (centres - mean))[groups]
         return replace(self, log_weight=log_weight, loc=loc).widened(width)
 
     def take(self, rows: Any) -> Self:

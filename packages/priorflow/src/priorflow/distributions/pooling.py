@@ -48,7 +48,6 @@ class PoolingPrior:
     spread_sd: float = 0.3  # of its logarithm, as is the next
     width_sd: float = 0.3
     squared_error: float = 0.0
-    has_say: bool = False
 
 
 def most_probable(
@@ -111,10 +110,7 @@ def fit_pooling(
 
     def pooling_at(point: Floats) -> Pooling:
         spread, width = np.exp(point[:2]).tolist()
-        if not jointly:
-            return Pooling(start, spread, width)
-        weights, *say = softmax(np.log(start) + point[2:].reshape(-1, n_members), 1)
-        return Pooling(weights, spread, width, *say)
+        return Pooling(softmax(np.log(start) + point[2:]) if jointly else start, spread, width)
 
     def loss(point: Floats) -> float:
         pooling = pooling_at(point)
@@ -122,14 +118,12 @@ def fit_pooling(
         penalty = ((point[0] - np.log(prior.spread)) / prior.spread_sd) ** 2 / 2
         penalty += (point[1] / prior.width_sd) ** 2 / 2 - prior.rows @ np.log(pooling.weights)
         penalty += miscoverage(pooled, held_out)
-        if pooling.say is not None:
-            penalty -= prior.rows @ np.log(pooling.say)
         if prior.squared_error:
             penalty += prior.squared_error * _squared_error_loss(pooled, held_out)
         fit = pooled.log_likelihood(held_out.observed) @ held_out.weights
         return float(penalty - fit) / np.sqrt(held_out.weights.sum())
 
-    n_free = n_members * jointly * (1 + prior.has_say)
+    n_free = n_members * jointly
     optimum = minimize(
         loss,
         np.array([np.log(prior.spread), 0.0, *np.zeros(n_free)]),

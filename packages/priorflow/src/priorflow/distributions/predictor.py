@@ -27,20 +27,18 @@ class Predictor(Plain):
 class Pooling(Plain):
     """How M members are joined: their `weights`, (M,), and a recalibration of the mixture.
 
-    `spread` multiplies their disagreement, and `width` each one's own uncertainty. A member's
-    `say`, (M,), is its weight in the mixture's mean, where that differs. For classes,
+    `spread` multiplies their disagreement, and `width` each one's own uncertainty. For classes,
     `bias`, (classes,), is added to all logits.
     """
 
     weights: Floats
     spread: float = 1.0
     width: float = 1.0
-    say: Floats | None = None
     bias: Floats | None = None
 
     def apply(self, components: Components, owners: Indices, groups: Indices) -> Components:
         """`owners`, (J,), are the components' members, and `groups` those that move together."""
-        pooled = components.pooled(self.weights[owners], groups, self.spread, self.width, self.say)
+        pooled = components.pooled(self.weights[owners], groups, self.spread, self.width)
         return pooled if self.bias is None else replace(pooled, loc=pooled.loc + self.bias)
 
 

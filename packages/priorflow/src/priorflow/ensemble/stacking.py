@@ -22,13 +22,10 @@ class Shrinkage:
     rows_across_tiers: float  # for each candidate, or pool of those that more folds have judged
     spread: float
     squared_error: float = 0.0
-    has_say: bool = False
     smallest_weight: float = 0.04  # a candidate with less is not worth its time
 
 
-FOR_NUMBERS = Shrinkage(
-    rows=0.5, rows_across_tiers=2.0, spread=0.6, squared_error=1.0, has_say=True
-)
+FOR_NUMBERS = Shrinkage(rows=0.5, rows_across_tiers=2.0, spread=0.6, squared_error=1.0)
 FOR_CLASSES = Shrinkage(rows=0.35, rows_across_tiers=2.0, spread=0.6)
 
 
@@ -80,14 +77,13 @@ def _pool(
             0.5,
             0.3 if task.credit is None else 0.6,
             shrinkage.squared_error,
-            shrinkage.has_say,
         )
         pooling = fit_pooling(components, owners, owners, held_out, prior, jointly=True)
-        is_kept = _shares(pooling) >= min(shrinkage.smallest_weight, _shares(pooling).max())
+        is_kept = pooling.weights >= min(shrinkage.smallest_weight, pooling.weights.max())
         parts = [part for part, kept in zip(parts, is_kept, strict=True) if kept]
-        weights, say = pooling.weights[is_kept], pooling.say
-        say = None if say is None else say[is_kept] / say[is_kept].sum()
-        pooling = replace(pooling, weights=weights / weights.sum(), say=say)
+        pooling = replace(
+            pooling, weights=pooling.weights[is_kept] / pooling.weights[is_kept].sum()
+        )
     components, owners = joined(slice(n_rows))
     if isinstance(pooled := pooling.apply(components, owners, owners), Logits):
         shares = np.bincount(
@@ -96,13 +92,8 @@ def _pool(
         pooling = replace(pooling, bias=base_rate_bias(pooled, everyone, shares / shares.sum()))
 
     def finish(weight: float) -> Predictor:
-        shares = weight * _shares(pooling)
+        shares = weight * pooling.weights
         return Pool([p.whole.finish(s) for p, s in zip(parts, shares, strict=True)], pooling)
 
     whole = Candidate(pooling.apply(components, owners, owners), n_folds, finish)
-    return Stack(whole, _shares(pooling) @ [part.weights for part in parts])
-
-
-def _shares(pooling: Pooling) -> Floats:
-    """Each member's part in the answer: the mean of its weight and its say."""
-    return pooling.weights if pooling.say is None else (pooling.weights + pooling.say) / 2
+    return Stack(whole, pooling.weights @ [part.weights for part in parts])
