@@ -6,7 +6,7 @@ import torch
 
 from bayes import kl_divergence, quantile_knots
 from priorflow.members.networks.bodies import build_body
-from priorflow.members.networks.freezing import drawn, freeze_draws, state_arrays
+from priorflow.members.networks.freezing import drawn, freeze_draws, freeze_pairs, state_arrays
 from priorflow.members.networks.frozen import Blueprint
 from priorflow.members.networks.heads import Head, build_head
 from priorflow.members.networks.outputs import Outputs
@@ -39,6 +39,15 @@ def test_frozen_draws_give_the_modules_outputs(n_draws):
         expected = network(torch.tensor(numbers).double(), torch.tensor(codes))
         ours = freeze_draws(network).outputs(Rows(numbers, codes, [2, 5], np.zeros((2, 3))))
     np.testing.assert_allclose(ours, expected.expand(n_draws or 1, -1, -1, -1), atol=1e-12)
+
+    pairs, means = freeze_pairs(network, 4, 0), freeze_draws(network)
+    for drawn_weights, mean in zip(
+        (*pairs.layers, pairs.lines[1], pairs.levels),
+        (*means.layers, means.lines[1], means.levels),
+        strict=True,
+    ):
+        assert drawn_weights.std(0).max() > 0
+        np.testing.assert_allclose(drawn_weights.mean(0), mean[0], atol=1e-12)
 
 
 @pytest.mark.parametrize(

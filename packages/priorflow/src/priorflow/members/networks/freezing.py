@@ -48,6 +48,25 @@ def freeze_draws(ensemble: Any) -> DrawnMlps:
     return DrawnMlps([_array(weights(layer)) for layer in ensemble.layers], waves, lines, levels)
 
 
+def freeze_pairs(ensemble: Any, n_draws: int | None, seed: int) -> DrawnMlps:
+    """Draws in pairs that lie opposite each other, so that so few do not move the mean."""
+    means = freeze_draws(ensemble)
+    if n_draws is None:
+        return means
+    with drawn(ensemble, math.ceil(n_draws / 2), seed):
+        half = freeze_draws(ensemble)
+
+    def paired(draws: Floats, mean: Floats) -> Floats:
+        return np.concatenate([draws, 2 * mean - draws])
+
+    lines, levels = half.lines, half.levels
+    if lines is not None and means.lines is not None:
+        lines = lines[0], paired(lines[1], means.lines[1])
+    if levels is not None and means.levels is not None:
+        levels = paired(levels, means.levels)
+    return DrawnMlps(list(map(paired, half.layers, means.layers)), half.waves, lines, levels)
+
+
 def state_arrays(module: nn.Module) -> Arrays:
     return {name: _array(tensor) for name, tensor in module.state_dict().items()}
 

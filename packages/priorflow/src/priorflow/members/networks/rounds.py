@@ -52,7 +52,7 @@ def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -
     if plan.may_run_longer and not is_hurried:
         nll = _standard_nll(first, task.held_out(plan.n_folds))
         if nll < _NEARLY_NOISELESS:
-            plan = plan.longer(first.pooling.weights.tolist())
+            plan = plan.longer(first.pooling.weights.tolist(), options["learning_rate"] is None)
             first = _first_round(task, trainer, plan, outputs, clock)
     finalists = apportion(first.pooling.weights.tolist(), plan.n_finalists)
     seconds_left = task.budget.left

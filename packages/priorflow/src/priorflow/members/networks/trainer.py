@@ -16,7 +16,7 @@ from priorflow.distributions.components import log_sum
 from priorflow.distributions.pooling import stacking_weights
 from priorflow.distributions.predictor import block_size
 from priorflow.members.networks.bodies import build_body
-from priorflow.members.networks.freezing import drawn, freeze_draws, state_arrays
+from priorflow.members.networks.freezing import drawn, freeze_pairs, state_arrays
 from priorflow.members.networks.frozen import Blueprint, DrawnMlps, TorchNetwork
 from priorflow.members.networks.heads import build_head
 from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
@@ -116,8 +116,7 @@ class Trainer:
         if blueprint.kind != "ensemble":
             state = state_arrays(network)
             return TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
-        with drawn(network, plan.n_draws, draw_seed):
-            return freeze_draws(network)
+        return freeze_pairs(network, plan.n_draws, draw_seed)
 
     def _steps_by_hand(
         self, network: nn.Module, plan: Plan, rows: Tensor, kl_shares: Tensor | None
