@@ -70,6 +70,7 @@ _CONSTANTS = {
     "networks.rounds._NEARLY_NOISELESS": (-9.0,),
     "networks.plan._SMALL_TABLE_STEPS": (500, 1100),
     "networks.plan._NO_DROPOUT_ROWS": (2000, 10_000),
+    "networks.plan._LONGER_STEPS": (2, 3),
     "networks.plan._LONGER_RATE": (1.0, 3.0),
     "networks.plan.FEW_LABELS": (0,),
     "networks.plan.MOST_EMBEDDED_COLUMNS": (5000,),

@@ -9,6 +9,7 @@ from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.task import Task
 
 _SMALL_TABLE_STEPS = 750
+_LONGER_STEPS = 4  # times the first steps, on a small table
 _LONGER_RATE = 1.8  # of the first rate: with little noise, larger steps do no harm
 _WANTED_HELD_ROWS, _MOST_FOLDS = 50, 3
 
@@ -72,15 +73,16 @@ class Plan:
     may_run_longer: bool
 
     def longer(self, weights: Sequence[float], may_hurry: bool) -> "Plan":
-        """A new start with twice the steps, for the few settings that have the most `weights`."""
-        n_members = min(len(self.settings), 3 if self.steps <= _SMALL_TABLE_STEPS else 2)
+        """A new start with more steps, for the few settings that have the most `weights`."""
+        is_small = self.steps <= _SMALL_TABLE_STEPS
+        n_members = min(len(self.settings), 3 if is_small else 2)
         settings = [self.settings[owner] for owner in apportion(weights, n_members)]
         return replace(
             self,
             settings=settings,
             n_finalists=n_members,
             n_draws=self.n_draws and 2 * self.n_draws,
-            steps=2 * self.steps,
+            steps=self.steps * (_LONGER_STEPS if is_small else 2),
             learning_rate=self.learning_rate * (_LONGER_RATE if may_hurry else 1),
             may_run_longer=False,
         )
