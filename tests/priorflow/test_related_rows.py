@@ -180,3 +180,14 @@ def test_what_cannot_work_is_refused(options, change, message):
     X, y = sites(5, 0)
     with pytest.raises(ValueError, match=message):
         Regressor(**options).fit(X.assign(**change), y)
+
+
+@pytest.mark.parametrize("members", [["networks"], ["linear"]])
+def test_a_steady_trend_is_forecast_without_a_step(members):
+    days = np.arange(330.0)
+    y = 0.3 * days + np.random.default_rng(0).normal(size=330)
+    X = pd.DataFrame({"day": days})
+    model = Regressor(order_by="day", members=members, random_state=0)
+    model.set_params(**{"max_steps": 100} if members == ["networks"] else {})
+    errors = model.fit(X[:300], y[:300]).predict(X[300:]) - 0.3 * days[300:]
+    assert np.abs(errors).max() < 1.5  # the trend moves by 9 in that time

@@ -26,10 +26,12 @@ _N_INDEPENDENT = 40  # what all held rows are worth, since those of one period e
 class Trend(Plain):
     """A straight line in time, which is number `clock` of the rows, up to the time `end`.
 
-    Past it, the members see the numbers `clocks` within their `limits`, (2, len(clocks)).
+    It is zero at the time `origin`. Past the end, the members see the numbers `clocks` within their
+    `limits`, (2, len(clocks)).
     """
 
     clock: int
+    origin: float
     end: float
     slope: float
     clocks: Indices
@@ -55,10 +57,14 @@ class Trend(Plain):
         ends.numbers[:, clock] = numbers[[times.argmin(), times.argmax()], clock]
         answers = member.predict(member.learn(own, rng), ends)
         first, last = answers[0] if isinstance(answers, tuple) else np.log(answers)
-        return cls(clock, float(times.max()), (last - first) / (np.ptp(times) or 1), clocks, limits)
+        slope = (last - first) / (np.ptp(times) or 1)
+        return cls(clock, float(times.mean()), float(times.max()), slope, clocks, limits)
 
     def since_the_end(self, rows: Rows) -> Floats:
         return np.nan_to_num(rows.straight()[:, self.clock] - self.end)
+
+    def heights(self, rows: Rows) -> Floats:
+        return self.slope * (self.since_the_end(rows) + self.end - self.origin)
 
     def stopped(self, rows: Rows) -> Rows:
         numbers = rows.numbers.copy()
@@ -66,7 +72,7 @@ class Trend(Plain):
         return replace(rows, numbers=numbers)
 
     def removed_from(self, examples: Examples) -> Examples:
-        shift, observed = self.slope * self.since_the_end(examples.rows), examples.observed
+        shift, observed = self.heights(examples.rows), examples.observed
         if examples.is_rate:
             growth = np.exp(shift)
             observed = observed._replace(
@@ -95,14 +101,14 @@ class Drifting(Predictor):
     def components(self, rows: Rows) -> Components:
         since = self.trend.since_the_end(rows)
         components = self.predictor.components(self.trend.stopped(rows))
-        return self.carried(components, since, self.trend.slope, removed=0.0)
+        return self.carried(components, since, self.trend.slope, self.trend.heights(rows))
 
     def carried(
-        self, components: Components, since: Floats, slope: Floats | float, removed: float
+        self, components: Components, since: Floats, slope: Floats | float, heights: Floats | float
     ) -> Components:
         carry, (wander, turn, width) = self.shape[0].clip(0, 1), np.exp(self.shape[1:])
         ahead = since.clip(0)
-        shift = slope * (since * (1 - removed) + (carry - 1) * ahead)
+        shift = heights + slope * (carry - 1) * ahead
         ahead = ahead / self.horizon
         return components.widened(width).drifted(shift, self.unit * ahead * (wander + turn * ahead))
 
@@ -113,6 +119,8 @@ def fit_in_time(
     """Each fold gets its own copy of the rows, less the trend that its training rows show."""
     everything = [Fold(task.training, task.training[:0]), *task.folds]
     trends = [Trend.fit(task.examples.take(fold.training), clock, rng) for fold in everything]
+    # Networks that learned from a fold stay in the model, so all copies must share one level.
+    trends = [replace(trend, origin=trends[0].origin) for trend in trends]
     copies, folds, start = [], [], 0
     for trend, (training, held) in zip(trends, everything, strict=True):
         copies.append(trend.removed_from(task.examples.take(np.append(training, held))))
@@ -131,11 +139,11 @@ def fit_in_time(
     few = held_out._replace(weights=held_out.weights * _N_INDEPENDENT / held_out.weights.sum())
 
     def log_likelihood(shape: Floats) -> float:
-        answers = replace(first, shape=shape).carried(found.answers, since, slopes, removed=1.0)
+        answers = replace(first, shape=shape).carried(found.answers, since, slopes, 0.0)
         answers = answers.finished(few.target)
         return float(answers.log_likelihood(few.observed) @ few.weights) - miscoverage(answers, few)
 
     drifting = replace(first, shape=most_probable(log_likelihood, _PRIOR_MEANS, _PRIOR_SDS, 1))
-    answers = drifting.carried(found.answers, since, slopes, removed=1.0)
+    answers = drifting.carried(found.answers, since, slopes, 0.0)
     held = task.held_rows(found.n_folds)
     return replace(found, predictor=drifting, answers=answers, held=held, marginal_nll=None)
