@@ -49,7 +49,7 @@ SETTINGS_FOR_ALL_FOLDS = (SETTINGS[0], SETTINGS[5])
 _NO_DROPOUT_ROWS = 4000  # from here the first four settings suffice
 # From this many rows the networks underfit, and are wider.
 MANY_ROWS, VERY_MANY_ROWS = 10_000, 100_000
-_WIDTH, WIDTH_FOR_MANY_ROWS = 64, 96
+_WIDTH, WIDTH_FOR_MANY_ROWS, _WIDEST_AT_FULL_RATE = 64, 96, 128
 # With many columns for their rows, embeddings cost most of the time, and only add ways to overfit.
 MOST_EMBEDDED_COLUMNS, ROWS_AN_EMBEDDED_COLUMN = 40, 30
 
@@ -136,12 +136,14 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     has_two_rounds = is_ensemble and not (is_fast or head_has_weights or has_few_labels)
     has_two_rounds &= task.needs_refit
     wanted_folds = math.ceil(_WANTED_HELD_ROWS / len(task.folds[0].held)) if has_two_rounds else 1
-    is_thorough = has_few_labels or task.needs_all_folds or (task.is_best and n_rows < MANY_ROWS)
+    is_thorough = has_few_labels or task.needs_all_folds or task.is_best
     is_thorough &= is_ensemble and not head_has_weights
     n_folds = min(5 if is_thorough else min(wanted_folds, _MOST_FOLDS), len(task.folds))
     rate = 3e-3 if model in FLOW_MODELS else 3e-2 if has_few_labels else 1e-2
     steps, batch_size, width = _size(task, says_little, has_few_labels)
     width = max(width if is_ensemble else _WIDTH, 128 * (n_classes > 10))
+    if is_ensemble:
+        rate *= min(1, _WIDEST_AT_FULL_RATE / chosen("hidden_size", width)) ** 2
     is_variational = options["weight_uncertainty"] and model not in FLOW_MODELS
     n_hidden = chosen(
         "n_hidden",
@@ -201,8 +203,9 @@ def _size(task: Task, says_little: bool, has_few_labels: bool) -> tuple[int, int
         if n_rows < 3 * VERY_MANY_ROWS
         else 128
     )
-    if task.is_best and not has_few_labels:
-        steps, width = (2.5 * steps, 2 * width) if n_rows >= MANY_ROWS else (1.5 * steps, width)
+    # On a larger table, wider or longer networks overfit: there `best` only has more of them.
+    if task.is_best and not has_few_labels and n_rows < MANY_ROWS:
+        steps *= 1.5
     return round(steps * (0.4 if task.is_fast else 1)), batch_size, width
 
 
