@@ -237,7 +237,7 @@ def actual_and_expected(
     figure, axes = _figure(title, by, measure)
     axes.plot(expected, ".-", color=_MODEL, label="expected")
     axes.plot(actual, "o", color="black", markersize=5, label="actual")
-    slant = {"rotation": 40, "ha": "right"} if max(map(len, labels)) > 4 else {}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if max(map(len, labels)) > 4 else {}
     axes.set_xticks(np.arange(len(labels)), labels, parse_math=False, **slant)
     axes.legend(frameon=False)
     return figure

@@ -34,7 +34,8 @@ def observed_survival(low: Floats, high: Floats, times: Floats) -> Floats:
 
 def scored_times(low: Floats, high: Floats) -> Floats:
     """Evenly spaced times, from the first outcome to where a tenth of the rows are left."""
-    return np.linspace(*np.quantile(known_values(low, high), [0, _LAST_SHARE]), _N_TIMES)
+    first, last = np.quantile(known_values(low, high), [0, _LAST_SHARE]).tolist()
+    return np.linspace(first, last, _N_TIMES)
 
 
 def integrated_brier(cdf: Callable[[Floats], Floats], low: Floats, high: Floats) -> float:
