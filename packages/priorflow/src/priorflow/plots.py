@@ -10,6 +10,7 @@ Names and titles are drawn as they are, never as mathematics.
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
