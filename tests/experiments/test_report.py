@@ -57,7 +57,7 @@ def folder(tmp_path_factory):
         "| ensemble | 1.50 |",  # first on concrete, second on yacht
         "| concrete | 1.000 ± 0.500 (2) | 3.04 | no |",
         "| yacht | 0.200 ± 0.006 (4) | 0.20 | yes |",
-        "tests whether those differences of protocol explain a gap",
+        "so the protocol does not explain those two gaps",
         "`one_member` is worse on yacht.",
         "`flow_head` makes no clear difference on yacht.",
         "`prior_pi` of bayesian_mlp on yacht: 1 is best and 0.1 worst, by 0.200 ± 0.006 (4).",
