@@ -155,7 +155,7 @@ def test_a_noiseless_table_trains_longer_and_its_sd_agrees_with_its_intervals():
     X = np.random.default_rng(0).uniform(-1, 1, (250, 1))
     model, checks = Regressor(members=[Networks(n_members=2, hidden_size=16)], random_state=0), []
     model.fit(X[:50], X[:50, 0] ** 2, callback=checks.append)
-    assert checks[-1].step == checks[-1].total_steps == 300 + 2 * 600
+    assert checks[-1].step == checks[-1].total_steps == 300 + 2 * 1200
     dist = model.predict_dist(X[50:])
     low, high = dist.interval(0.9)
     assert np.median(dist.std / (high - low)) < 1.5 / 3.29  # idle wide components once ruled it
