@@ -50,3 +50,15 @@ def test_the_best_preset_fits(estimator):
     y = y > 0 if estimator is Classifier else y
     model = estimator(preset="best", max_steps=30, **SMALL).fit(X[:100], y[:100])
     assert model.score(X[100:], y[100:]) > 0.7
+
+
+def test_two_jobs_give_the_same_model_of_grouped_rows():
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(120, 2)), np.arange(120) % 10
+    y = X[:, 0] * X[:, 1] + rng.normal(scale=0.1, size=120)  # so that the forest earns a weight
+    members = ["forest", "linear"]
+    one, two = (
+        Regressor(members=members, n_jobs=n, random_state=0).fit(X, y, groups=groups).predict(X)
+        for n in (1, 2)
+    )
+    np.testing.assert_allclose(one, two, rtol=1e-9)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -101,6 +102,7 @@ class Member(BaseEstimator, Plain):
             observed = examples.observed.mapped(lambda z: own.to_z(target.to_y(z)))
             own_task = replace(task, examples=replace(examples, observed=observed, targets=[own]))
         states, learn_all = self._cross_fit(own_task, rng)
+        learn_all = cache(learn_all)  # a worker finishes twice, and a second fit would draw anew
         codes = examples.rows.codes[task.training]
         knows_unseen = (codes == 0).any(0)
         answers = [
