@@ -93,7 +93,7 @@ class Mixture:
         """(n, B): a component for each draw, then the inverse of its cdf inside the support."""
         parts = self.parts
         low, high = (ndtr(parts.to_noise(end)[0]) for end in self.ends)
-        index = pick(np.exp(parts.log_weight) * (high - low), n, rng), np.arange(low.shape[1])
+        index = pick(self._weights * (high - low), n, rng), np.arange(low.shape[1])
         level = rng.uniform(low[index], high[index]).clip(1e-16, 1 - 1e-16)
         shape = None if parts.shape is None else parts.shape[index]
         picked = replace(parts, loc=parts.loc[index], scale=parts.scale[index], shape=shape)
@@ -108,7 +108,7 @@ class Mixture:
         shifts = (np.arange(len(self.parts.loc)) * (math.sqrt(5) - 1) / 2 + 0.5) % 1
         u = ((2 * (np.arange(n_nodes)[:, None] + shifts) / n_nodes - 1) * _NOISE_RANGE)[..., None]
         z = self.parts.from_noise(u)
-        masses = softmax(-0.5 * u * u, 0) * np.exp(self.parts.log_weight)
+        masses = softmax(-0.5 * u * u, 0) * self._weights
         if any(map(math.isfinite, self.ends)):
             masses = masses * ((self.ends[0] <= z) & (z <= self.ends[1])) + 1e-300
         return z, masses / masses.sum((0, 1))
