@@ -44,8 +44,16 @@ def test_a_method_depends_on_neither_its_neighbours_nor_the_reporting():
     unrelated = ("priorflow.cli", "priorflow.plots", "priorflow.estimators.density")
     unrelated += ("experiments.reporting", "experiments.tracking", "experiments.methods.linear")
     assert not [module for module in used("supervised") if module.startswith(unrelated)]
-    fitting = ("priorflow.members", "priorflow.ensemble", "priorflow.estimators", "flows", "bayes")
-    assert "priorflow.metrics" in used("ngboost_trees")
-    assert not [
-        module for module in used("ngboost_trees") if module.startswith(fitting + unrelated)
-    ]
+    ours = {module for module in used("ngboost_trees") if not module.startswith("experiments")}
+    assert ours == {
+        "priorflow.distributions.answers",
+        "priorflow.distributions.checks",
+        "priorflow.distributions.classes",
+        "priorflow.metrics",
+        "priorflow.outcome.censoring",
+        "priorflow.outcome.survival",
+        "priorflow.plain",
+        "priorflow.table.levels",
+        "priorflow.table.schema",
+        "priorflow.table.values",
+    }
