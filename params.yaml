@@ -4,7 +4,8 @@ seed: 0
 datasets:
   concrete:
     splits: 2
-    models: [ensemble, networks, lightgbm, bayesian_mlp, nsf, wide, linear]
+    models: [ensemble, networks, lightgbm, bayesian_mlp, bayesian_mlp_unsearched, nsf,
+             nsf_unsearched, wide, linear]
   german:
     splits: 2
     models: [ensemble, networks, lightgbm, bayesian_mlp, wide, linear]
@@ -18,52 +19,71 @@ datasets:
   #   order_by: sold_on
   #   models: [ensemble, bayesian_mlp, linear]
 
+# Scores beyond each task's own: a function, and the tasks that it suits if not regression.
+metrics:
+  pinball_90: experiments.metrics:pinball_90
+  pit_coverage_90: experiments.metrics:pit_coverage_90
+  auc: {function: "experiments.metrics:auc", tasks: [classification]}
+
 # `params` override a method's defaults. Without `method`, they go to priorflow's estimator.
 models:
   ensemble: {}
   networks:
     params: {members: [networks]}
-  lightgbm:
+  lightgbm: &lightgbm
     method: experiments.methods.lightgbm_trees:LightGBM
+    folds: 5
+    search:
+      trials: 8
+      batch: 1
+      space:
+        learning_rate: {low: 0.03, high: 0.15, log: true}
+        num_leaves: {low: 4, high: 96, integer: true, log: true}
+        min_data_in_leaf: {low: 2, high: 40, integer: true, log: true}
+        feature_fraction: {low: 0.4, high: 1.0}
+        extra_trees: [false, true]
   wide:
     params: {model: wide}
-  bayesian_mlp:
-    params: {model: bayesian_mlp, max_steps: 400}
+  bayesian_mlp: &bayesian_mlp
+    params: {model: bayesian_mlp}
+    folds: 5
     search:
-      trials: 20
+      trials: 8
+      batch: 1
       space:
-        prior_sigma_1: {low: 0.1, high: 3.0, log: true}
+        prior_sigma_1: {low: 0.2, high: 2.0, log: true}
         prior_sigma_2: {low: 0.002, high: 0.5, log: true, times: prior_sigma_1}
-        prior_pi: {low: 0.2, high: 1.0}
-        hidden_size: [32, 64]
-        learning_rate: {low: 0.003, high: 0.03, log: true}
-  maf:
-    params: {model: maf}
-    search:
-      trials: 20
-      params: {max_steps: 100}  # short trials keep this run quick; the final fit is longer
-      space:
-        n_blocks: {low: 1, high: 5, integer: true}
-        hidden_size: [32, 64]
-        learning_rate: {low: 0.002, high: 0.02, log: true}
-  realnvp:
-    params: {model: realnvp}
-    search:
-      trials: 20
-      params: {max_steps: 100}
-      space:
-        n_blocks: {low: 2, high: 5, integer: true}
-        hidden_size: [32, 64]
-        learning_rate: {low: 0.002, high: 0.02, log: true}
-  nsf:
+        prior_pi: {low: 0.6, high: 1.0}
+        kl_weight: {low: 0.02, high: 0.3, log: true}
+        learning_rate: {low: 0.006, high: 0.02, log: true}
+        max_steps: [1000, 1500, 2000]
+        head: {choices: [gaussian, mixture], tasks: [regression]}
+  bayesian_mlp_unsearched: {variant_of: bayesian_mlp}
+  nsf: &nsf
     params: {model: nsf}
+    folds: 5
     search:
-      trials: 20
-      params: {max_steps: 100}
+      trials: 8
+      batch: 1
       space:
         n_blocks: {low: 1, high: 3, integer: true}
-        hidden_size: [32, 64]
+        n_hidden: {low: 1, high: 3, integer: true}
+        hidden_size: [32, 64, 96]
+        dropout: {low: 0.001, high: 0.2, log: true, tasks: [regression]}
+        learning_rate: {low: 0.003, high: 0.012, log: true}
+        max_steps: [750, 1000, 1500]
+  nsf_unsearched: {variant_of: nsf}
+  maf:
+    params: {model: maf, max_steps: 300}  # few steps keep this run quick
+    search: &affine_search
+      trials: 6
+      batch: 2
+      space:
+        n_blocks: {low: 2, high: 5, integer: true}
         learning_rate: {low: 0.002, high: 0.02, log: true}
+  realnvp:
+    params: {model: realnvp, max_steps: 300}
+    search: *affine_search
   linear:
     method: experiments.methods.linear:Linear
   gaussian_mixture:
@@ -71,115 +91,176 @@ models:
     params: {max_components: 12}
 
 # What `make benchmark` runs. Its models replace those of the same name above. It is sized for two
-# cores: on more, raise `max_splits` and `max_trials`, and finished work is reused.
+# cores: on more, raise `max_splits` and `trials`, and finished work is reused.
 benchmark:
   datasets:
-    # The regression flow is `nsf` alone: an affine flow over one target is a Gaussian at any depth.
     concrete:
-      splits: 20
-      models: &studied
-        [ensemble, bayesian_mlp, wide, nsf, ngboost, catboost, deep_ensemble, mc_dropout, linear,
-         no_weight_uncertainty, one_member, no_embeddings, gaussian_head, flow_head,
-         prior_sigma_1, prior_sigma_2, prior_pi, nsf_depth]
-    energy: {splits: 20, models: *studied}
-    kin8nm:
-      splits: 20
-      max_trials: 8
-      models: &regression
-        [ensemble, bayesian_mlp, wide, nsf, ngboost, catboost, deep_ensemble, mc_dropout, linear]
-    naval: {splits: 20, max_trials: 8, models: *regression}
-    power: {splits: 20, max_trials: 8, models: *regression}
-    protein: {splits: 5, max_splits: 2, max_trials: 8, models: *regression}
-    wine: {splits: 20, models: *studied}
-    yacht: {splits: 20, models: *studied}
-    # Counts with categorical features, which have no published figures.
-    bike: {splits: 5, models: &unsearched [ensemble, wide, catboost, linear]}
-    abalone: {splits: 5, models: *unsearched}
-    adult:
-      splits: 1
-      max_trials: 8
-      models: &classification
-        [ensemble, bayesian_mlp, wide, catboost, deep_ensemble, mc_dropout, linear]
-    bank: {splits: 5, max_trials: 8, models: *classification}
-    letter: {splits: 5, max_trials: 8, models: *classification}
-    german: {splits: 5, models: *classification}
-    miniboone:
-      splits: 1
-      max_trials: 8
-      models: &density [nsf, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture]
-    magic: {splits: 5, max_trials: 8, models: *density}
-    parkinsons:
+      splits: 10
+      max_splits: 5
+      models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
+               deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear,
+               bayesian_mlp, bayesian_mlp_unsearched, nsf, nsf_unsearched,
+               no_networks, no_trees, no_linear, no_forest, no_kernel, no_stacking, no_calibration,
+               no_weight_uncertainty, no_embeddings, prior_sigma_1, prior_pi, nsf_depth]
+    energy: &small
+      splits: 10
+      max_splits: 5
+      models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
+               deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear,
+               bayesian_mlp, bayesian_mlp_unsearched, nsf, nsf_unsearched]
+    wine: *small
+    yacht: *small
+    kin8nm: &large
       splits: 5
-      max_trials: 8
-      models: [nsf, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth, nsf_depth]
-    wine_white: {splits: 5, max_trials: 8, models: *density}
+      max_splits: 1
+      max_trials: 4
+      models: &for_large
+        [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm, deep_ensemble,
+         linear]
+    naval: *large
+    power: *large
+    protein: {splits: 2, max_splits: 1, max_trials: 4, models: *for_large}
+    # Counts with categorical features, which have no published figures.
+    abalone: {splits: 1, max_trials: 4, models: *for_large}
+    bike:
+      splits: 1
+      max_trials: 4
+      models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
+               deep_ensemble, linear, no_networks, no_trees, no_linear, no_stacking,
+               no_calibration, no_weight_uncertainty]
+    german:
+      splits: 5
+      models: [ensemble, networks, lightgbm, tabm, deep_ensemble, catboost, linear,
+               no_networks, no_trees, no_linear, no_forest, no_kernel, no_stacking, no_calibration,
+               no_weight_uncertainty]
+    adult: &large_classes
+      splits: 1
+      max_trials: 4
+      models: [ensemble, networks, lightgbm, tabm, deep_ensemble, linear]
+    letter: *large_classes
+    bank:
+      splits: 1
+      max_trials: 4
+      models: [ensemble, networks, lightgbm, tabm, deep_ensemble, linear, no_networks, no_trees,
+               no_linear, no_stacking, no_calibration, no_weight_uncertainty]
+    miniboone: &density
+      splits: 1
+      models: [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture]
+    magic: *density
+    wine_white: *density
+    parkinsons:
+      splits: 1
+      models: [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth]
 
-  # Every search has as many trials, each shorter than the final fit and of a similar cost.
+  # Every peer of a table with a target pools five folds, is recalibrated on their held-out rows,
+  # and has as many trials as `bayesian_mlp`, `nsf` and `lightgbm` above.
   models:
-    bayesian_mlp:
-      params: {model: bayesian_mlp}
-      max_splits: 5
+    networks: {params: {members: [networks]}, max_splits: 5}
+    bayesian_mlp: {<<: *bayesian_mlp, max_splits: 5}
+    bayesian_mlp_unsearched: {variant_of: bayesian_mlp, max_splits: 5}
+    nsf: {<<: *nsf, max_splits: 5}
+    nsf_unsearched: {variant_of: nsf, max_splits: 5}
+    lightgbm: {<<: *lightgbm, max_splits: 5}
+    linear: {method: "experiments.methods.linear:Linear", folds: 5, max_splits: 5}
+    lightgbm_quantiles:
+      method: experiments.methods.lightgbm_quantiles:LightGBMQuantiles
+      folds: 5
+      max_splits: 3
       search:
-        trials: 30
-        params: {max_steps: 400}
+        trials: 8
+        batch: 1
         space:
-          prior_sigma_1: {low: 0.1, high: 5.0, log: true}
-          prior_sigma_2: {low: 0.001, high: 0.5, log: true, times: prior_sigma_1}
-          prior_pi: {low: 0.1, high: 1.0}
-          hidden_size: [32, 64, 128]
-          learning_rate: {low: 0.002, high: 0.03, log: true}
-    maf:
-      params: {model: maf}
-      max_splits: 5
-      search: &affine_search
-        trials: 30
-        params: {max_steps: 250}
-        space:
-          n_blocks: {low: 2, high: 8, integer: true}
-          hidden_size: [64, 128]
-          learning_rate: {low: 0.002, high: 0.02, log: true}
-    realnvp: {params: {model: realnvp}, max_splits: 5, search: *affine_search}
-    nsf:
-      params: {model: nsf}
-      max_splits: 5
+          learning_rate: {low: 0.05, high: 0.2, log: true}
+          num_leaves: {low: 4, high: 96, integer: true, log: true}
+          min_data_in_leaf: {low: 2, high: 40, integer: true, log: true}
+          feature_fraction: {low: 0.4, high: 1.0}
+    boosted_mixture:
+      method: experiments.methods.boosted_mixture:BoostedMixture
+      folds: 5
+      max_splits: 3
       search:
-        trials: 30
-        params: {max_steps: 250}
+        trials: 8
+        batch: 1
         space:
-          n_blocks: {low: 1, high: 5, integer: true}
-          hidden_size: [64, 128]
-          learning_rate: {low: 0.002, high: 0.02, log: true}
-
-    gaussian_mixture:
-      method: experiments.methods.gaussian_mixture:GaussianMixture
-    ngboost:
-      method: experiments.methods.ngboost_trees:NGBoost
-      max_splits: 5
+          components: [2, 3]
+          sd_rate: {low: 0.15, high: 1.0, log: true}
+          learning_rate: {low: 0.05, high: 0.2, log: true}
+          num_leaves: {low: 4, high: 64, integer: true, log: true}
+          min_data_in_leaf: {low: 4, high: 40, integer: true, log: true}
+          feature_fraction: {low: 0.4, high: 1.0}
     catboost:
       method: experiments.methods.catboost_trees:CatBoost
-      max_splits: 5
+      params: {learning_rate: 0.06, max_trees: 800, patience: 40}
+      folds: 5
+      max_splits: 3
+      search:
+        trials: 8
+        batch: 1
+        space:
+          learning_rate: {low: 0.03, high: 0.2, log: true}
+          depth: {low: 2, high: 7, integer: true}
+    ngboost:
+      method: experiments.methods.ngboost_trees:NGBoost
+      params: {learning_rate: 0.06, max_trees: 400, patience: 20}
+      folds: 5
+      max_splits: 3
+      search:
+        trials: 8
+        batch: 1
+        space:
+          learning_rate: {low: 0.03, high: 0.15, log: true}
+          depth: {low: 2, high: 6, integer: true}
+    tabm:
+      method: experiments.methods.tabm_network:TabM
+      folds: 5
+      max_splits: 3
+      search:
+        trials: 8
+        batch: 1
+        space:
+          hidden_size: [64, 96]
+          n_bins: {low: 4, high: 96, integer: true, log: true}
+          dropout: [0.0, 0.0, 0.15]
+          learning_rate: {low: 0.003, high: 0.03, log: true}
+          weight_decay: {low: 0.0001, high: 0.3, log: true}
     deep_ensemble:
       method: experiments.methods.networks:Networks
-      params: {members: 5}
-      max_splits: 5
+      params: {members: 3, max_steps: 2500}  # in each of the five folds
+      folds: 5
+      max_splits: 3
       search:
-        trials: 30
-        params: {max_steps: 1000}
+        trials: 8
+        batch: 1
         space:
           hidden_size: [32, 64, 128]
-          learning_rate: {low: 0.002, high: 0.03, log: true}
-          weight_decay: {low: 0.0001, high: 1.0, log: true}
+          n_layers: [2, 3]
+          learning_rate: {low: 0.003, high: 0.03, log: true}
+          weight_decay: {low: 0.001, high: 1.0, log: true}
     mc_dropout:
       method: experiments.methods.networks:Networks
-      max_splits: 5
+      params: {dropout: 0.05, draws: 20, max_steps: 2500}
+      folds: 5
+      max_splits: 3
       search:
-        trials: 30
-        params: {max_steps: 1000}
+        trials: 8
+        batch: 1
         space:
-          dropout: {low: 0.005, high: 0.5, log: true}
+          dropout: {low: 0.005, high: 0.3, log: true}
           hidden_size: [32, 64, 128]
-          learning_rate: {low: 0.002, high: 0.03, log: true}
-          weight_decay: {low: 0.0001, high: 1.0, log: true}
+          learning_rate: {low: 0.003, high: 0.03, log: true}
+          weight_decay: {low: 0.001, high: 1.0, log: true}
+    gaussian_process:
+      method: experiments.methods.gaussian_process:GaussianProcess
+      folds: 5
+      max_splits: 3
+
+    # Densities: nothing is searched, and every flow has the same rows.
+    spline_flow: {params: {model: nsf}}
+    maf: {params: {model: maf}}
+    realnvp: {params: {model: realnvp}}
+    gaussian_mixture:
+      method: experiments.methods.gaussian_mixture:GaussianMixture
+      params: {max_components: 48}
     # Our spline flow and zuko's, at one size and step count.
     nsf_fixed:
       params: &fixed_flow {model: nsf, n_blocks: 3, hidden_size: 64, n_hidden: 1, max_steps: 1000}
@@ -188,27 +269,26 @@ benchmark:
       params: *fixed_flow
 
     # What does each part of the default model add?
+    no_networks: &ablated
+      variant_of: ensemble
+      method: experiments.methods.ablated:Ablated
+      max_splits: 5
+      params: {without: networks}
+    no_trees: {<<: *ablated, params: {without: trees}}
+    no_linear: {<<: *ablated, params: {without: linear}}
+    no_forest: {<<: *ablated, params: {without: forest}}
+    no_kernel: {<<: *ablated, params: {without: kernel}}
+    no_stacking: {<<: *ablated, params: {without: stacking}}
+    no_calibration: {<<: *ablated, params: {without: calibration}}
     no_weight_uncertainty: {variant_of: ensemble, max_splits: 5, params: {weight_uncertainty: false}}
-    one_member: {variant_of: ensemble, max_splits: 5, params: {n_members: 1}}
     no_embeddings: {variant_of: ensemble, max_splits: 5, params: {embedding: none}}
-    gaussian_head: {variant_of: ensemble, max_splits: 5, params: {head: gaussian}}
-    flow_head: {variant_of: ensemble, max_splits: 5, params: {head: spline}}
 
-    # How much does the prior matter?
+    # How much do the prior and a flow's depth matter? One plain fit for each value.
     prior_sigma_1:
       variant_of: bayesian_mlp
+      folds: null
       max_splits: 5
       sweep: {prior_sigma_1: [0.03, 0.1, 0.3, 1.0, 3.0]}
-    prior_sigma_2:
-      variant_of: bayesian_mlp
-      max_splits: 5
-      params: {prior_pi: 0.5}
-      sweep: {prior_sigma_2: [0.002, 0.02, 0.2]}
-    prior_pi:
-      variant_of: bayesian_mlp
-      max_splits: 5
-      sweep: {prior_pi: [0.1, 0.5, 0.8, 1.0]}
-
-    # What does flow depth buy?
-    maf_depth: {variant_of: maf, max_splits: 5, sweep: {n_blocks: [1, 2, 4, 8]}}
-    nsf_depth: {variant_of: nsf, max_splits: 5, sweep: {n_blocks: [1, 2, 4, 8]}}
+    prior_pi: {variant_of: bayesian_mlp, folds: null, max_splits: 5, sweep: {prior_pi: [0.1, 0.5, 0.8, 1.0]}}
+    nsf_depth: {variant_of: nsf, folds: null, max_splits: 5, sweep: {n_blocks: [1, 2, 4]}}
+    maf_depth: {variant_of: maf, sweep: {n_blocks: [1, 2, 4, 8]}}

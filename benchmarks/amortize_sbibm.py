@@ -23,6 +23,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.distributions import Normal, Uniform
 
+from experiments.tracking.measurements import log_measurement
 from flows.inference import amortize
 
 SIMULATIONS = 10_000
@@ -99,6 +100,12 @@ def main() -> None:
                 scores.append(c2st(reference, draws, options.folds))
         spread = f"{min(scores):.3f}, {max(scores):.3f}"
         print(f"| {task} | {np.mean(scores):.3f} | {spread} | {seconds:.0f} |", flush=True)
+        log_measurement(
+            "priorflow-inference",
+            {"problem": task, "sampler": "amortize", "seed": options.seed, "folds": options.folds},
+            {"c2st": float(np.mean(scores)), "calls": SIMULATIONS, "seconds": seconds},
+            "amortize_sbibm",
+        )
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
     python benchmarks/inference_peers.py results.jsonl [--samplers flows] [--seeds 10]
 
-It needs `pip install pocomc nautilus-sampler`. Each finished run is added to the file, and is not
-repeated. Times are CPU seconds on one thread, the vectorised likelihood included.
+It needs `pip install pocomc nautilus-sampler`. Each finished run is added to the file and to MLflow,
+and is not repeated. Times are CPU seconds on one thread, the vectorised likelihood included.
 """
 
 import argparse
@@ -23,6 +23,8 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.distributions import HalfCauchy, LogNormal, Normal, Uniform
+
+from experiments.tracking.measurements import log_measurement
 
 LogLikelihood = Callable[[Any], np.ndarray]
 Answer = tuple[Tensor, Tensor, float]  # Draws, their weights, and the log evidence.
@@ -135,6 +137,12 @@ def main() -> None:
                     done[name, sampler, seed] = run = measure(sampler, PROBLEMS[name](), seed)
                     with options.file.open("a") as file:
                         print(json.dumps([[name, sampler, seed], run]), file=file)
+                log_measurement(
+                    "priorflow-inference",
+                    {"problem": name, "sampler": sampler, "seed": seed},
+                    done[name, sampler, seed],
+                    *("inference_peers", "inference_problems"),
+                )
     for (name, sampler, _), run in sorted(done.items()):
         results.setdefault((name, sampler), []).append(run)
     report(results)

@@ -21,8 +21,8 @@ import pandas as pd
 import psutil
 
 from experiments import tuning
-from experiments.cache import read_json
 from experiments.config import load_config
+from experiments.engine.cache import read_json
 
 
 def speedup(folder: Path, n_splits: int) -> None:

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from experiments.engine.imports import long_lived
 from experiments.errors import PipelineError, unknown
-from experiments.imports import long_lived
 
 if TYPE_CHECKING:
     from experiments.study import Study
@@ -100,7 +100,7 @@ def _split_range(text: str) -> range:
 @contextmanager
 def _opened(arguments: argparse.Namespace) -> Iterator["Study"]:
     """The study with its workers. They come first, so as to load while this process does."""
-    from experiments.pool import local_pool
+    from experiments.engine.pool import local_pool
 
     finished_only = getattr(arguments, "finished_only", False)
     fits = arguments.command not in ("prepare", "report", "register") and not finished_only
@@ -113,6 +113,7 @@ def _opened(arguments: argparse.Namespace) -> Iterator["Study"]:
             load_config(arguments.params, arguments.benchmark),
             outputs=Path("outputs/benchmark" if arguments.benchmark else "outputs"),
             name="priorflow-benchmark" if arguments.benchmark else "priorflow",
+            params_file=arguments.params,
             finished_only=finished_only,
             tracked=not getattr(arguments, "no_tracking", False),
             pool=pool,
@@ -143,7 +144,7 @@ def _run_cells(arguments: argparse.Namespace) -> None:
 
         study.config = study.config.narrowed(arguments.datasets, arguments.models)
         study.only_splits = arguments.splits
-        study.outputs = Path(folder)
+        study.outputs, study.tracked = Path(folder), False
         _run_stages(STAGES[:-1], study)
         for table in summary_tables(score_table(study, collect_results(study))):
             print(f"\n{table.title}\n\n{table.markdown()}")
@@ -178,7 +179,7 @@ def _serve_ui(arguments: argparse.Namespace) -> None:
 
 
 def _serve_cluster(arguments: argparse.Namespace) -> None:
-    from experiments.cluster import serve
+    from experiments.engine.cluster import serve
 
     serve(arguments.folder)
 

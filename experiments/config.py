@@ -12,6 +12,7 @@ from priorflow.io.options import ReadingOptions
 Task = Literal["regression", "classification", "density"]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=80)]  # names become folders
 Count = Annotated[int, Field(ge=1, le=10_000, strict=True)]
+Folds = Annotated[int, Field(ge=1, le=20, strict=True)]
 Value = bool | int | float | str | None
 MethodPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")]
 
@@ -43,6 +44,7 @@ class Range(Section):
     integer: bool = False
     times: str | None = None
     choices: list[Value] = []
+    tasks: list[Task] = []  # those whose estimator has this keyword, if not all
 
     @model_validator(mode="before")
     @classmethod
@@ -63,7 +65,8 @@ class Range(Section):
 class Search(Section):
     trials: Count
     batch: Count = 4
-    params: dict[str, Any] = {}  # for the trials only, such as fewer steps than the final fit
+    folds: Folds | None = None
+    params: dict[str, Any] = {}  # for the trials only
     space: dict[str, Range] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -74,12 +77,17 @@ class Search(Section):
                 raise ValueError(unknown("parameter after `times`", axis.times, plain))
         return self
 
+    def for_task(self, task: str) -> Self | None:
+        space = {name: axis for name, axis in self.space.items() if task in (axis.tasks or [task])}
+        return self.model_copy(update={"space": space}) if space else None
+
 
 class Model(Section):
     """A method with its settings. Without `method`, it is priorflow's estimator for the task."""
 
     method: MethodPath | None = None
     params: dict[str, Any] = {}
+    folds: Annotated[Folds, Field(ge=2)] | None = None
     search: Search | None = None
     max_splits: Count | None = None
     variant_of: Name | None = None
@@ -87,6 +95,18 @@ class Model(Section):
 
     def method_for(self, task: str) -> str:
         return self.method or _OWN_METHODS[task]
+
+
+class Metric(Section):
+    """A function of the test rows' prediction and outcomes, and the tasks that it can score."""
+
+    function: MethodPath
+    tasks: list[Task | Literal["censored"]] = ["regression"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_means_function(cls, given: Any) -> Any:
+        return {"function": given} if isinstance(given, str) else given
 
 
 class Dataset(Section, ReadingOptions):  # type: ignore[misc]  # mypy misses that both are frozen
@@ -128,6 +148,7 @@ class Dataset(Section, ReadingOptions):  # type: ignore[misc]  # mypy misses tha
 class Study(Section):
     datasets: dict[Name, Dataset] = Field(min_length=1)
     models: dict[Name, Model] = {}
+    metrics: dict[Name, Metric] = {}
 
 
 class _Params(Study):
@@ -188,11 +209,13 @@ def load_config(path: Path, benchmark: bool = False) -> Config:
         names = [each for model in dict.fromkeys(dataset.models) for each in expanded[model]]
         datasets[name] = dataset.model_copy(update={"models": names})
     models = {name: model for group in expanded.values() for name, model in group.items()}
-    return Config.model_construct(seed=params.seed, datasets=datasets, models=models)
+    return Config.model_construct(
+        seed=params.seed, datasets=datasets, models=models, metrics=params.metrics | study.metrics
+    )
 
 
 def _expand(name: str, entries: dict[str, Model], path: Path) -> dict[str, Model]:
-    """A variant takes its base's method and params. A sweep becomes one model for each value."""
+    """A variant takes its base's method, params and folds. A sweep is a model for each value."""
     model = entries[name]
     if model.variant_of:
         bases = [key for key, entry in entries.items() if not (entry.variant_of or entry.sweep)]
@@ -201,9 +224,9 @@ def _expand(name: str, entries: dict[str, Model], path: Path) -> dict[str, Model
                 f"{path}, models.{name}: {unknown('base model', model.variant_of, bases)}"
             )
         base = entries[model.variant_of]
-        model = model.model_copy(
-            update={"method": base.method, "params": base.params | model.params}
-        )
+        inherited = {"method": model.method or base.method, "params": base.params | model.params}
+        folds = model.folds if "folds" in model.model_fields_set else base.folds
+        model = model.model_copy(update=inherited | {"folds": folds})
     if not model.sweep:
         return {name: model}
     [(parameter, values)] = model.sweep.items()

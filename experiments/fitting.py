@@ -9,31 +9,53 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
 from experiments.errors import PipelineError
-from experiments.methods.base import Method, Problem, Rows
+from experiments.methods.base import Method, Problem, Report, Rows
+from experiments.methods.cross_fitted import CrossFitted, cut_folds, load_cross_fitted
 
 ShouldStop = Callable[[int, float], bool]
+USUAL_FOLDS = 5  # each holds out as many rows as a split's validation part
+# Stretching or tempering the answer would undo what these promise.
+_NOT_WITH_FOLDS = {"support", "conformal", "atoms", "class_weight"}
 # These say nothing about a trial's parameters, so they stop the run and are not recorded.
 _NOT_THE_FITS_FAULT = (PipelineError, MemoryError, OSError, ImportError)
 _PROCESS = threading.Lock()
 
 
+class Pruner(Protocol):
+    """Whether a trial should stop, given its validation NLL so far."""
+
+    def at_step(self, step: int, nll: float, /) -> bool: ...
+    def after_fold(self, fold: int, nll: float, /) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """`method` is "module:Class"; `label` names the cell in messages."""
+    """`method` is "module:Class"; `label` names the cell in messages. `folds` cross-fits it."""
 
     label: str
     method: str
     params: dict[str, Any]
     problem: Problem
+    folds: int = 0
 
     def build(self) -> Method:
+        if not self.folds:
+            return self._single()
+        if promised := self.params.keys() & _NOT_WITH_FOLDS:
+            raise PipelineError(f"{self.label}: `{min(promised)}` needs a model without `folds`")
+        self._single()
+        return CrossFitted(
+            self.problem, lambda own: replace(self, problem=own)._single(), self.folds
+        )
+
+    def _single(self) -> Method:
         kind = method_class(self.method)
         if self.problem.task not in kind.tasks:
             raise PipelineError(f"{self.label}: {kind.__name__} does not do {self.problem.task}")
@@ -78,29 +100,49 @@ def method_class(path: str) -> type[Method]:
 
 
 def run_trial(
-    recipe: Recipe, train: Rows, validation: Rows, should_stop: ShouldStop
+    recipe: Recipe, train: Rows, validation: Rows, n_folds: int, pruner: Pruner
 ) -> dict[str, Any]:
-    """Fit on `train` alone, and score on `validation`."""
+    """Validate on the first `n_folds` folds in turn. `fold_nlls` has the NLL so far after each.
 
-    def fit(method: Method, report: Any) -> float:
-        method.fit(method.own(train), method.own(validation), report)
-        return method.nll(method.own(validation))
+    With several folds, a trial is judged by whole fits only: one that starts slowly may end best.
+    """
+    folds = cut_folds(train, validation, max(recipe.folds or USUAL_FOLDS, n_folds))[:n_folds]
+    so_far: list[float] = []
+
+    def add_fold(method: Method, old: Rows, held: Rows, report: Report) -> float:
+        if isinstance(method, CrossFitted):
+            return method.add_fold(old, held, report)
+        method = recipe.build()
+        method.fit(method.own(old), method.own(held), report)
+        total = len(so_far) * so_far[-1] if so_far else 0.0
+        return (total + method.nll(method.own(held))) / (len(so_far) + 1)
+
+    def fit(method: Method, report: Report) -> float:
+        for index, fold in enumerate(folds):
+            nll = float(add_fold(method, *fold, (lambda *_: None) if index else report))
+            if not math.isfinite(nll):
+                return nll
+            so_far.append(nll)
+            if index + 1 < len(folds) and pruner.after_fold(index, nll):
+                raise _Pruned
+        return so_far[-1]
 
     with alone(recipe.method):
-        return _attempt(recipe.build(), fit, should_stop)
+        should_stop = pruner.at_step if len(folds) == 1 else lambda *_: False
+        return _attempt(recipe.build(), fit, should_stop) | {"fold_nlls": so_far}
 
 
 def run_final(recipe: Recipe, train: Rows, validation: Rows) -> tuple[dict[str, Any], bytes]:
     """The record of the fit that will be tested, and the saved model."""
 
-    def fit(method: Method, report: Any) -> float:
+    def fit(method: Method, report: Report) -> float:
         return method.fit_final(method.own(train), method.own(validation), report)
 
     with alone(recipe.method):
         method = recipe.build()
         record = _attempt(method, fit, lambda *_: False)
     record |= {"method": recipe.method, "params": recipe.params, "problem": asdict(recipe.problem)}
-    record["processor"] = _processor()
+    record |= {"folds": recipe.folds, "processor": _processor()}
     if record["state"] != "complete":
         return record, b""
     with tempfile.TemporaryDirectory() as folder:
@@ -110,7 +152,10 @@ def run_final(recipe: Recipe, train: Rows, validation: Rows) -> tuple[dict[str, 
 
 def load_method(record: dict[str, Any], path: Path) -> Method:
     """Stored MLflow models import this function by name."""
-    return method_class(record["method"]).load(path, Problem(**record["problem"]))
+    kind, problem = method_class(record["method"]), Problem(**record["problem"])
+    return (
+        load_cross_fitted(kind, path, problem) if record.get("folds") else kind.load(path, problem)
+    )
 
 
 def describe(fit: dict[str, Any]) -> str:

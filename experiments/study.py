@@ -9,13 +9,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from experiments import settings, sources
-from experiments.cache import Cache, Record, digest, read_json
+from experiments import settings
 from experiments.config import Config, Model, Search
 from experiments.datasets.prepared import Prepared
+from experiments.engine import sources
+from experiments.engine.cache import Cache, Record, digest, read_json
+from experiments.engine.imports import long_lived
 from experiments.errors import PipelineError
 from experiments.fitting import Recipe, method_class
-from experiments.imports import long_lived
+
+_ROWS_OF_A_SMALL_TABLE, _FOLDS_OF_A_SMALL_TABLE = 3000, 3
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,23 @@ class Cell:
     def recipe(self, searched: dict[str, Any]) -> Recipe:
         problem = self.table.problem(self.split, self.seed)
         label = f"models.{self.name} on {self.dataset}"
-        return Recipe(label, self.method, self.model.params | searched, problem)
+        return Recipe(label, self.method, self.model.params | searched, problem, self.folds)
+
+    @property
+    def folds(self) -> int:
+        """How many fits the model pools; 0 for one plain fit."""
+        if not self.model.folds or not self.table.has_plain_outcomes:
+            return 0
+        return self.model.folds if self.table.is_exchangeable else 1
+
+    @property
+    def trial_folds(self) -> int:
+        """How many folds a trial validates on. One fifth of a small table is too noisy a judge."""
+        if not (self.search and self.table.is_exchangeable):
+            return 1
+        is_small = self.table.about["n_rows"] < _ROWS_OF_A_SMALL_TABLE
+        n_folds = self.search.folds or (_FOLDS_OF_A_SMALL_TABLE if is_small else 1)
+        return min(n_folds, self.folds or n_folds)
 
 
 @dataclass
@@ -48,6 +67,7 @@ class Study:
     config: Config
     outputs: Path
     name: str = "priorflow"
+    params_file: Path = Path("params.yaml")
     only_splits: range | None = None
     finished_only: bool = False
     tracked: bool = True
@@ -64,7 +84,7 @@ class Study:
         for dataset, entry in self.config.datasets.items():
             for name in entry.models:
                 model = self.config.models[name]
-                search = model.search
+                search = model.search and model.search.for_task(self.tables[dataset].task)
                 if search and entry.max_trials:
                     trials = min(search.trials, entry.max_trials)
                     search = search.model_copy(update={"trials": trials})
@@ -81,7 +101,38 @@ class Study:
         recipe = cell.recipe(searched)
         rows = cell.table.about["splits"][cell.split]["train_key"]
         code = self._code[cell.method]
-        return digest(rows, recipe.method, recipe.params, asdict(recipe.problem), code)
+        return digest(
+            rows, recipe.method, recipe.params, asdict(recipe.problem), recipe.folds, code
+        )
+
+    def search_key(self, cell: Cell, search: Search) -> str:
+        """Not the number of trials: a larger budget goes on from the trials of a smaller one."""
+        axes = [(name, axis.model_dump(exclude={"tasks"})) for name, axis in search.space.items()]
+        fit, sampler = self.fit_key(cell, search.params), sources.requirements({"optuna"})
+        return digest(fit, axes, search.batch, cell.trial_folds, sampler)
+
+    def metrics_of(self, cell: Cell) -> dict[str, str]:
+        """The functions of the extra metrics for the cell's task, by name."""
+        chosen = self.config.metrics.items()
+        return {name: each.function for name, each in chosen if cell.table.kind in each.tasks}
+
+    def scoring_key(self, cell: Cell) -> str:
+        """The test rows, and the code that scores them."""
+        metrics = self.metrics_of(cell)
+        modules = sorted({function.partition(":")[0] for function in metrics.values()})
+        code = sources.fingerprint("experiments.scoring", *modules)
+        return digest(cell.table.about["splits"][cell.split]["test_key"], metrics, code)
+
+    def plan_key(self, cells: list[Cell]) -> str:
+        """All that decides the results of one model's `cells`, known before any is computed."""
+
+        def fitting(cell: Cell) -> Any:
+            search = cell.search
+            return (
+                (self.search_key(cell, search), search.trials) if search else self.fit_key(cell, {})
+            )
+
+        return digest([(str(cell), fitting(cell), self.scoring_key(cell)) for cell in cells])
 
     def call(self, cell: Cell, function: Callable[..., Any], *args: Any) -> Callable[[], Any]:
         """`function(*args)`, for a worker, which first checks that it has the same code."""
@@ -139,8 +190,9 @@ def code_of(method: str) -> str:
 def _checked(method: str, expected: str, function: Callable[..., Any], *args: Any) -> Any:
     if code_of(method) != expected:
         raise PipelineError(
-            f"the code of {method} on a worker is not the code that the prepare stage saw. "
-            "After an edit, run again; on a cluster, update and restart the workers"
+            f"the code of {method} on a worker is not the code that the prepare stage saw, or a "
+            "library's version differs. After an edit or upgrade, run `make experiment` again; on "
+            "a cluster, update and restart the workers"
         )
     _import_once(method)
     return function(*args)

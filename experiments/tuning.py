@@ -1,16 +1,17 @@
 """Optuna: sampling, pruning and the store of finished trials.
 
-Trial i is drawn with its own seed, from the trials of the batches before its own. So a search
-gives the same trials whatever the number of workers, and however often it was interrupted. Only
-finished trials are stored, each in one transaction: a kill leaves nothing half done.
+Trial 0 is the model's defaults, so that a search has them to beat. Trial i is drawn with its own
+seed, from the trials of the batches before its own. So a search gives the same trials whatever the
+number of workers, and however often it was interrupted. Only finished trials are stored, each in
+one transaction: a kill leaves nothing half done.
 """
 
 import contextlib
-import functools
+import math
 import re
+import statistics
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import optuna
@@ -20,13 +21,13 @@ from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState
 
 from experiments import settings
-from experiments.cache import Record
 from experiments.config import Range, Search
+from experiments.engine.cache import Record
 from experiments.errors import PipelineError
 from priorflow.atomic import atomic_path
 
-_RANDOM_TRIALS = 8
-_TRIALS_BEFORE_PRUNING = 4
+_RANDOM_TRIALS = 4
+_TRIALS_BEFORE_PRUNING_A_CURVE = 3
 _WARM_UP_FRACTION = 0.25  # of the longest finished trial
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
@@ -35,38 +36,46 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 def suggest(search: Search, index: int, earlier: list[Record], seed: int) -> Record:
     """Trial `index`: the `draws` on the search's axes, and the `params` that the model gets."""
+    if index == 0:
+        return {"trial": 0, "draws": {}, "params": {}}
     sampler = optuna.samplers.TPESampler(
         seed=(seed * 100_003 + index) % 2**32, n_startup_trials=_RANDOM_TRIALS
     )
-    draws = _replay(search, earlier, sampler=sampler).ask(_axes(search)).params
+    draws = _replay(search, earlier[1:], sampler=sampler).ask(_axes(search)).params
     factors = {name: draws[axis.times] for name, axis in search.space.items() if axis.times}
     params = draws | {name: draws[name] * factor for name, factor in factors.items()}
     return {"trial": index, "draws": draws, "params": params}
 
 
-@dataclass
 class Pruner:
     """The median rule. It travels to the worker with the `earlier` trials that it judges by."""
 
-    search: Search
-    earlier: list[Record]
+    def __init__(self, earlier: list[Record]) -> None:
+        self._complete = [trial for trial in earlier if trial["state"] == "complete"]
+        self._best = math.inf
 
-    def __call__(self, step: int, validation_loss: float) -> bool:
-        self._trial.report(validation_loss, step)
-        return self._trial.should_prune()
+    def after_fold(self, fold: int, nll: float) -> bool:
+        others = [trial["fold_nlls"][fold] for trial in self._complete]
+        return bool(others) and nll > statistics.median(others)
 
-    @functools.cached_property
-    def _trial(self) -> optuna.Trial:
-        steps = [check["step"] for trial in self.earlier for check in trial["history"]]
-        pruner = optuna.pruners.MedianPruner(
-            n_startup_trials=_TRIALS_BEFORE_PRUNING,
-            n_warmup_steps=int(_WARM_UP_FRACTION * max(steps, default=0)),
+    def at_step(self, step: int, nll: float) -> bool:
+        """Against the best that the others had reached by then, once past their first part."""
+        self._best = min(self._best, nll)
+        histories = [trial["history"] for trial in self._complete if trial["history"]]
+        if len(histories) < _TRIALS_BEFORE_PRUNING_A_CURVE:
+            return False
+        if step < _WARM_UP_FRACTION * max(history[-1]["step"] for history in histories):
+            return False
+        others = (
+            min((c["validation_loss"] for c in history if c["step"] <= step), default=math.inf)
+            for history in histories
         )
-        return _replay(self.search, self.earlier, pruner=pruner).ask()
+        return self._best > statistics.median(others)
 
 
 def importances(search: Search, trials: list[Record]) -> dict[str, float]:
     """Each axis's share in what separates the best trials from the rest (PED-ANOVA)."""
+    trials = [trial for trial in trials if trial["draws"]]
     if sum(trial["state"] == "complete" for trial in trials) < 2:
         return {}
     with warnings.catch_warnings(action="ignore"):
@@ -149,8 +158,8 @@ def _frozen(search: Search, record: Record) -> FrozenTrial:
         state=_STATES[record["state"]],
         value=record.get("validation_nll"),
         params=record["draws"],
-        distributions=_axes(search),
-        intermediate_values={c["step"]: c["validation_loss"] for c in record["history"]},
+        distributions=_axes(search) if record["draws"] else {},
+        intermediate_values=dict(enumerate(record.get("fold_nlls", ()))),
     )
 
 

@@ -17,8 +17,8 @@ from typing import IO
 import numpy as np
 
 from experiments import settings
-from experiments.cache import write_bytes
 from experiments.datasets.registry import PublishedFile
+from experiments.engine.cache import write_bytes
 from experiments.errors import PipelineError
 
 STARTER_FOLDER = Path("data")

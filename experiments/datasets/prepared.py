@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.cache import digest, read_json, write_json
 from experiments.datasets.splits import Split
+from experiments.engine.cache import digest, read_json, write_json
 from experiments.errors import PipelineError
 from experiments.methods.base import Problem, Rows, side_kinds
 from experiments.methods.columns import conform
@@ -69,7 +69,17 @@ class Table:
         described = ("task", "target", "column_kinds", "split_kind", "sha256", "credit", "roles")
         about = {name: getattr(self, name) for name in described}
         about["is_censored"] = self.ranges is not None
+        about["has_atoms"] = self._has_atoms(frame)
         write_json(folder / "about.json", about | {"n_rows": len(frame), "splits": splits}, 1)
+
+    def _has_atoms(self, frame: pd.DataFrame) -> bool:
+        from priorflow.outcome.atoms import detect_atoms
+
+        if self.task != "regression" or self.split_kind == "standard":
+            return False
+        first = self.splits[0]
+        y = frame[self.target].to_numpy(float)[np.concatenate([first.train, first.validation])]
+        return bool(detect_atoms(y))
 
     def _learn(self, training: pd.DataFrame) -> dict[str, Any]:
         from priorflow.outcome.target import detect_grid_step
@@ -92,6 +102,12 @@ class Prepared:
         self.about = read_json(folder / "about.json")
         self.task: str = self.about["task"]
         self.is_censored: bool = self.about.get("is_censored", False)
+        self.kind = "censored" if self.is_censored else self.task
+        self.is_exchangeable = self.about["split_kind"] not in ("grouped", "time-ordered")
+        is_special = self.about.get("roles", {}).keys() & {"exposure", "weight"}
+        self.has_plain_outcomes = not (
+            self.is_censored or is_special or self.about.get("has_atoms")
+        )
 
     @functools.cached_property
     def frame(self) -> pd.DataFrame:
@@ -108,16 +124,25 @@ class Prepared:
             grid_step=facts.get("grid_step"),
             grid_origin=facts.get("grid_origin", 0.0),
             classes=tuple(facts.get("classes", ())),
-            exchangeable=self.about["split_kind"] not in ("grouped", "time-ordered"),
+            exchangeable=self.is_exchangeable,
             text_columns=tuple(name for name, kind in kinds.items() if kind == "text"),
             roles=self.about.get("roles", {}),
             is_censored=self.is_censored,
             may_have_atoms=self.about["split_kind"] != "standard",
         )
 
+    def positions(self, split: int, part: str) -> np.ndarray:
+        return np.load(self.folder / f"split-{split}" / f"{part}.npy")
+
+    def twins(self, split: int) -> np.ndarray:
+        """For each test row, whether a training row has the same features and outcome."""
+        hashes = pd.util.hash_pandas_object(self.frame, index=False).to_numpy()
+        train, validation, test = (hashes[self.positions(split, part)] for part in Split._fields)
+        return np.isin(test, np.concatenate([train, validation]))
+
     def rows(self, split: int, part: str, with_side_columns: bool = False) -> Rows:
         """The "train", "validation" or "test" rows of a split. See `Method.own` for the rest."""
-        positions = np.load(self.folder / f"split-{split}" / f"{part}.npy")
+        positions = self.positions(split, part)
         chosen, roles = self.frame.iloc[positions], self.about.get("roles", {})
         names = [*self.about["column_kinds"], *(side_kinds(roles) if with_side_columns else ())]
         X = chosen[names].reset_index(drop=True)

@@ -23,6 +23,10 @@ class Rows(NamedTuple):
         y = None if self.y is None else np.concatenate([self.y, other.y])
         return Rows(pd.concat([self.X, other.X], ignore_index=True), y)
 
+    def take(self, positions: np.ndarray) -> "Rows":
+        y = None if self.y is None else self.y[positions]
+        return Rows(self.X.iloc[positions].reset_index(drop=True), y)
+
 
 @dataclass(frozen=True)
 class Problem:

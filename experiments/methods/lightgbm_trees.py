@@ -1,6 +1,6 @@
 """The mean of five early-stopped LightGBM fits, with the shape of its out-of-fold errors."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import lightgbm
 import numpy as np
@@ -11,13 +11,14 @@ from experiments.methods.base import Method, Problem, Report, Rows
 from experiments.methods.features import categorical_columns, numbers_and_text
 from experiments.methods.normal_mixture import NormalMixture
 
-_N_FOLDS, _N_QUANTILES = 5, 50
+_N_FOLDS, _N_QUANTILES, _MOST_TREES = 5, 50, 3000
+Pair = tuple[np.ndarray, np.ndarray]
 
 
 class LightGBM(Method):
     """`params` are LightGBM's. Grouped or ordered rows get one fit, stopped by the given rows."""
 
-    tasks = ("regression", "classification")
+    tasks: ClassVar[tuple[str, ...]] = ("regression", "classification")
 
     def __init__(self, problem: Problem, patience: int = 100, **params: Any) -> None:
         super().__init__(problem)
@@ -44,31 +45,39 @@ class LightGBM(Method):
         return mean if mean.ndim == 2 else np.stack([1 - mean, mean], 1)
 
     def _fit_folds(self, rows: Rows, folds: list[tuple[np.ndarray, np.ndarray]]) -> None:
-        kinds, classes = self.problem.column_kinds, self.problem.classes
-        table = numbers_and_text(rows.X, kinds)
-        self.levels = {name: pd.Index(table[name].unique()) for name in categorical_columns(kinds)}
-        inputs, y = (
-            self._inputs(rows.X),
-            pd.Index(classes).get_indexer(rows.y) if classes else rows.y,
-        )
-        options = {"seed": self.problem.seed, "num_threads": 1, "verbose": -1} | self.params
+        self._learn_levels(rows.X)
+        classes, inputs, y = self.problem.classes, self._inputs(rows.X), rows.y
+        options: dict[str, Any] = {}
         if classes:
+            y = pd.Index(classes).get_indexer(y)
             many = {"objective": "multiclass", "num_class": len(classes)}
-            options |= many if len(classes) > 2 else {"objective": "binary"}
-        categories = [list(kinds).index(name) for name in self.levels]
-        self.boosters = []
-        for old, held in folds:
-            training = lightgbm.Dataset(inputs[old], y[old], categorical_feature=categories)
-            stop = lightgbm.early_stopping(self.patience, verbose=False)
-            held_rows = [training.create_valid(inputs[held], y[held])]
-            self.boosters.append(
-                lightgbm.train(options, training, 3000, held_rows, callbacks=[stop])
-            )
+            options = many if len(classes) > 2 else {"objective": "binary"}
+        self.boosters = [
+            self._boost((inputs[old], y[old]), (inputs[held], y[held]), **options)
+            for old, held in folds
+        ]
         if not classes:
             pairs = zip(self.boosters, folds, strict=True)
             self._shape(
                 np.concatenate([y[held] - b.predict(inputs[held]) for b, (_, held) in pairs])
             )
+
+    def _learn_levels(self, X: pd.DataFrame) -> None:
+        kinds = self.problem.column_kinds
+        table = numbers_and_text(X, kinds)
+        self.levels = {name: pd.Index(table[name].unique()) for name in categorical_columns(kinds)}
+
+    def _boost(self, old: Pair, held: Pair, score: Any = None, **options: Any) -> lightgbm.Booster:
+        """Learn from the `old` inputs and targets, until the `held` ones stop gaining."""
+        options = (
+            {"seed": self.problem.seed, "num_threads": 1, "verbose": -1} | self.params | options
+        )
+        n_trees = options.pop("max_trees", _MOST_TREES)
+        categories = [list(self.problem.column_kinds).index(name) for name in self.levels]
+        training = lightgbm.Dataset(*old, categorical_feature=categories)
+        stop = lightgbm.early_stopping(self.patience, verbose=False)
+        held_rows = [training.create_valid(*held)]
+        return lightgbm.train(options, training, n_trees, held_rows, feval=score, callbacks=[stop])
 
     def _shape(self, errors: np.ndarray) -> None:
         """A kernel density on the errors' quantiles, with wider kernels where those are sparse."""

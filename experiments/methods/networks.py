@@ -68,14 +68,14 @@ class Networks(Method):
         checks = {round(self.max_steps * ((i + 1) / _CHECKS) ** 2) for i in range(_CHECKS)}
         for step in range(1, self.max_steps + 1):
             batch = torch.randint(len(x), (self.members, self.batch_size), generator=generator)
-            loss = -self._log_likelihood(self._forward(x[batch], generator, True), y[batch]).mean()
+            loss = -log_likelihood(self._forward(x[batch], generator, True), y[batch]).mean()
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             schedule.step()
             if step not in checks:
                 continue
-            each = self._log_likelihood(self._outputs(held_x, _DRAWS_WHEN_CHECKING), held_y)
+            each = log_likelihood(self._outputs(held_x, _DRAWS_WHEN_CHECKING), held_y)
             nll = np.log(len(each)) - each.logsumexp(dim=0).mean(dim=-1)
             improved = nll < best_nll
             best_nll = torch.where(improved, nll, best_nll)
@@ -90,7 +90,7 @@ class Networks(Method):
         self.layers = list(zip(best[::2], best[1::2], strict=True))
 
     def predict_dist(self, X: pd.DataFrame) -> NormalMixture:
-        mean, sd = _mean_and_sd(self._outputs(self._features(X), self.draws).flatten(0, 1).double())
+        mean, sd = mean_and_sd(self._outputs(self._features(X), self.draws).flatten(0, 1).double())
         return NormalMixture(
             self.shift + self.scale * mean.numpy(), self.scale * sd.numpy(), self.problem
         )
@@ -126,13 +126,6 @@ class Networks(Method):
             [self._forward(x, generator, False) for _ in range(draws if self.dropout else 1)]
         )
 
-    def _log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
-        if self.is_regression:
-            normal = torch.distributions.Normal(*_mean_and_sd(outputs), validate_args=False)
-            return normal.log_prob(y)
-        labels = y.expand(outputs.shape[:-1])[..., None]
-        return outputs.log_softmax(dim=-1).gather(-1, labels)[..., 0]
-
     def _features(self, X: pd.DataFrame) -> Tensor:
         return torch.tensor(self.encoder.transform(X), dtype=torch.float32)
 
@@ -142,5 +135,13 @@ class Networks(Method):
         return torch.tensor(pd.Index(self.problem.classes).get_indexer(y))
 
 
-def _mean_and_sd(outputs: Tensor) -> tuple[Tensor, Tensor]:
+def mean_and_sd(outputs: Tensor) -> tuple[Tensor, Tensor]:
     return outputs[..., 0], functional.softplus(outputs[..., 1]) + _SMALLEST_SD
+
+
+def log_likelihood(outputs: Tensor, y: Tensor) -> Tensor:
+    """Of numbers, or of the positions of classes, under (..., N, outputs)."""
+    if y.is_floating_point():
+        return torch.distributions.Normal(*mean_and_sd(outputs), validate_args=False).log_prob(y)
+    labels = y.expand(outputs.shape[:-1])[..., None]
+    return outputs.log_softmax(dim=-1).gather(-1, labels)[..., 0]

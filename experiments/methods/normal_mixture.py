@@ -11,7 +11,9 @@ _ROUNDING = 1e-6  # of a step: grid values such as 0.1 * 3 are not exact
 
 
 class NormalMixture:
-    """For each of N rows, an equal mixture of K normals; `means` and `sds` are (N,) or (K, N).
+    """For each of N rows, a mixture of K normals; `means` and `sds` are (N,) or (K, N).
+
+    The normals count equally, unless `shares`, (K, N), says otherwise.
 
     For a target on a grid, a value gets the mass of its bin, and `log_prob` divides that by the
     bin's width, exactly as for priorflow's own models.
@@ -21,13 +23,16 @@ class NormalMixture:
     array([1.96])
     """
 
-    def __init__(self, means: ArrayLike, sds: ArrayLike, problem: Problem) -> None:
+    def __init__(
+        self, means: ArrayLike, sds: ArrayLike, problem: Problem, shares: ArrayLike | None = None
+    ) -> None:
         self.grid_step, self._origin = problem.grid_step, problem.grid_origin
         self._means, self._sds = np.broadcast_arrays(
             np.atleast_2d(np.asarray(means, float)), np.atleast_2d(np.asarray(sds, float))
         )
-        self.mean = self._means.mean(axis=0)
-        self.std = np.sqrt(np.mean(self._sds**2, axis=0) + self._means.var(axis=0))
+        self._shares = np.asarray(1 / len(self._means) if shares is None else shares, float)
+        self.mean = self._average(self._means)
+        self.std = np.sqrt(self._average(self._sds**2 + (self._means - self.mean) ** 2))
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         if step := self.grid_step:
@@ -38,29 +43,35 @@ class NormalMixture:
             each = upper + np.log(-np.expm1(lower - upper) / step)
         else:
             each = -(self._standardise(y) ** 2) / 2 - np.log(self._sds * np.sqrt(2 * np.pi))
-        return special.logsumexp(each, axis=-2) - np.log(len(self._means))
+        return special.logsumexp(each, axis=-2, b=self._shares)
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
         if self.grid_step:
             y = self._on_grid(y, _ROUNDING) + self.grid_step / 2
-        return special.ndtr(self._standardise(y)).mean(axis=-2)
+        return self._average(special.ndtr(self._standardise(y)))
 
     def quantile(self, level: float) -> np.ndarray:
         each = self._means + self._sds * special.ndtri(level)
         low, high = each.min(axis=0), each.max(axis=0)
         for _ in range(_BISECTIONS if len(each) > 1 else 0):
             middle = (low + high) / 2
-            too_low = special.ndtr(self._standardise(middle)).mean(axis=0) < level
+            too_low = self._average(special.ndtr(self._standardise(middle))) < level
             low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
         return self._on_grid(high, 0.5) if self.grid_step else high
 
     def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
+    def _average(self, each: np.ndarray) -> np.ndarray:
+        return (self._shares * each).sum(axis=-2)
+
     def _standardise(self, y: ArrayLike) -> np.ndarray:
         return (np.asarray(y, float)[..., None, :] - self._means) / self._sds
 
     def _on_grid(self, y: ArrayLike, shift: float) -> np.ndarray:
-        """The grid value at or below y plus `shift` steps."""
-        step = self.grid_step or 1.0
-        return self._origin + step * np.floor((np.asarray(y, float) - self._origin) / step + shift)
+        return grid_value(y, self.grid_step or 1.0, self._origin, shift)
+
+
+def grid_value(y: ArrayLike, step: float, origin: float, shift: float) -> np.ndarray:
+    """The grid value at or below y plus `shift` steps."""
+    return origin + step * np.floor((np.asarray(y, float) - origin) / step + shift)

@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from experiments import tuning
-from experiments.cache import Record
 from experiments.config import Search
+from experiments.engine.cache import Record
+from experiments.reporting.overview import panels
 from experiments.reporting.png import png
 from priorflow import metrics, plots
 
@@ -27,6 +28,7 @@ def draw_result(
         figures["learning_curves"] = plots.learning_curves(history, title=title)
     if search:
         figures["search_history"] = _search_history(title, searches)
+        figures["search_parameters"] = _search_parameters(title, search, searches)
         shares = pd.DataFrame([tuning.importances(search, each["trials"]) for each in searches])
         if not shares.empty:
             figures["search_importance"] = plots.importance(
@@ -66,3 +68,51 @@ def _search_history(title: str, searches: list[Record]) -> Figure:
     axes.locator_params("x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _search_parameters(title: str, search: Search, searches: list[Record]) -> Figure:
+    """Each trial's NLL less that of the defaults on its split, on the folds that it finished."""
+    rows = [
+        trial["params"]
+        | {"gap": _gap(trial, each["trials"][0]), "is_pruned": trial["state"] == "pruned"}
+        for each in searches
+        for trial in each["trials"]
+        if trial["params"] and trial["state"] != "failed"
+    ]
+    trials = pd.DataFrame(rows, columns=[*search.space, "gap", "is_pruned"]).astype({"gap": float})
+    figure, all_axes = panels(len(search.space), 2.5, 2.6)
+    for axes, (name, axis) in zip(all_axes, search.space.items(), strict=True):
+        x = trials[name]
+        if axis.choices:
+            choices = list(dict.fromkeys(map(str, axis.choices)))
+            x = x.map(lambda value, known=axis.choices: str(known[known.index(value)])).map(
+                choices.index
+            )
+            axes.set_xticks(range(len(choices)), choices, parse_math=False)
+            axes.set_xlim(-0.5, len(choices) - 0.5)
+        elif axis.log:
+            axes.set_xscale("log")
+            axes.tick_params("x", which="minor", labelbottom=False)
+        elif axis.integer:
+            axes.locator_params("x", integer=True)
+        pruned = trials["is_pruned"].astype(bool)
+        axes.axhline(0, color="0.4", linewidth=1, linestyle="--", label="the defaults")
+        axes.plot(x[~pruned], trials["gap"][~pruned], "o", markersize=5, label="complete")
+        axes.plot(x[pruned], trials["gap"][pruned], "x", color="C3", label="pruned")
+        axes.set_xlabel(name)
+    figure.supylabel("validation NLL less the defaults'", fontsize="medium")
+    figure.suptitle(f"{title}: lower is better", fontsize="medium")
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+def _gap(trial: Record, default: Record) -> float:
+    if n_folds := min(len(each.get("fold_nlls", ())) for each in (trial, default)):
+        return trial["fold_nlls"][n_folds - 1] - default["fold_nlls"][n_folds - 1]
+    ours, theirs = (
+        each.get(
+            "validation_nll", min((c["validation_loss"] for c in each["history"]), default=np.nan)
+        )
+        for each in (trial, default)
+    )
+    return ours - theirs

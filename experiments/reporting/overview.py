@@ -15,8 +15,8 @@ def comparison(cells: pd.DataFrame, column: str, label: str) -> Figure:
     """A panel for each data set, with each model's splits, mean and standard error."""
     groups = list(cells.groupby("dataset", sort=False))
     height = 1.1 + 0.3 * max(group["model"].nunique() for _, group in groups)
-    figure, panels = _panels(len(groups), height)
-    for axes, (dataset, group) in zip(panels, groups, strict=True):
+    figure, all_axes = panels(len(groups), height)
+    for axes, (dataset, group) in zip(all_axes, groups, strict=True):
         shown, name = column, label
         if column == "nll" and with_unlike_atoms(group):
             shown = FAIR_SCORES[group["task"].iloc[0]]
@@ -44,9 +44,9 @@ def above_best(cells: pd.DataFrame) -> pd.DataFrame:
 def sweeps(cells: pd.DataFrame) -> Figure:
     """A panel for each sweep, with a line for each data set."""
     groups = list(cells.fillna({"variant_of": ""}).groupby(["variant_of", "swept"], sort=False))
-    figure, panels = _panels(len(groups), 3.2)
+    figure, all_axes = panels(len(groups), 3.2)
     colors = {name: f"C{index}" for index, name in enumerate(cells["dataset"].unique())}
-    for axes, ((model, parameter), group) in zip(panels, groups, strict=True):
+    for axes, ((model, parameter), group) in zip(all_axes, groups, strict=True):
         for dataset, of_dataset in group.groupby("dataset", sort=False):
             excess = above_best(of_dataset)
             style = {"label": dataset, "color": colors[dataset], "marker": "o", "capsize": 2}
@@ -60,11 +60,11 @@ def sweeps(cells: pd.DataFrame) -> Figure:
     return figure
 
 
-def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+def panels(count: int, height: float, width: float = 3.6) -> tuple[Figure, list[Axes]]:
     n_columns = min(count, _MOST_COLUMNS)
     n_rows = -(-count // n_columns)
-    figure = Figure(figsize=(3.6 * n_columns, height * n_rows), layout="constrained")
-    panels = [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(count)]
-    for axes in panels:
+    figure = Figure(figsize=(max(width * n_columns, 4), height * n_rows), layout="constrained")
+    all_axes = [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(count)]
+    for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
-    return figure, panels
+    return figure, all_axes

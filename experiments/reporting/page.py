@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from experiments.cache import write_bytes
+from experiments.engine.cache import write_bytes
 from experiments.errors import PipelineError
 from experiments.reporting import overview, tables
 from experiments.reporting.conclusions import conclusions, notes

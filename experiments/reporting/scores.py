@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.cache import Record, digest
+from experiments.engine.cache import Record, digest
 from experiments.errors import PipelineError
 from experiments.study import Cell, Study
 
@@ -42,6 +42,11 @@ class Result:
     @property
     def scores(self) -> pd.DataFrame:
         return pd.DataFrame([evaluation["scores"] for evaluation in self.evaluations])
+
+    @property
+    def cpu_seconds(self) -> float:
+        trials = [trial for search in self.searches for trial in search["trials"]]
+        return sum(record["cpu_seconds"] for record in trials + self.fits)
 
     @property
     def validation_nll(self) -> float:

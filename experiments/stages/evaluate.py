@@ -2,29 +2,34 @@
 
 import functools
 
-from experiments import sources
-from experiments.cache import Record, digest
+import pandas as pd
+
+from experiments.engine.cache import Record, digest
+from experiments.engine.workers import Call, Workers
 from experiments.scoring import run_evaluation
 from experiments.study import Cell, Study
-from experiments.workers import Call, Workers
 
 
 def run(study: Study) -> None:
     def call(cell: Cell, fit: Record) -> Call:
-        model = (study.folder("train", cell) / "model").read_bytes()
-        return study.call(cell, run_evaluation, fit, model, cell.table.rows(cell.split, "test"))
+        model, table = (study.folder("train", cell) / "model").read_bytes(), cell.table
+        about = pd.DataFrame(
+            {"row": table.positions(cell.split, "test"), "has_twin": table.twins(cell.split)}
+        )
+        test, metrics = table.rows(cell.split, "test"), study.metrics_of(cell)
+        return study.call(cell, run_evaluation, fit, model, test, about, metrics)
 
-    def finish(cell: Cell, key: str, record: Record) -> str:
-        study.cache.put(key, record)
+    def finish(cell: Cell, key: str, outcome: tuple[Record, bytes]) -> str:
+        record, predictions = outcome
+        study.cache.put(key, record, {"predictions.parquet": predictions})
         return f"{cell}: test NLL {record['scores']['nll']:.3f}"
 
     workers = Workers("evaluate", study.pool)
-    code = sources.fingerprint("experiments.scoring")
     keys = {}
     for cell in study.cells:
         if fit := study.record("train", cell):
-            key = digest(fit["key"], cell.table.about["splits"][cell.split]["test_key"], code)
-            keys[str(cell)] = key
+            key = keys[str(cell)] = digest(fit["key"], study.scoring_key(cell))
+            study.cache.adopt(key, study.folder("evaluate", cell))
             if key not in study.cache:
                 workers.add(
                     functools.partial(call, cell, fit), functools.partial(finish, cell, key)

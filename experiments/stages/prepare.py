@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from experiments.cache import digest, write_json
 from experiments.config import Dataset
 from experiments.datasets import splits
 from experiments.datasets.fetch import fetch_all
 from experiments.datasets.prepared import Table
 from experiments.datasets.registry import registry
+from experiments.engine.cache import digest, write_json
 from experiments.errors import PipelineError, unknown
 from experiments.study import Study, code_of
 from priorflow.table.schema import infer_column_kinds

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from experiments import sources
-from experiments.cache import Record, digest, write_bytes, write_json
+from experiments.engine import sources
+from experiments.engine.cache import Record, digest, write_bytes, write_json
+from experiments.engine.imports import long_lived
+from experiments.engine.workers import Call, InThisProcess, Workers
 from experiments.errors import PipelineError
-from experiments.imports import long_lived
 from experiments.reporting.scores import Result, as_csv, collect_results, finished, score_table
 from experiments.reporting.tables import summary_tables
 from experiments.study import Study
-from experiments.workers import Call, InThisProcess, Workers
 
 _HEADLINES = ["nll", "rmse", "crps", "coverage_90", "concordance", "accuracy"]
 

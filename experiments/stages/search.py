@@ -4,25 +4,28 @@ import functools
 from typing import Any
 
 from experiments import tuning
-from experiments.cache import Record, digest, write_json
 from experiments.config import Search
+from experiments.engine.cache import Record, digest, read_json, write_json
+from experiments.engine.workers import Call, Workers
 from experiments.errors import PipelineError
 from experiments.fitting import Recipe, describe, run_trial
 from experiments.study import Cell, Study
-from experiments.workers import Call, Workers
+from experiments.tracking.live import LiveLog
 
 
 def run(study: Study) -> None:
-    workers = Workers("search", study.pool)
+    live = LiveLog(study)
+    workers = Workers("search", study.pool, live.write_if_due)
     searched = [(cell, cell.search) for cell in study.cells if cell.search]
     store = tuning.TrialStore() if searched else None
-    searches = [_Search(study, cell, search, store, workers) for cell, search in searched if store]
+    searches = [_Search(study, *pair, store, workers, live) for pair in searched if store]
     n_missing = sum(search.n_missing for search in searches)
     if n_missing and not study.finished_only:
         n_checks = _check_unsearched_models(study, workers)
         for search in searches:
             search.queue_next_batch()
         workers.run(n_checks + n_missing)
+        live.write()
     records = {str(search.cell): search.record() for search in searches if not search.n_missing}
     with study.replacing("search") as folder:
         for place, record in records.items():
@@ -57,15 +60,23 @@ class _Search:
     """One cell's search. When a batch has finished it queues the next, and waits for no other."""
 
     def __init__(
-        self, study: Study, cell: Cell, search: Search, store: tuning.TrialStore, workers: Workers
+        self,
+        study: Study,
+        cell: Cell,
+        search: Search,
+        store: tuning.TrialStore,
+        workers: Workers,
+        live: LiveLog,
     ) -> None:
         self.study, self.cell, self.search = study, cell, search
-        self.store, self.workers = store, workers
-        # Not the number of trials: a larger budget goes on from the trials of a smaller one.
-        axes = [(name, axis.model_dump()) for name, axis in search.space.items()]
-        self.key = digest(study.fit_key(cell, search.params), axes, search.batch)
+        self.store, self.workers, self.live = store, workers, live
+        self.key = study.search_key(cell, search)
         self.name = f"{cell}/{self.key}"
-        self.trials = {i: trial for i, trial in store.load(self.name).items() if i < search.trials}
+        stored = store.load(self.name)
+        for trial in self._trials_in_the_outputs():
+            if stored.setdefault(trial["trial"], trial) is trial:
+                store.add(self.name, search, trial)
+        self.trials = {index: trial for index, trial in stored.items() if index < search.trials}
         self.n_running = 0
 
     @property
@@ -96,20 +107,28 @@ class _Search:
         key = digest(self.key, len(trials))
         return {"key": key, "best_trial": best["trial"], "params": best["params"], "trials": trials}
 
+    def _trials_in_the_outputs(self) -> list[Record]:
+        """They are all that a fresh clone has, after `dvc pull`."""
+        path = self.study.folder("search", self.cell) / "record.json"
+        record = read_json(path) if path.is_file() else {"key": None, "trials": []}
+        return record["trials"] if record["key"] == digest(self.key, len(record["trials"])) else []
+
     def _call(self, params: dict[str, Any], earlier: list[Record]) -> Call:
         cell = self.cell
         rows = [
             cell.table.rows(cell.split, part, with_side_columns=True)
             for part in ("train", "validation")
         ]
-        pruner = tuning.Pruner(self.search, earlier)
         recipe = cell.recipe(self.search.params | params)
-        return self.study.call(cell, run_trial, recipe, *rows, pruner)
+        return self.study.call(
+            cell, run_trial, recipe, *rows, cell.trial_folds, tuning.Pruner(earlier)
+        )
 
     def _finish(self, trial: Record, outcome: Record) -> str:
         record = trial | outcome
         self.store.add(self.name, self.search, record)
         self.trials[record["trial"]] = record
+        self.live.add(self.cell, record)
         self.n_running -= 1
         if not self.n_running:
             self.queue_next_batch()

@@ -3,15 +3,16 @@
 import functools
 from typing import Any
 
-from experiments.cache import Record
+from experiments.engine.cache import Record
+from experiments.engine.workers import Call, Workers
 from experiments.errors import PipelineError
 from experiments.fitting import describe, run_final
 from experiments.study import Cell, Study
-from experiments.workers import Call, Workers
+from experiments.tracking.live import LiveLog
 
 
 def run(study: Study) -> None:
-    failures = []
+    failures, live = [], LiveLog(study)
 
     def call(cell: Cell, searched: dict[str, Any]) -> Call:
         rows = [
@@ -24,17 +25,19 @@ def run(study: Study) -> None:
         record, model = outcome
         if record["state"] == "complete":
             study.cache.put(key, record, {"model": model})
+            live.add(cell, record)
         else:
             failures.append(f"{cell} could not be fitted. {record['error']}")
         return f"{cell}: {describe(record)}"
 
-    workers = Workers("train", study.pool)
+    workers = Workers("train", study.pool, live.write_if_due)
     keys: dict[str, str] = {}
     for cell in study.cells:
         search = study.record("search", cell) if cell.search else {"params": {}}
         if search is None:
             continue
         key = study.fit_key(cell, search["params"])
+        study.cache.adopt(key, study.folder("train", cell))
         if not (key in study.cache or key in keys.values() or study.finished_only):
             workers.add(
                 functools.partial(call, cell, search["params"]),
@@ -42,6 +45,7 @@ def run(study: Study) -> None:
             )
         keys[str(cell)] = key
     workers.run()
+    live.write()
     if failures:
         others = f" {len(failures) - 1} more failed." if len(failures) > 1 else ""
         raise PipelineError(f"{failures[0]}.{others} Finished fits are kept")

@@ -1,9 +1,7 @@
 """Trained models as MLflow models, and the registry."""
 
-import functools
 import tempfile
 import warnings
-from importlib import metadata
 from pathlib import Path
 
 import mlflow
@@ -14,11 +12,11 @@ from mlflow.entities import LoggedModel, LoggedModelStatus, Run
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from experiments import sources
-from experiments.cache import write_json
+from experiments.engine import sources
+from experiments.engine.cache import write_json
 from experiments.errors import PipelineError, unknown
 from experiments.methods.normal_mixture import NormalMixture
-from experiments.reporting.scores import atoms_of, collect_results
+from experiments.reporting.scores import Result, atoms_of, collect_results
 from experiments.study import Cell, Study
 from experiments.tracking.requests import Spellings, needs_text, spellings_of
 from experiments.tracking.store import KEY_TAG, connect, experiment_id
@@ -65,7 +63,8 @@ def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
             code_paths=sources.package_paths(modules),
             signature=_signature(cell, spellings),
             metadata={"column_kinds": column_kinds},
-            pip_requirements=requirements(libraries),
+            # MLflow's own inference takes seconds a model, and pins builds that exist only here.
+            pip_requirements=sources.requirements(libraries),
             mlflow_model=mlflow.models.Model(run_id=run.info.run_id, model_id=model.model_id),
         )
         client.log_model_artifacts(model.model_id, str(Path(folder, "model")))
@@ -95,10 +94,20 @@ def register_best(study: Study, dataset: str, model_name: str | None = None) -> 
         versions = client.search_model_versions(f"name = '{dataset}'")
         version = next((each for each in versions if each.source == uri), None)
         version = version or mlflow.register_model(uri, dataset)
+        if not version.description:
+            client.update_model_version(dataset, version.version, _description(result))
         client.set_registered_model_alias(dataset, "best", version.version)
     return (
         f"models:/{dataset}@best is {model_name} "
         f"(version {version.version}, validation NLL {result.validation_nll:.3f})"
+    )
+
+
+def _description(result: Result) -> str:
+    settings = ", ".join(f"{name}={value}" for name, value in result.fits[0]["params"].items())
+    return (
+        f"{result.cells[0].name}, with validation NLL {result.validation_nll:.3f} (lower is "
+        f"better), fitted on split 0's training rows. Settings: {settings or 'the defaults'}."
     )
 
 
@@ -135,19 +144,3 @@ def _example_answer(cell: Cell) -> pd.DataFrame:
     if problem.task == "regression":
         return ForeignDistribution(NormalMixture([0.0], [1.0], problem)).to_frame()
     return RowDensities(np.zeros(1)).to_frame()
-
-
-def requirements(libraries: set[str]) -> list[str]:
-    """The pinned distributions that provide these top-level modules.
-
-    MLflow's own inference takes seconds a model, and pins builds that only exist locally.
-
-    >>> [line.partition("==")[0].lower() for line in requirements({"yaml", "PIL", "sklearn"})]
-    ['pillow', 'pyyaml', 'scikit-learn']
-    """
-    names = {name for library in libraries for name in _distributions().get(library, ())}
-    pins = (f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)
-    return sorted(pins, key=str.lower)
-
-
-_distributions = functools.cache(metadata.packages_distributions)

@@ -1,10 +1,10 @@
 """Opening the MLflow store: mlflow.db in the checkout, or MLFLOW_TRACKING_URI."""
 
 import gc
-import json
 import logging
 import os
 import re
+import socket
 import sqlite3
 import sys
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from mlflow.store.db.utils import _initialize_tables
 
 from experiments import settings
 from experiments.errors import PipelineError
+from experiments.tracking.pages import NOTE_TAG, save_comparison_view
 from priorflow.atomic import atomic_path
 
 KEY_TAG = "priorflow.key"
@@ -57,7 +58,7 @@ def connect() -> Iterator[MlflowClient]:
             mlflow.set_tracking_uri(configured)  # type: ignore[arg-type]
 
 
-def experiment_id(client: MlflowClient, name: str) -> str:
+def experiment_id(client: MlflowClient, name: str, note: str = "") -> str:
     experiment = client.get_experiment_by_name(name)
     artifacts = (
         (settings.checkout() / "mlruns").as_uri() if client.tracking_uri == _local_uri() else None
@@ -68,8 +69,11 @@ def experiment_id(client: MlflowClient, name: str) -> str:
         # The checkout has moved, and MLflow would go on writing into the old folder.
         client.rename_experiment(experiment.experiment_id, f"{name}-{experiment.experiment_id}")
     elif experiment:
+        if note and NOTE_TAG not in experiment.tags:
+            client.set_experiment_tag(experiment.experiment_id, NOTE_TAG, note)
         return experiment.experiment_id
     tags = {"mlflow.experimentKind": "custom_model_development"}
+    tags |= {NOTE_TAG: note} if note else {}
     return client.create_experiment(name, artifacts, tags)
 
 
@@ -80,31 +84,34 @@ def server_command(port: int, *options: str) -> list[str]:
 
 
 def serve_ui(port: int) -> None:
+    pages = []
     with connect() as client:
-        uri, experiment = client.tracking_uri, client.get_experiment_by_name("priorflow")
-        page = "#/experiments"
-        if experiment:
-            page += f"/{experiment.experiment_id}/runs?workflowType=machine_learning"
-            page += f"&viewStateShareKey={_save_comparison_view(client, experiment.experiment_id)}"
-    if uri.startswith("http"):
-        print(f"The runs are on your tracking server: {uri.rstrip('/')}/{page}")
-        return
-    print(f"Compare the runs at http://127.0.0.1:{port}/{page}", flush=True)
-    command = server_command(port, "--backend-store-uri", uri, "--no-serve-artifacts")
-    os.execv(command[0], command)
+        uri = client.tracking_uri
+        for name in ("priorflow", "priorflow-benchmark"):
+            if experiment := client.get_experiment_by_name(name):
+                query = save_comparison_view(client, experiment.experiment_id)
+                pages.append(f"#/experiments/{experiment.experiment_id}/runs?{query}")
+    is_remote = uri.startswith("http")
+    if not is_remote:
+        _require_free(port)
+    opening = "The runs are on your tracking server:" if is_remote else "Compare the runs at"
+    server = uri.rstrip("/") if is_remote else f"http://127.0.0.1:{port}"
+    for page in pages or ["#/experiments"]:
+        print(f"{opening} {server}/{page}", flush=True)
+    if not is_remote:
+        command = server_command(port, "--backend-store-uri", uri, "--no-serve-artifacts")
+        os.execv(command[0], command)
 
 
-def _save_comparison_view(client: MlflowClient, experiment_id: str) -> str:
-    """The UI shows no metric by default, and takes its columns only from a saved view."""
-    names = ("nll", "rmse", "crps", "coverage_90", "accuracy")
-    view = {
-        "selectedColumns": [f"metrics.`test_{name}`" for name in names],
-        "orderByKey": "params.`dataset`",
-        "orderByAsc": True,
-    }
-    key = "comparison"
-    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
-    return key
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError) as error:
+        other = port + 1 if 1024 <= port < 65535 else 5000
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise PipelineError(
+            f"cannot use port {port} ({reason}). Choose another: make ui PORT={other}"
+        ) from None
 
 
 def _configure() -> None:

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import sources
 from experiments.__main__ import main
+from experiments.engine import sources
 
 PATIENCE_SECONDS = 600
 SETTINGS = ("DVC_ROOT", "MLFLOW_TRACKING_URI", "PRIORFLOW_CACHE", "PRIORFLOW_SCHEDULER")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from experiments.cluster import local_cluster, postgres_programs
+from experiments.engine.cluster import local_cluster, postgres_programs
 from experiments.tuning import TrialStore
 
 pytest.importorskip("distributed")

@@ -1,8 +1,8 @@
 import pytest
 
-from experiments import sources
 from experiments.config import load_config
 from experiments.datasets.registry import registry
+from experiments.engine import sources
 from experiments.errors import PipelineError
 
 ONE_DATASET = "datasets: {yacht: {models: [a]}}\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from experiments import sources
+from experiments.engine import sources
 
 FILES = {
     "__init__": "from lab.used import f\nfrom lab.unused import g\n",

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from experiments import workers
+from experiments.engine import workers
 from experiments.errors import PipelineError
 from experiments.fitting import Recipe, run_final, run_trial
 from experiments.methods import linear

@@ -26,7 +26,7 @@ def local_pool(for_fits: bool) -> Iterator[Executor | None]:
         from multiprocessing import forkserver
 
         # It imports torch now, while this process is still finding out what there is to do.
-        forkserver.set_forkserver_preload(["experiments.preloaded"])
+        forkserver.set_forkserver_preload(["experiments.engine.preloaded"])
         forkserver.ensure_running()
     context = multiprocessing.get_context("forkserver" if forks else "spawn")
     pool = ProcessPoolExecutor(settings.worker_count(), context, initializer=_start_worker)

@@ -44,6 +44,14 @@ class Cache:
         # Written last: an entry exists only once it is whole.
         write_json(self.folder / key / "record.json", record | {"key": key})
 
+    def adopt(self, key: str, exported: Path) -> None:
+        """Take an entry back from a stage's outputs, as after `dvc pull` into a fresh clone."""
+        if key in self or not (exported / "record.json").is_file():
+            return
+        if (record := read_json(exported / "record.json")).get("key") == key:
+            others = (file for file in exported.iterdir() if file.name != "record.json")
+            self.put(key, record, {file.name: file.read_bytes() for file in others})
+
     def export(self, key: str, destination: Path) -> None:
         """Copy an entry's files, but not the hidden leftovers of an interrupted write."""
         destination.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import sys
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 from experiments.errors import PipelineError
@@ -15,9 +16,12 @@ OWN_PACKAGES = ("flows", "bayes", "priorflow", "experiments")
 
 @functools.cache
 def fingerprint(*modules: str) -> str:
-    """Hash the modules and all the project code they import, less comments and docstrings."""
-    codes = (f"{name}\n{_code(name)}" for name in sorted(used_modules(*modules)))
-    return hashlib.sha256("\n".join(codes).encode()).hexdigest()[:16]
+    """Hash the project code that the modules use, less its prose, and its libraries' versions."""
+    used = used_modules(*modules)
+    codes = [f"{name}\n{_code(name)}" for name in sorted(used)]
+    return hashlib.sha256("\n".join(codes + requirements(libraries(used))).encode()).hexdigest()[
+        :16
+    ]
 
 
 def used_modules(*modules: str) -> set[str]:
@@ -43,6 +47,20 @@ def libraries(modules: set[str]) -> set[str]:
     imported = (origin for each in modules for origin, _, _ in _executed_imports(each))
     own = {module.partition(".")[0] for module in modules}
     return {origin.partition(".")[0] for origin in imported} - own - sys.stdlib_module_names
+
+
+def requirements(libraries: set[str]) -> list[str]:
+    """The pinned distributions that provide these top-level modules, less tags such as `+cpu`.
+
+    >>> [line.partition("==")[0].lower() for line in requirements({"yaml", "PIL", "sklearn"})]
+    ['pillow', 'pyyaml', 'scikit-learn']
+    """
+    names = {name for library in libraries for name in _distributions().get(library, ())}
+    pins = (f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)
+    return sorted(pins, key=str.lower)
+
+
+_distributions = functools.lru_cache(metadata.packages_distributions)
 
 
 def package_paths(modules: set[str]) -> list[str]:

@@ -2,8 +2,8 @@
 
 import importlib
 
-from experiments.imports import long_lived
+from experiments.engine.imports import long_lived
 
 with long_lived():
-    for _name in ("methods.supervised", "methods.density", "study", "tuning", "scoring", "workers"):
+    for _name in ("methods.supervised", "methods.density", "study", "tuning", "scoring"):
         importlib.import_module(f"experiments.{_name}")

@@ -22,8 +22,11 @@ class Workers:
     Only this process writes anything, so workers need no database and no shared disk.
     """
 
-    def __init__(self, stage: str, pool: Executor | None) -> None:
-        self._stage, self._pool = stage, pool
+    def __init__(
+        self, stage: str, pool: Executor | None, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """`meanwhile` is called every few seconds or sooner, once the workers have their tasks."""
+        self._stage, self._pool, self._meanwhile = stage, pool, meanwhile
         self._backlog: deque[tuple[Callable[[], Call], Callable[[Any], str]]] = deque()
         self._client: Any = None
 
@@ -50,6 +53,7 @@ class Workers:
                 while self._backlog and len(running) < self._capacity():
                     make_call, finish = self._backlog.popleft()
                     running[_submit(executor, make_call())] = finish
+                self._meanwhile()
                 done, _ = wait(running, _SECONDS_BETWEEN_CHECKS, FIRST_COMPLETED)
                 # Successes first, so that none is lost to a neighbour's error.
                 for future in sorted(done, key=lambda f: f.cancelled() or bool(f.exception())):
