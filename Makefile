@@ -19,8 +19,11 @@ INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
 
 .PHONY: experiment test lint ui benchmark paper-tables cluster dist
 
+# With --force, since DVC sees neither the libraries' versions nor MLflow's store. The stages still
+# compute only what their own cache lacks.
 experiment: .venv/.installed
-	$(VENV) -m dvc repro
+	$(VENV) -m experiments link
+	$(VENV) -m dvc repro --force
 	@echo
 	@cat outputs/report/summary.md
 	@echo "The figures are in outputs/report. To compare the runs in MLflow: make ui"

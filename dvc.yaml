@@ -12,13 +12,17 @@ vars:
 stages:
   prepare:
     cmd: ${run} prepare
-    # It verifies every data file, users' too, and records in code.json a fingerprint of the code
-    # that each method runs. So the later stages follow the packages through its output.
-    always_changed: true
+    # It records a fingerprint of the code that each method runs, so the later stages follow the
+    # packages through its output. The deps after `experiments` are the files of your own that
+    # params.yaml names: `python -m experiments link` keeps them up to date.
     deps:
       - data
+      - packages/flows/src
+      - packages/bayes/src
+      - packages/priorflow/src
+      - experiments
     params:
-      - datasets
+      - params.yaml:
     outs:
       - outputs/prepare: {persist: true}
 
@@ -48,16 +52,16 @@ stages:
       - outputs/prepare
       - outputs/train
       - experiments/stages/evaluate.py
-      - experiments/scoring.py
-      - packages/priorflow/src/priorflow/metrics.py
     outs:
       - outputs/evaluate: {persist: true}
 
   report:
     cmd: ${run} report
-    # DVC cannot see whether the MLflow store is complete.
-    always_changed: true
     deps:
+      - outputs/prepare
+      - experiments/stages/report.py
+      - experiments/reporting
+      - experiments/tracking
       - outputs/search
       - outputs/train
       - outputs/evaluate

@@ -8,7 +8,7 @@ datasets:
              nsf_unsearched, wide, linear]
   german:
     splits: 2
-    models: [ensemble, networks, lightgbm, bayesian_mlp, wide, linear]
+    models: [ensemble, networks, lightgbm, bayesian_mlp_unsearched, wide, linear]
   wine_white:
     splits: 2
     models: [maf, realnvp, gaussian_mixture]
@@ -30,59 +30,49 @@ models:
   ensemble: {}
   networks:
     params: {members: [networks]}
-  lightgbm: &lightgbm
+  lightgbm:
     method: experiments.methods.lightgbm_trees:LightGBM
-    folds: 5
-    search:
-      trials: 8
-      batch: 1
-      space:
-        learning_rate: {low: 0.03, high: 0.15, log: true}
-        num_leaves: {low: 4, high: 96, integer: true, log: true}
-        min_data_in_leaf: {low: 2, high: 40, integer: true, log: true}
-        feature_fraction: {low: 0.4, high: 1.0}
-        extra_trees: [false, true]
   wide:
     params: {model: wide}
-  bayesian_mlp: &bayesian_mlp
+  bayesian_mlp:
     params: {model: bayesian_mlp}
     folds: 5
     search:
-      trials: 8
-      batch: 1
+      trials: 20
+      batch: 2
       space:
         prior_sigma_1: {low: 0.2, high: 2.0, log: true}
         prior_sigma_2: {low: 0.002, high: 0.5, log: true, times: prior_sigma_1}
         prior_pi: {low: 0.6, high: 1.0}
         kl_weight: {low: 0.02, high: 0.3, log: true}
         learning_rate: {low: 0.006, high: 0.02, log: true}
-        max_steps: [1000, 1500, 2000]
+        max_steps: [750, 1000, 1500]
         head: {choices: [gaussian, mixture], tasks: [regression]}
   bayesian_mlp_unsearched: {variant_of: bayesian_mlp}
-  nsf: &nsf
+  nsf:
     params: {model: nsf}
     folds: 5
     search:
-      trials: 8
-      batch: 1
+      trials: 20
+      batch: 2
       space:
         n_blocks: {low: 1, high: 3, integer: true}
         n_hidden: {low: 1, high: 3, integer: true}
         hidden_size: [32, 64, 96]
         dropout: {low: 0.001, high: 0.2, log: true, tasks: [regression]}
         learning_rate: {low: 0.003, high: 0.012, log: true}
-        max_steps: [750, 1000, 1500]
+        max_steps: [500, 750]
   nsf_unsearched: {variant_of: nsf}
   maf:
-    params: {model: maf, max_steps: 300}  # few steps keep this run quick
+    params: {model: maf, max_steps: 200}  # few steps keep this run quick
     search: &affine_search
-      trials: 6
-      batch: 2
+      trials: 20
       space:
         n_blocks: {low: 2, high: 5, integer: true}
+        hidden_size: [32, 64]
         learning_rate: {low: 0.002, high: 0.02, log: true}
   realnvp:
-    params: {model: realnvp, max_steps: 300}
+    params: {model: realnvp, max_steps: 200}
     search: *affine_search
   linear:
     method: experiments.methods.linear:Linear
@@ -91,12 +81,12 @@ models:
     params: {max_components: 12}
 
 # What `make benchmark` runs. Its models replace those of the same name above. It is sized for two
-# cores: on more, raise `max_splits` and `trials`, and finished work is reused.
+# cores: on more, raise `max_splits` and `max_trials`, and finished work is reused.
 benchmark:
   datasets:
     concrete:
       splits: 10
-      max_splits: 5
+      max_trials: 8
       models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
                deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear,
                bayesian_mlp, bayesian_mlp_unsearched, nsf, nsf_unsearched,
@@ -104,7 +94,7 @@ benchmark:
                no_weight_uncertainty, no_embeddings, prior_sigma_1, prior_pi, nsf_depth]
     energy: &small
       splits: 10
-      max_splits: 5
+      max_trials: 8
       models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
                deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear,
                bayesian_mlp, bayesian_mlp_unsearched, nsf, nsf_unsearched]
@@ -130,6 +120,7 @@ benchmark:
                no_calibration, no_weight_uncertainty]
     german:
       splits: 5
+      max_trials: 8
       models: [ensemble, networks, lightgbm, tabm, deep_ensemble, catboost, linear,
                no_networks, no_trees, no_linear, no_forest, no_kernel, no_stacking, no_calibration,
                no_weight_uncertainty]
@@ -151,23 +142,76 @@ benchmark:
     parkinsons:
       splits: 1
       models: [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth]
+    # Left out unless their files are in the mirror.
+    arena_concrete: &arena {splits: 1, models: [ensemble, best]}
+    arena_airfoil: *arena
+    arena_fish: *arena
+    arena_insurance: *arena
+    arena_wine: *arena
+    arena_credit: *arena
+    arena_diabetes: *arena
+    arena_maternal: *arena
+    arena_splice: *arena
+    arena_protein: &large_arena {splits: 1, models: [ensemble]}
+    arena_diamonds: *large_arena
+    arena_bank: *large_arena
 
   # Every peer of a table with a target pools five folds, is recalibrated on their held-out rows,
-  # and has as many trials as `bayesian_mlp`, `nsf` and `lightgbm` above.
+  # and has as many trials as `bayesian_mlp` and `nsf`.
   models:
+    best: {params: {preset: best}}
     networks: {params: {members: [networks]}, max_splits: 5}
-    bayesian_mlp: {<<: *bayesian_mlp, max_splits: 5}
+    bayesian_mlp:
+      params: {model: bayesian_mlp}
+      folds: 5
+      max_splits: 5
+      search:
+        trials: 30
+        batch: 1
+        space:
+          prior_sigma_1: {low: 0.2, high: 2.0, log: true}
+          prior_sigma_2: {low: 0.002, high: 0.5, log: true, times: prior_sigma_1}
+          prior_pi: {low: 0.6, high: 1.0}
+          kl_weight: {low: 0.02, high: 0.3, log: true}
+          learning_rate: {low: 0.006, high: 0.02, log: true}
+          max_steps: [1000, 1500, 2000]
+          head: [gaussian, mixture]
     bayesian_mlp_unsearched: {variant_of: bayesian_mlp, max_splits: 5}
-    nsf: {<<: *nsf, max_splits: 5}
+    nsf:
+      params: {model: nsf}
+      folds: 5
+      max_splits: 5
+      search:
+        trials: 30
+        batch: 1
+        space:
+          n_blocks: {low: 1, high: 3, integer: true}
+          n_hidden: {low: 1, high: 3, integer: true}
+          hidden_size: [32, 64, 96]
+          dropout: {low: 0.001, high: 0.2, log: true}
+          learning_rate: {low: 0.003, high: 0.012, log: true}
+          max_steps: [750, 1000, 1500]
     nsf_unsearched: {variant_of: nsf, max_splits: 5}
-    lightgbm: {<<: *lightgbm, max_splits: 5}
+    lightgbm:
+      method: experiments.methods.lightgbm_trees:LightGBM
+      folds: 5
+      max_splits: 5
+      search:
+        trials: 30
+        batch: 1
+        space:
+          learning_rate: {low: 0.03, high: 0.15, log: true}
+          num_leaves: {low: 4, high: 96, integer: true, log: true}
+          min_data_in_leaf: {low: 2, high: 40, integer: true, log: true}
+          feature_fraction: {low: 0.4, high: 1.0}
+          extra_trees: [false, true]
     linear: {method: "experiments.methods.linear:Linear", folds: 5, max_splits: 5}
     lightgbm_quantiles:
       method: experiments.methods.lightgbm_quantiles:LightGBMQuantiles
       folds: 5
       max_splits: 3
       search:
-        trials: 8
+        trials: 30
         batch: 1
         space:
           learning_rate: {low: 0.05, high: 0.2, log: true}
@@ -179,7 +223,7 @@ benchmark:
       folds: 5
       max_splits: 3
       search:
-        trials: 8
+        trials: 30
         batch: 1
         space:
           components: [2, 3]
@@ -194,7 +238,7 @@ benchmark:
       folds: 5
       max_splits: 3
       search:
-        trials: 8
+        trials: 30
         batch: 1
         space:
           learning_rate: {low: 0.03, high: 0.2, log: true}
@@ -205,7 +249,7 @@ benchmark:
       folds: 5
       max_splits: 3
       search:
-        trials: 8
+        trials: 30
         batch: 1
         space:
           learning_rate: {low: 0.03, high: 0.15, log: true}
@@ -215,7 +259,7 @@ benchmark:
       folds: 5
       max_splits: 3
       search:
-        trials: 8
+        trials: 30
         batch: 1
         space:
           hidden_size: [64, 96]
@@ -229,7 +273,7 @@ benchmark:
       folds: 5
       max_splits: 3
       search:
-        trials: 8
+        trials: 30
         batch: 1
         space:
           hidden_size: [32, 64, 128]
@@ -242,7 +286,7 @@ benchmark:
       folds: 5
       max_splits: 3
       search:
-        trials: 8
+        trials: 30
         batch: 1
         space:
           dropout: {low: 0.005, high: 0.3, log: true}

@@ -2,7 +2,7 @@
 
     python benchmarks/inference_peers.py results.jsonl [--samplers flows] [--seeds 10]
 
-It needs `pip install pocomc nautilus-sampler`. Each finished run is added to the file and to MLflow,
+It needs `pip install pocomc nautilus-sampler`. Each finished run goes to the file and to MLflow,
 and is not repeated. Times are CPU seconds on one thread, the vectorised likelihood included.
 """
 

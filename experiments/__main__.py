@@ -63,6 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--splits", type=_split_range, metavar="FIRST[-LAST]")
     command.set_defaults(action=_run_cells)
 
+    command = commands.add_parser("link", help="tell DVC of the files that params.yaml names")
+    command.set_defaults(action=_link)
+
     command = commands.add_parser("page", help="write the results page")
     command.add_argument("--docs", type=Path, default=Path("docs"))
     last_run = [Path("outputs/benchmark/report/scores.csv")]
@@ -107,10 +110,20 @@ def _opened(arguments: argparse.Namespace) -> Iterator["Study"]:
     with local_pool(for_fits=fits) as pool:
         with long_lived():
             from experiments.config import load_config
+            from experiments.datasets.registry import is_absent
             from experiments.study import Study
 
+        config = load_config(arguments.params, arguments.benchmark)
+        absent = [
+            name for name, each in config.datasets.items() if not each.path and is_absent(name)
+        ]
+        if absent and arguments.benchmark:
+            print(
+                f"left out, for want of their files in the mirror: {', '.join(absent)}", flush=True
+            )
+            config = config.narrowed([name for name in config.datasets if name not in absent], None)
         yield Study(
-            load_config(arguments.params, arguments.benchmark),
+            config,
             outputs=Path("outputs/benchmark" if arguments.benchmark else "outputs"),
             name="priorflow-benchmark" if arguments.benchmark else "priorflow",
             params_file=arguments.params,
@@ -140,7 +153,7 @@ def _run_stages(stages: Sequence[str], study: "Study") -> None:
 def _run_cells(arguments: argparse.Namespace) -> None:
     with _opened(arguments) as study, tempfile.TemporaryDirectory() as folder:
         from experiments.reporting.scores import collect_results, score_table
-        from experiments.reporting.tables import summary_tables
+        from experiments.reporting.summary import summary_tables
 
         study.config = study.config.narrowed(arguments.datasets, arguments.models)
         study.only_splits = arguments.splits
@@ -148,6 +161,13 @@ def _run_cells(arguments: argparse.Namespace) -> None:
         _run_stages(STAGES[:-1], study)
         for table in summary_tables(score_table(study, collect_results(study))):
             print(f"\n{table.title}\n\n{table.markdown()}")
+
+
+def _link(arguments: argparse.Namespace) -> None:
+    from experiments.config import load_config
+    from experiments.datasets.dependencies import link
+
+    link(load_config(Path("params.yaml")))
 
 
 def _write_page(arguments: argparse.Namespace) -> None:

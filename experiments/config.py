@@ -78,7 +78,9 @@ class Search(Section):
         return self
 
     def for_task(self, task: str) -> Self | None:
-        space = {name: axis for name, axis in self.space.items() if task in (axis.tasks or [task])}
+        space = {
+            name: axis for name, axis in self.space.items() if not axis.tasks or task in axis.tasks
+        }
         return self.model_copy(update={"space": space}) if space else None
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
+from experiments import settings
 from experiments.config import Task
 
 
@@ -21,11 +22,24 @@ class PublishedFile(BaseModel, extra="forbid"):
     maf_part: Literal["validation", "test"] | None = None
 
 
+class ArenaFile(BaseModel, extra="forbid"):
+    """A table that the user supplies, whose column `test` marks TabArena's first split."""
+
+    file: str
+    metric: Literal["rmse", "1-auc", "log_loss"]
+    categorical: list[str] = []
+
+    def find(self) -> Path | None:
+        mirror = settings.data_mirror()
+        return path if mirror and (path := mirror / "tabarena" / self.file).is_file() else None
+
+
 class Source(BaseModel, extra="forbid"):
     task: Task
     credit: str
     licence: str
-    files: list[PublishedFile]
+    files: list[PublishedFile] = []
+    arena: ArenaFile | None = None
     read: dict[str, Any] = {}
     target: str | None = None
     drop: list[str] = []
@@ -54,3 +68,9 @@ class Source(BaseModel, extra="forbid"):
 def registry() -> dict[str, Source]:
     entries = YAML(typ="safe").load(Path(__file__).with_suffix(".yaml"))
     return {name: Source.model_validate(entry) for name, entry in entries.items()}
+
+
+def is_absent(name: str) -> bool:
+    """Whether this is a table of TabArena that the user has not supplied."""
+    source = registry().get(name)
+    return bool(source and source.arena and not source.arena.find())

@@ -221,3 +221,89 @@ wine_white:
     - name: winequality-white.csv
       sha256: 76c3f809815c17c07212622f776311faeb31e87610d52c26d87d6e361b169836
       url: https://archive.ics.uci.edu/ml/machine-learning-databases/wine-quality/winequality-white.csv
+
+# Tables of TabArena (Erickson et al. 2025). They have no one file to download: see docs/pipeline.md.
+
+arena_concrete:
+  task: regression
+  credit: OpenML task 363625, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: ConcreteCompressiveStrength
+  arena: {file: concrete_compressive_strength.csv.gz, metric: rmse}
+
+arena_airfoil:
+  task: regression
+  credit: OpenML task 363612, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: scaled-sound-pressure
+  arena: {file: airfoil_self_noise.csv.gz, metric: rmse, categorical: [attack-angle]}
+
+arena_fish:
+  task: regression
+  credit: OpenML task 363698, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: LC50
+  arena: {file: QSAR_fish_toxicity.csv.gz, metric: rmse}
+
+arena_insurance:
+  task: regression
+  credit: OpenML task 363675, as curated by TabArena
+  licence: "Database Contents License (DbCL) v1.0"
+  target: charges
+  arena: {file: healthcare_insurance_expenses.csv.gz, metric: rmse}
+
+arena_wine:
+  task: regression
+  credit: OpenML task 363708, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: median_wine_quality
+  arena: {file: wine_quality.csv.gz, metric: rmse}
+
+arena_protein:
+  task: regression
+  credit: OpenML task 363693, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: ResidualSize
+  arena: {file: physiochemical_protein.csv.gz, metric: rmse}
+
+arena_diamonds:
+  task: regression
+  credit: OpenML task 363631, as curated by TabArena
+  licence: "MIT License"
+  target: price
+  arena: {file: diamonds.csv.gz, metric: rmse}
+
+arena_credit:
+  task: classification
+  credit: OpenML task 363626, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: good_or_bad_customer
+  arena: {file: credit-g.csv.gz, metric: 1-auc}
+
+arena_diabetes:
+  task: classification
+  credit: OpenML task 363629, as curated by TabArena
+  licence: "CC0: Public Domain"
+  target: TestedPositiveForDiabetes
+  arena: {file: diabetes.csv.gz, metric: 1-auc}
+
+arena_maternal:
+  task: classification
+  credit: OpenML task 363685, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: RiskLevel
+  arena: {file: maternal_health_risk.csv.gz, metric: log_loss}
+
+arena_splice:
+  task: classification
+  credit: OpenML task 363702, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: SiteType
+  arena: {file: splice.csv.gz, metric: log_loss}
+
+arena_bank:
+  task: classification
+  credit: OpenML task 363618, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: SubscribeTermDeposit
+  arena: {file: bank-marketing.csv.gz, metric: 1-auc}

@@ -1,23 +1,35 @@
 """The lines that open the results page, computed from the same scores as its tables."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 
+from experiments.reporting import comparisons, statistics, tables
+from experiments.reporting.published import ARENA_PEERS
 from experiments.reporting.scores import finished
-from experiments.reporting.table import Estimate
-from experiments.reporting.tables import REFERENCES, compared, differences
+
+_NOTABLE_TWINS = 0.05
+_NOTABLE_NATS = 0.01
 
 
 def conclusions(scores: pd.DataFrame) -> Iterator[str]:
-    for task, reference in REFERENCES.items():
-        cells = compared(scores, task)
-        ours = cells[cells["model"] == reference]
-        rivals = differences(cells[cells["model"] != reference].assign(variant_of=reference), ours)
-        if len(rivals):
-            yield f"**{task.capitalize()}.** Against each set's best rival, {_standing(rivals)}"
-        if task == "regression" and len(ours):
-            yield from _coverage(ours)
+    lines = {
+        "Regression, NLL": _against_the_best_peers(scores, "regression", "nll"),
+        "Regression, CRPS": _against_the_best_peers(scores, "regression", "crps"),
+        "Across tables": _across_tables(scores),
+        "Twins": _twins(scores),
+        "Intervals": _coverage(scores),
+        "Classes": _against_the_best_peers(scores, "classification", "nll"),
+        "TabArena": _arena(scores),
+        "Densities": _against_the_best_peers(scores, "density", "nll"),
+        "The search": _search(scores),
+        "The parts": _parts(scores),
+    }
+    for heading, line in lines.items():
+        if line:
+            yield f"**{heading}.** " + re.sub(r"(?<=[ (])-(?=\d)", "−", line)
 
 
 def notes(scores: pd.DataFrame) -> Iterator[str]:
@@ -28,26 +40,103 @@ def notes(scores: pd.DataFrame) -> Iterator[str]:
         yield f"{len(noted):,} fits of {models}: {note}"
 
 
-def _standing(rivals: pd.DataFrame) -> str:
-    verdicts: dict[str, list[str]] = {"ahead": [], "not clearly different": [], "behind": []}
-    for dataset, of_dataset in rivals.groupby("dataset", sort=False):
-        gaps = {name: Estimate.of(each) for name, each in of_dataset.groupby("model")["difference"]}
-        rival = min(gaps, key=lambda name: gaps[name].mean)
-        gap = gaps[rival]
-        verdict = "ahead" if gap.mean > 0 else "behind"
-        verdicts[verdict if gap.is_clear else "not clearly different"].append(
-            f"{dataset} ({rival} {gap.mean:+.3f}{', one split' * (gap.n == 1)})".replace(" -", " −")
-        )
-    parts = (f"{verdict} on {', '.join(sets)}" for verdict, sets in verdicts.items() if sets)
-    return f"`{rivals['variant_of'].iloc[0]}` is {'; '.join(parts)}."
+def _against_the_best_peers(scores: pd.DataFrame, task: str, metric: str) -> str:
+    pairs = comparisons.peers_of(comparisons.against_ours(scores, task, metric))
+    if pairs.empty:
+        return ""
+    leads = comparisons.by_table(pairs)
+    lead, peer = leads.min(axis=1), leads.idxmin(axis=1)
+
+    def amount(value: float) -> str:
+        return f"{abs(value):.1f}%" if metric == "crps" else f"{abs(value):.3f}"
+
+    wins = lead[lead > 0]
+    ours = pairs["variant_of"].iloc[0]
+    line = f"`{ours}` leads each table's best peer on {len(wins)} of {len(lead)}"
+    if len(wins):
+        ends = dict.fromkeys(map(amount, (wins.min(), wins.max())))
+        line += f", by {' to '.join(ends)}{' nats' * (metric == 'nll')}"
+    losses = [f"{name} (`{peer[name]}`, by {amount(gap)})" for name, gap in lead[lead <= 0].items()]
+    return f"{line}. It loses on {_listed(losses)}." if losses else f"{line}."
 
 
-def _coverage(cells: pd.DataFrame) -> Iterator[str]:
+def _across_tables(scores: pd.DataFrame) -> str:
+    peers = comparisons.peers_of(comparisons.against_ours(scores, "regression"))["model"].unique()
+    if not len(peers):
+        return ""
+    p = pd.concat(
+        {m: tables.standings(scores, "regression", m) for m in ("nll", "crps")}, axis=1
+    ).loc[peers]
+    is_clear = pd.concat(
+        [(p[m, "p"] < statistics.LEVEL) & (p[m, "median"] > 0) for m in p.columns.unique(0)], axis=1
+    ).all(axis=1)
+    clear, others = ([f"`{name}`" for name in p.index[mask]] for mask in (is_clear, ~is_clear))
+    line = f"The lead in both scores is significant against {_listed(clear) or 'no peer'}."
+    return f"{line} It is not against {_listed(others)}." if others and clear else line
+
+
+def _twins(scores: pd.DataFrame) -> str:
+    twins = tables.twins(scores)
+    parts = [
+        f"{row.dataset} ({row.share:.0%}) from {row.all.mean:+.3f} to {row.new.mean:+.3f}"
+        for row in twins[twins["share"] >= _NOTABLE_TWINS].itertuples()
+    ]
+    start = "Without test rows that have an identical training row, the lead goes on"
+    return f"{start} {_listed(parts)}." if parts else ""
+
+
+def _coverage(scores: pd.DataFrame) -> str:
     """On a grid, intervals must cover more than their level, so those sets are left out."""
-    held = cells[cells["grid_step"].isna()].groupby("dataset")["coverage_90"].mean()
-    if len(held):
-        model = cells["model"].iloc[0]
-        yield (
-            f"**Intervals.** On continuous targets, the 90% intervals of `{model}` "
-            f"hold from {held.min():.1%} ({held.idxmin()}) to {held.max():.1%} ({held.idxmax()})."
+    cells = comparisons.compared(scores, "regression")
+    cells = cells[(cells["model"] == "ensemble") & cells["grid_step"].isna()]
+    held = cells.groupby("dataset")["coverage_90"].mean()
+    return (
+        ""
+        if held.empty
+        else (
+            "On continuous targets, the 90% intervals of `ensemble` hold from "
+            f"{held.min():.1%} ({held.idxmin()}) to {held.max():.1%} ({held.idxmax()})."
         )
+    )
+
+
+def _arena(scores: pd.DataFrame) -> str:
+    cells = comparisons.arena_ratios(scores)
+    ratios = cells.loc[cells["model"] == "ensemble", list(ARENA_PEERS)].astype(float)
+    parts = [f"{mean:.3f} of {peer}'s" for peer, mean in np.exp(np.log(ratios).mean()).items()]
+    return f"On {len(ratios)} of its tables, the error is {_listed(parts)}." if len(ratios) else ""
+
+
+def _search(scores: pd.DataFrame) -> str:
+    pairs = comparisons.unsearched(scores)
+    parts, losses = [], []
+    for model, cells in pairs.groupby("variant_of", sort=False):
+        gains = cells.groupby("dataset")["difference"].mean()
+        parts.append(f"{gains.mean():.3f} nats for `{model}`")
+        losses += [
+            f"{-gain:.3f} for `{model}` on {name}" for name, gain in gains[gains < 0].items()
+        ]
+    if not parts:
+        return ""
+    line = f"On average over {pairs['dataset'].nunique()} tables it gains {_listed(parts)}."
+    return f"{line} It loses {_listed(losses)}." if losses else line
+
+
+def _parts(scores: pd.DataFrame) -> str:
+    costs = comparisons.by_table(comparisons.ablations(scores))
+    if costs.empty:
+        return ""
+    worst = costs.max().sort_values(ascending=False)
+    matter = [
+        f"`{name}` {cost:.3f} ({costs[name].idxmax()})"
+        for name, cost in worst[worst >= _NOTABLE_NATS].items()
+    ]
+    idle = [f"`{name}`" for name in worst.index[worst < _NOTABLE_NATS]]
+    lines = [f"Each variant's largest cost is: {_listed(matter)}."] * bool(matter)
+    lines += [f"Under {_NOTABLE_NATS} nats on every table: {_listed(idle)}."] * bool(idle)
+    return " ".join(lines)
+
+
+def _listed(parts: Iterable[str]) -> str:
+    *first, last = list(parts) or [""]
+    return f"{', '.join(first)} and {last}" if first else last

@@ -1,37 +1,62 @@
 """Figures across models and data sets, drawn from the table of scores."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.reporting.scores import with_unlike_atoms
+from experiments.reporting.summary import FAIR_SCORES
 from experiments.reporting.table import Estimate
-from experiments.reporting.tables import FAIR_SCORES
 
 _MOST_COLUMNS = 4
+_MARKERS = "os^vDP<>X*h"
 
 
-def comparison(cells: pd.DataFrame, column: str, label: str) -> Figure:
+def comparison(cells: pd.DataFrame) -> Figure:
     """A panel for each data set, with each model's splits, mean and standard error."""
     groups = list(cells.groupby("dataset", sort=False))
     height = 1.1 + 0.3 * max(group["model"].nunique() for _, group in groups)
     figure, all_axes = panels(len(groups), height)
     for axes, (dataset, group) in zip(all_axes, groups, strict=True):
-        shown, name = column, label
-        if column == "nll" and with_unlike_atoms(group):
+        shown, name = "nll", "test NLL"
+        if with_unlike_atoms(group):
             shown = FAIR_SCORES[group["task"].iloc[0]]
             name = f"test {shown} (NLLs do not compare)"
         by_model = sorted(group.groupby("model")[shown], key=lambda pair: -pair[1].mean())
         for row, (_, values) in enumerate(by_model):
-            mean, se, _ = Estimate.of(values)
+            mean, se, *_ = Estimate.of(values)
             axes.plot(values, [row] * len(values), ".", color="0.7", markersize=4)
             axes.errorbar(mean, row, xerr=se, fmt="o", color="C0", capsize=3)
         axes.set_yticks(range(len(by_model)), [model for model, _ in by_model])
         axes.set(xlabel=name, ylim=(-0.6, len(by_model) - 0.4))
         axes.set_title(f"{dataset} ({group['task'].iloc[0]})", fontsize="medium")
         axes.locator_params("x", nbins=4)
-        if column == "difference":
-            axes.axvline(0, color="0.4", linewidth=1, linestyle="--")
+    return figure
+
+
+def leads(by_label: dict[str, pd.DataFrame]) -> Figure:
+    """A panel for each frame of mean differences, whose rows are data sets and columns models."""
+    first = next(iter(by_label.values()))
+    figure = Figure(figsize=(10, 2 + 0.3 * len(first)), layout="constrained")
+    all_axes = figure.subplots(1, len(by_label), sharey=True, squeeze=False)[0]
+    for axes, (label, frame) in zip(all_axes, by_label.items(), strict=True):
+        for index, model in enumerate(first.columns):
+            values = frame.reindex(index=first.index, columns=[model])[model]
+            marker = _MARKERS[index % len(_MARKERS)]
+            axes.plot(values, range(len(first)), marker, color=f"C{index}", label=model, alpha=0.8)
+        usual = 10 ** np.floor(np.log10(frame.abs().stack().median() or 1))
+        axes.set_xscale("symlog", linthresh=usual, linscale=0.8)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.axvline(0, color="0.3", linewidth=1)
+        axes.axvspan(min(-usual / 2, 1.5 * frame.min().min()), 0, color="C3", alpha=0.08)
+        axes.set_xlabel(f"{label} (shaded: the default loses)")
+        axes.grid(axis="y", color="0.9")
+        axes.spines[["top", "right"]].set_visible(False)
+    all_axes[0].set_yticks(range(len(first)), first.index)
+    all_axes[0].invert_yaxis()
+    handles = all_axes[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False)
     return figure
 
 

@@ -8,28 +8,26 @@ import pandas as pd
 
 from experiments.engine.cache import write_bytes
 from experiments.errors import PipelineError
-from experiments.reporting import overview, tables
+from experiments.reporting import comparisons, overview
 from experiments.reporting.conclusions import conclusions, notes
 from experiments.reporting.png import png
-from experiments.reporting.scores import METRICS, as_csv, finished, read_scores
-from experiments.reporting.table import Estimate, Table
-
-_SWEEPS = {"prior": "prior_", "depth": "n_blocks"}
+from experiments.reporting.scores import as_csv, finished, read_scores
+from experiments.reporting.table import Table
+from experiments.reporting.tables import SWEEPS, all_tables
 
 
 def write_page(scores_files: list[Path], docs: Path) -> Path:
-    """Write results.md, with its figures and a copy of the scores under results/."""
+    """Write results.md, with its figures, long tables and a copy of the scores under results/."""
     scores = read_scores(*scores_files)
-    cells = finished(scores)
+    cells, tables = finished(scores), all_tables(scores)
     if cells.empty:
         raise PipelineError("these scores hold no finished cell")
-    swept = {name: tables.sweeps(scores, prefix) for name, prefix in _SWEEPS.items()}
-    ablations = tables.ablations(scores)
-    files = {f"{name}.png": png(overview.sweeps(of)) for name, of in swept.items() if len(of)}
-    if len(ablations):
-        label = "test NLL less the default's"
-        files["parts.png"] = png(overview.comparison(ablations, "difference", label))
-    files["scores.csv"] = as_csv(scores)
+    files = _figures(scores) | {"scores.csv": as_csv(scores)}
+    shown = []
+
+    def show(name: str) -> str:
+        shown.append(name)
+        return _section(tables[name]) if name in tables else "Not run yet."
 
     template = jinja2.Template(
         Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"),
@@ -44,13 +42,15 @@ def write_page(scores_files: list[Path], docs: Path) -> Path:
         n_planned=len(scores),
         cpu_hours=cells[["fit_seconds", "search_seconds"]].sum().sum() / 3600,
         processors=cells["processor"].unique(),
-        gridded=cells.dropna(subset="grid_step")["dataset"].unique(),
-        comparisons={task: tables.comparison_tables(scores, task) for task in METRICS},
-        table={table.name: table for table in _other_tables(scores)},
-        findings={name: list(_sweep_findings(of)) for name, of in swept.items()},
-        part_findings=list(_part_findings(ablations)),
+        gridded=cells[cells["arena_metric"].isna()].dropna(subset="grid_step")["dataset"].unique(),
+        files=files,
+        tables=tables,
+        show=show,
     )
-    for name in [*_SWEEPS, "parts"]:
+    rest = (_section(table) for name, table in tables.items() if name not in shown)
+    heading = "# The study's long tables\n\n[results.md](../results.md) says how to read them."
+    files["tables.md"] = "\n\n".join([heading, *rest]).encode() + b"\n"
+    for name in [*SWEEPS, "leads", "parts"]:
         (docs / "results" / f"{name}.png").unlink(missing_ok=True)
     for name, content in files.items():
         write_bytes(docs / "results" / name, content)
@@ -59,49 +59,31 @@ def write_page(scores_files: list[Path], docs: Path) -> Path:
 
 
 def write_paper_tables(scores_file: Path, folder: Path) -> None:
-    scores = read_scores(scores_file)
-    compared = [table for task in METRICS for table in tables.comparison_tables(scores, task)]
-    write_tables([*compared, *_other_tables(scores)], folder)
+    write_tables(all_tables(read_scores(scores_file)).values(), folder)
 
 
 def write_tables(chosen: Iterable[Table], folder: Path) -> None:
     for table in chosen:
-        if table.rows:
-            write_bytes(folder / f"{table.name}.tex", table.latex().encode())
-            write_bytes(folder / f"{table.name}.csv", table.csv().encode())
+        write_bytes(folder / f"{table.name}.tex", table.latex().encode())
+        write_bytes(folder / f"{table.name}.csv", table.csv().encode())
 
 
-def _other_tables(scores: pd.DataFrame) -> list[Table]:
-    return [
-        *(tables.sweep_table(scores, name, prefix) for name, prefix in _SWEEPS.items()),
-        tables.ablation_table(scores),
-        tables.ngboost_check(scores),
-        tables.progress_table(scores),
-    ]
+def _section(table: Table) -> str:
+    return f"**{table.title}**\n\n{table.markdown(padded=False)}"
 
 
-def _sweep_findings(cells: pd.DataFrame) -> Iterable[str]:
-    groups = cells.fillna({"variant_of": ""}).groupby(
-        ["variant_of", "swept", "dataset"], sort=False
-    )
-    for (model, parameter, dataset), group in groups:
-        excess = overview.above_best(group)
-        if excess.shape[1] > 1 and len(excess):
-            best, worst = excess.mean().idxmin(), excess.mean().idxmax()
-            gap = Estimate.of(excess[worst])
-            yield (
-                f"`{parameter}` of {model} on {dataset}: {best:g} is best and {worst:g} worst, "
-                f"by {gap} ({gap.n}){'' if gap.is_clear else ', which may be noise'}."
-            )
-
-
-def _part_findings(ablations: pd.DataFrame) -> Iterable[str]:
-    for model, of_model in ablations.groupby("model", sort=False):
-        verdicts: dict[str, list[str]] = {}
-        for dataset, cells in of_model.groupby("dataset", sort=False):
-            gap = Estimate.of(cells["difference"])
-            direction = "is worse" if gap.mean > 0 else "is better"
-            verdict = direction if gap.is_clear else "makes no clear difference"
-            verdicts.setdefault(verdict, []).append(dataset)
-        parts = (f"{verdict} on {', '.join(names)}" for verdict, names in verdicts.items())
-        yield f"`{model}` {'; '.join(parts)}."
+def _figures(scores: pd.DataFrame) -> dict[str, bytes]:
+    swept = {name: comparisons.sweeps(scores, prefix) for name, prefix in SWEEPS.items()}
+    files = {f"{name}.png": png(overview.sweeps(of)) for name, of in swept.items() if len(of)}
+    leads = {
+        label: comparisons.by_table(
+            pd.concat(comparisons.against_ours(scores, task, metric) for task in tasks)
+        )
+        for label, metric, tasks in (
+            ("test NLL less ours, nats", "nll", ("regression", "classification")),
+            ("CRPS above ours, %", "crps", ("regression",)),
+        )
+    }
+    if leads := {label: each for label, each in leads.items() if not each.empty}:
+        files["leads.png"] = png(overview.leads(leads))
+    return files

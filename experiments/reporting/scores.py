@@ -3,9 +3,13 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from experiments.config import Model
+from experiments.datasets.registry import registry
+from experiments.datasets.splits import Split
 from experiments.engine.cache import Record, digest
 from experiments.errors import PipelineError
 from experiments.study import Cell, Study
@@ -18,9 +22,18 @@ METRICS = {
 }
 _MEASURED = [
     *dict.fromkeys(metric for metrics in METRICS.values() for metric in metrics),
-    *("validation_nll", "fit_seconds", "search_seconds", "processor", "params", "atoms"),
+    *("twin_share", "nll_new_rows", "validation_nll", "fit_seconds", "search_seconds"),
+    *("processor", "params", "atoms"),
 ]
-_PLANNED = ["dataset", "task", "grid_step", "model", "variant_of", "swept", "swept_value", "split"]
+_PLANNED = [
+    *("dataset", "task", "grid_step", "arena_metric", "model", "is_peer", "variant_of"),
+    *("is_unsearched", "swept", "swept_value", "split", "n_train", "n_test", "trials"),
+]
+RESERVED = {*_PLANNED, *_MEASURED, "note"}
+_READ_BY_TABLES = ["auc", "pit_coverage_90"]
+_OWN_METHODS = tuple(
+    f"experiments.methods.{name}:" for name in ("supervised", "density", "ablated")
+)
 
 
 @dataclass
@@ -81,16 +94,43 @@ def score_table(study: Study, results: list[Result]) -> pd.DataFrame:
                 "params": json.dumps(fit["params"]),
                 "atoms": atoms_of(fit) or None,
             }
-    rows = []
-    for cell in study.cells:
-        swept, [value] = next(iter(cell.model.sweep.items()), (None, [None]))
-        grid_step = cell.table.about["splits"][cell.split].get("grid_step")
-        task = "censored" if cell.table.is_censored else cell.table.task
-        planned = (cell.dataset, task, grid_step, cell.name, cell.model.variant_of)
-        row = dict(zip(_PLANNED, (*planned, swept, value, cell.split), strict=True))
-        row["trials"] = cell.search.trials if cell.search else 0
-        rows.append(row | measured.get(str(cell), {}))
-    return pd.DataFrame(rows, columns=[*_PLANNED, "trials", *_MEASURED])
+    rows = [_planned(study, cell) | measured.get(str(cell), {}) for cell in study.cells]
+    extra = dict.fromkeys([*study.config.metrics, *_READ_BY_TABLES])
+    return pd.DataFrame(rows, columns=[*_PLANNED, *_MEASURED, *extra])
+
+
+def _planned(study: Study, cell: Cell) -> dict[str, Any]:
+    model, table = cell.model, cell.table
+    swept, [value] = next(iter(model.sweep.items()), (None, [None]))
+    base = study.config.models.get(model.variant_of or "")
+    source = None if study.config.datasets[cell.dataset].path else registry().get(cell.dataset)
+    n_train, n_validation, n_test = (len(table.positions(cell.split, p)) for p in Split._fields)
+    is_unsearched = base and base.search and not model.search
+    return {
+        "dataset": cell.dataset,
+        "task": table.kind,
+        "grid_step": table.about["splits"][cell.split].get("grid_step"),
+        "arena_metric": source and source.arena and source.arena.metric,
+        "model": cell.name,
+        "is_peer": not cell.method.startswith(_OWN_METHODS),
+        "variant_of": model.variant_of,
+        "is_unsearched": bool(is_unsearched and base and _fit_of(model) == _fit_of(base)),
+        "swept": swept,
+        "swept_value": value,
+        "split": cell.split,
+        "n_train": n_train + n_validation,
+        "n_test": n_test,
+        "trials": cell.search.trials if cell.search else 0,
+    }
+
+
+def _fit_of(model: Model) -> tuple[Any, ...]:
+    return model.method, model.params, model.folds
+
+
+def extra_metrics(cells: pd.DataFrame) -> list[str]:
+    """The metrics of params.yaml that these cells have."""
+    return [name for name in cells if name not in RESERVED and cells[name].notna().any()]
 
 
 def atoms_of(fit: Record) -> str:
@@ -114,6 +154,12 @@ def read_scores(*paths: Path) -> pd.DataFrame:
     )
     parts = [pd.read_csv(path, dtype=names, keep_default_na=False, na_values="") for path in paths]
     scores, cell = pd.concat(parts, ignore_index=True), ["dataset", "model", "split"]
+    # Earlier files lack some columns.
+    scores = scores.reindex(
+        columns=list(dict.fromkeys([*_PLANNED, *_MEASURED, *scores, *_READ_BY_TABLES]))
+    )
+    scores["is_peer"] = scores["is_peer"].ne(False)
+    scores["is_unsearched"] = scores["is_unsearched"].eq(True)
     scores.index = scores.groupby(cell, sort=False).ngroup()
     finished_first = scores.sort_values("nll", key=pd.isna, kind="stable")
     return finished_first.drop_duplicates(cell).sort_index().rename_axis(None)

@@ -18,16 +18,12 @@ class Estimate(NamedTuple):
     mean: float
     se: float
     n: int
+    mark: str = ""
 
     @classmethod
     def of(cls, values: pd.Series) -> "Estimate":
         values = values.dropna().astype(float)
         return cls(float(values.mean()), float(values.sem()), len(values))
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether it is more than two standard errors from zero."""
-        return abs(self.mean) > 2 * self.se
 
     def __str__(self) -> str:
         """Three significant digits, or three decimals where that is more.
@@ -39,7 +35,7 @@ class Estimate(NamedTuple):
         magnitude = math.floor(math.log10(size)) if 0 < size < math.inf else 0
         decimals = max(3 - max(magnitude, 0), 0) if magnitude >= -2 else 2 - magnitude
         error = "" if math.isnan(self.se) else f" ± {self.se:.{decimals}f}"
-        return f"{self.mean:.{decimals}f}{error}".replace("-", "−")
+        return f"{self.mean:.{decimals}f}{error}{self.mark}".replace("-", "−")
 
 
 Entry = Estimate | str | int | float | None
@@ -53,10 +49,10 @@ class Table:
     rows: list[list[Entry]]
     show_counts: bool = True
 
-    def markdown(self) -> str:
+    def markdown(self, padded: bool = True) -> str:
         texts = self._texts()
-        widths = [max(3, *map(len, column)) for column in zip(*texts, strict=True)]
-        texts.insert(1, ["-" * width for width in widths])
+        widths = [padded * max(map(len, column)) for column in zip(*texts, strict=True)]
+        texts.insert(1, ["-" * max(3, width) for width in widths])
         return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in texts)
 
     def latex(self) -> str:

@@ -1,134 +1,163 @@
-"""The tables of a study, all computed from its table of scores."""
+"""The tables of the results page, all computed from the study's table of scores."""
 
+from collections.abc import Callable
+
+import numpy as np
 import pandas as pd
 
-from experiments.reporting.published import NGBOOST, PUBLISHED_NLL
-from experiments.reporting.scores import METRICS, finished, with_unlike_atoms
+from experiments.reporting import comparisons, statistics
+from experiments.reporting.published import ARENA_PEERS, PUBLISHED_NLL
+from experiments.reporting.scores import extra_metrics, finished
+from experiments.reporting.summary import LABELS, search_table
 from experiments.reporting.table import Entry, Estimate, Table
 
-_LABELS = {
-    "nll": "NLL",
-    "rmse": "RMSE",
-    "crps": "CRPS",
-    "coverage_90": "90% coverage",
-    "width_90": "90% width",
-    "calibration_error": "PIT error",
-    "concordance": "concordance",
-    "integrated_brier": "integrated Brier",
-    "brier": "Brier",
-    "ece": "ECE",
-    "accuracy": "accuracy",
-    "log_likelihood": "log-likelihood",
-    "fit_seconds": "fit, CPU s",
+SWEEPS = {"prior": "prior_", "depth": "n_blocks"}
+_SHOWN = {
+    "regression": ["nll", "nll_new_rows", "crps", "rmse", "coverage_90"],
+    "censored": ["nll", "concordance", "integrated_brier"],
+    "classification": ["nll", "nll_new_rows", "ece", "accuracy"],
+    "density": ["nll", "nll_new_rows"],
 }
-_COMPARED = {
-    "regression": ["nll", "crps", "rmse", "coverage_90", "fit_seconds"],
-    "classification": ["nll", "ece", "accuracy", "fit_seconds"],
-    "density": ["nll", "fit_seconds"],
-}
-# Scores that compare whatever the atoms.
-FAIR_SCORES = {"regression": "crps", "censored": "calibration_error"}
-REFERENCES = {"regression": "ensemble", "classification": "ensemble", "density": "nsf"}
 
 
-def summary_tables(scores: pd.DataFrame) -> list[Table]:
-    """For each task, a row for each data set and model, the lowest NLL first if NLLs compare."""
-    tables = []
-    for task, of_task in finished(scores).groupby("task", sort=False):
-        metrics, unlike = [*METRICS[task], "fit_seconds"], with_unlike_atoms(of_task)
-        rows: list[list[Entry]] = []
-        for dataset, of_dataset in of_task.groupby("dataset", sort=False):
-            order = FAIR_SCORES[task] if dataset in unlike else "nll"
-            by_model = sorted(of_dataset.groupby("model"), key=lambda pair: pair[1][order].mean())
-            for model, cells in by_model:
-                mark = " †" if dataset in unlike and cells["atoms"].notna().any() else ""
-                estimates = (Estimate.of(cells[metric]) for metric in metrics)
-                rows.append(
-                    [dataset, model + mark, len(cells), *(e if e.n else None for e in estimates)]
-                )
-        header = ["data set", "model", "splits", *(_LABELS[metric] for metric in metrics)]
-        title = f"{task.capitalize()}: test rows, mean ± standard error over splits"
-        if unlike:
-            title += (
-                ". A model with † gives some values a probability of their own, so its NLL does "
-                "not compare with the others': "
-                f"the order there is by {_LABELS[FAIR_SCORES[task]]}"
-            )
-        tables.append(Table(task, title, header, rows, show_counts=False))
-    return tables
+def all_tables(scores: pd.DataFrame) -> dict[str, Table]:
+    """Those that have rows, by name."""
+    tables = [table for task in _SHOWN for table in _of_task(scores, task)]
+    for name, prefix in SWEEPS.items():
+        cells = comparisons.sweeps(scores, prefix)
+        tables.append(_matrix(name, f"NLL along the {name} sweeps", cells, _mean_of("nll")))
+    for name, metric, unit in (
+        ("ablations", "nll", "NLL"),
+        ("ablations-crps", "crps", "CRPS, in %,"),
+    ):
+        title = f"Each variant's {unit} less that of the model it varies"
+        tables.append(
+            _matrix(name, title, comparisons.ablations(scores, metric), statistics.paired)
+        )
+    tables += [search_table(scores), _twins(scores), _arena(scores), _diverged(scores)]
+    return {table.name: table for table in [*tables, _progress(scores)] if table.rows}
 
 
-def comparison_tables(scores: pd.DataFrame, task: str) -> list[Table]:
-    """Models against data sets: each metric, the paired differences, and the ranks."""
-    cells = compared(scores, task)
+def standings(scores: pd.DataFrame, task: str, metric: str) -> pd.DataFrame:
+    """For each other model: its tables, those that ours wins, the median lead, and Holm's p.
+
+    Models that ran on the same tables are one family of tests.
+    """
+    pairs = comparisons.against_ours(scores, task, metric)
+    leads = {name: each.dropna() for name, each in comparisons.by_table(pairs).items()}
+    rows = [
+        (name, len(each), int((each > 0).sum()), each.median(), statistics.across_tables(each))
+        for name, each in leads.items()
+    ]
+    frame = pd.DataFrame(rows, columns=["model", "tables", "wins", "median", "p"]).set_index(
+        "model"
+    )
+    return frame.assign(
+        p=frame.groupby("tables")["p"].transform(lambda p: statistics.holm(list(p)))
+    )
+
+
+def twins(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each data set's share of twins, and our lead over its best peer with and without them."""
+    rows = []
+    for task in _SHOWN:
+        everyone, new = (
+            comparisons.peers_of(comparisons.against_ours(scores, task, metric))
+            for metric in ("nll", "nll_new_rows")
+        )
+        for dataset, cells in new.groupby("dataset", sort=False):
+            whole = everyone[everyone["dataset"] == dataset]
+            row = {"dataset": dataset, "share": cells.groupby("split")["twin_share"].first().mean()}
+            for name, pairs in (("all", whole), ("new", cells)):
+                peer = pairs.groupby("model")["difference"].mean().idxmin()
+                row |= {
+                    f"{name}_peer": peer,
+                    name: statistics.paired(pairs[pairs["model"] == peer]),
+                }
+            rows.append(row)
+    return pd.DataFrame(rows, columns=["dataset", "share", "all_peer", "all", "new_peer", "new"])
+
+
+def _of_task(scores: pd.DataFrame, task: str) -> list[Table]:
+    cells, name = comparisons.compared(scores, task), task.capitalize()
     if cells.empty:
         return []
+    metrics = [*_SHOWN[task], *extra_metrics(cells), "fit_seconds", "search_seconds"]
     tables = [
-        _matrix(f"{task}-{metric}", f"{task.capitalize()}: {_LABELS[metric]}", cells, metric)
-        for metric in _COMPARED[task]
+        _matrix(f"{task}-{m}", f"{name}: {LABELS.get(m, m)}", cells.dropna(subset=m), _mean_of(m))
+        for m in metrics
     ]
     datasets = tables[0].header[1:]
     for source, figures in PUBLISHED_NLL.items():
         if any(dataset in figures for dataset in datasets):
             tables[0].rows.append([f"quoted: {source}", *map(figures.get, datasets)])
-    reference = REFERENCES[task]
-    paired = differences(cells[cells["model"] != reference].assign(variant_of=reference), cells)
-    title = f"{task.capitalize()}: NLL less that of {reference}, on shared splits"
-    comparisons = [_matrix(f"{task}-paired", title, paired, "difference"), _ranks(task, cells)]
-    return [table for table in [tables[0], *comparisons, *tables[1:]] if table.rows]
+    for ending, metric, unit in (("paired", "nll", "NLL"), ("paired-crps", "crps", "CRPS, in %,")):
+        pairs = comparisons.against_ours(scores, task, metric)
+        title = f"{name}: {unit} less that of {', '.join(pairs['variant_of'].unique())}"
+        tables.append(_matrix(f"{task}-{ending}", title, pairs, statistics.paired))
+    return [*tables, _across_tables(scores, task)]
 
 
-def compared(scores: pd.DataFrame, task: str) -> pd.DataFrame:
-    """The task's finished cells, less the variants and sweeps, and data sets with unlike atoms."""
-    cells = _comparable(scores)
-    return cells[(cells["task"] == task) & cells["variant_of"].isna() & cells["swept"].isna()]
+def _across_tables(scores: pd.DataFrame, task: str) -> Table:
+    metrics = {"nll": "NLL", "nll_new_rows": "NLL, no twins"}
+    metrics |= {"crps": "CRPS, %"} if task == "regression" else {}
+    each = {label: standings(scores, task, metric) for metric, label in metrics.items()}
+
+    def entry(frame: pd.DataFrame, model: str) -> str | None:
+        if model not in frame.index:
+            return None
+        tables, wins, median, p = frame.loc[model]
+        return f"{wins:.0f} of {tables:.0f}, {median:+.3f}, p = {p:.2g}".replace("-", "−")
+
+    rows: list[list[Entry]] = [
+        [model, *(entry(frame, model) for frame in each.values())] for model in each["NLL"].index
+    ]
+    title = f"{task.capitalize()}, across tables: those that we win, our median lead, and its test"
+    return Table(f"{task}-across", title, ["against", *each], rows)
 
 
-def differences(cells: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
-    """`cells`, with their NLL less that of their `variant_of` on the same split."""
-    bases = _comparable(scores)[["dataset", "split", "model", "nll"]]
-    bases = bases.rename(columns={"model": "variant_of", "nll": "base_nll"})
-    paired = cells.astype({"variant_of": object}).merge(bases)
-    return paired.assign(difference=paired["nll"] - paired["base_nll"])
-
-
-def ablations(scores: pd.DataFrame) -> pd.DataFrame:
-    cells = finished(scores)
-    return differences(cells[cells["variant_of"].notna() & cells["swept"].isna()], scores)
-
-
-def ablation_table(scores: pd.DataFrame) -> Table:
-    title = "Each variant's NLL less that of the model it varies, on shared splits"
-    return _matrix("ablations", title, ablations(scores), "difference")
-
-
-def sweeps(scores: pd.DataFrame, prefix: str) -> pd.DataFrame:
-    """The cells that sweep a parameter whose name starts with `prefix`."""
-    cells = finished(scores)
-    return cells[cells["swept"].astype(str).str.startswith(prefix).fillna(False)]
-
-
-def sweep_table(scores: pd.DataFrame, name: str, prefix: str) -> Table:
-    return _matrix(name, f"NLL along the {name} sweeps", sweeps(scores, prefix), "nll")
-
-
-def ngboost_check(scores: pd.DataFrame) -> Table:
-    rows: list[list[Entry]] = []
-    cells = finished(scores)
-    for dataset, of_dataset in cells[cells["model"] == "ngboost"].groupby("dataset", sort=False):
-        if (paper := PUBLISHED_NLL[NGBOOST].get(dataset)) is not None:
-            ours = Estimate.of(of_dataset["nll"])
-            verdict = "no" if ours._replace(mean=ours.mean - paper).is_clear else "yes"
-            rows.append([dataset, ours, paper, verdict if ours.n > 1 else "one split only"])
-    header = ["data set", "run here", "quoted", "within two standard errors"]
-    return Table("ngboost-check", "NGBoost's NLL against its paper's", header, rows)
-
-
-def progress_table(scores: pd.DataFrame) -> Table:
-    """Finished splits over planned ones, with the trials of each search."""
-    scores = scores.assign(
-        model=scores["model"].where(scores["swept"].isna(), _sweep_names(scores))
+def _twins(scores: pd.DataFrame) -> Table:
+    rows: list[list[Entry]] = [
+        [row.dataset, f"{row.share:.1%}", row.all, row.all_peer, row.new, row.new_peer]
+        for row in twins(scores).itertuples()
+    ]
+    header = ["data set", "twins", "lead, all rows", "over", "lead, new rows", "over"]
+    return Table(
+        "twins", "Our lead in NLL over the best peer, with and without twins", header, rows
     )
+
+
+def _arena(scores: pd.DataFrame) -> Table:
+    rows: list[list[Entry]] = []
+    for model, cells in comparisons.arena_ratios(scores).groupby("model", sort=False):
+        for _, cell in cells.iterrows():
+            own = (cell["arena_metric"], f"{cell['error']:.4g}", round(cell["fit_seconds"]))
+            ratios = (f"{cell[peer]:.3f}" for peer in ARENA_PEERS)
+            rows.append([model, cell["dataset"].removeprefix("arena_"), *own, *ratios])
+        means = np.exp(np.log(cells[list(ARENA_PEERS)]).mean())
+        rows.append([model, "geometric mean", None, None, None, *(f"{m:.3f}" for m in means)])
+    header = ["model", "table", "metric", "error", "CPU s", *ARENA_PEERS]
+    return Table("tabarena", "TabArena: our error, and its ratio to published ones", header, rows)
+
+
+def _diverged(scores: pd.DataFrame) -> Table:
+    cells = finished(scores)
+    cells = cells[cells["swept"].isna()]
+    rows: list[list[Entry]] = []
+    marked = cells.assign(diverged=statistics.has_diverged(cells))
+    for (dataset, model), own in marked.groupby(["dataset", "model"], sort=False):
+        if own["diverged"].any():
+            splits = ", ".join(map(str, own.loc[own["diverged"], "split"]))
+            rest = Estimate.of(own.loc[~own["diverged"], "nll"])
+            rows.append([dataset, model, splits, Estimate.of(own["nll"]), rest if rest.n else None])
+    header = ["data set", "model", "split", "mean NLL", "without it"]
+    return Table("diverged", "Means that rest on a split far worse than the others", header, rows)
+
+
+def _progress(scores: pd.DataFrame) -> Table:
+    """Finished splits over planned ones, with the trials of each search."""
+    entries = scores["model"].str.replace(r"--?\d[\d.]*(e[-+]\d+)?$", "", regex=True)
+    scores = scores.assign(model=scores["model"].where(scores["swept"].isna(), entries))
     rows: list[list[Entry]] = []
     for dataset, of_dataset in scores.groupby("dataset", sort=False):
         begun, not_run = [], []
@@ -142,34 +171,16 @@ def progress_table(scores: pd.DataFrame) -> Table:
     return Table("progress", "What has been run", ["data set", "finished fits", "not run"], rows)
 
 
-def _comparable(scores: pd.DataFrame) -> pd.DataFrame:
-    cells = finished(scores)
-    return cells[~cells["dataset"].isin(with_unlike_atoms(cells))]
+def _mean_of(column: str) -> Callable[[pd.DataFrame], Estimate]:
+    return lambda cells: Estimate.of(cells[column])
 
 
-def _sweep_names(scores: pd.DataFrame) -> pd.Series:
-    return scores["model"].str.replace(r"--?\d[\d.]*(e[-+]\d+)?$", "", regex=True)
-
-
-def _matrix(name: str, title: str, cells: pd.DataFrame, column: str) -> Table:
+def _matrix(
+    name: str, title: str, cells: pd.DataFrame, estimate: Callable[[pd.DataFrame], Estimate]
+) -> Table:
     datasets = list(cells["dataset"].unique())
     rows: list[list[Entry]] = []
     for model, of_model in cells.groupby("model", sort=False):
-        estimates = {name: Estimate.of(each[column]) for name, each in of_model.groupby("dataset")}
+        estimates = {name: estimate(each) for name, each in of_model.groupby("dataset")}
         rows.append([model, *map(estimates.get, datasets)])
     return Table(name, title, ["model", *datasets], rows)
-
-
-def _ranks(task: str, cells: pd.DataFrame) -> Table:
-    """Ranks compare only within a complete block of models and data sets: take the largest."""
-    nll = cells.pivot(index=["dataset", "split"], columns="model", values="nll")
-    model_sets = sorted({tuple(sorted(set(m))) for _, m in cells.groupby("dataset")["model"]})
-    blocks = [
-        nll[list(models)].dropna().groupby("dataset").mean() for models in model_sets if models[1:]
-    ]
-    block = max(blocks, key=lambda block: block.size, default=pd.DataFrame())
-    ranks = block.rank(axis=1).mean().dropna().sort_values()
-    title = (
-        f"{task.capitalize()}: mean rank by NLL on the shared splits of {', '.join(block.index)}"
-    )
-    return Table(f"{task}-ranks", title, ["model", "mean rank"], [[*row] for row in ranks.items()])

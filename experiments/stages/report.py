@@ -14,10 +14,8 @@ from experiments.engine.imports import long_lived
 from experiments.engine.workers import Call, InThisProcess, Workers
 from experiments.errors import PipelineError
 from experiments.reporting.scores import Result, as_csv, collect_results, finished, score_table
-from experiments.reporting.tables import summary_tables
+from experiments.reporting.summary import summary_tables
 from experiments.study import Study
-
-_HEADLINES = ["nll", "rmse", "crps", "coverage_90", "concordance", "accuracy"]
 
 
 def run(study: Study) -> None:
@@ -53,19 +51,19 @@ def _write_summary(study: Study, results: list[Result]) -> None:
         write_json(folder / "metrics.json", _metrics(results), indent=1)
         write_tables(tables, folder / "tables")
         cells = finished(scores)
-        main = cells[cells["variant_of"].isna()]
-        figure = overview.comparison(main if len(main) else cells, "nll", "test NLL")
+        main = cells[cells["variant_of"].isna() | cells["is_unsearched"]]
+        figure = overview.comparison(main if len(main) else cells)
         write_bytes(folder / "comparison.png", png(figure))
         write_bytes(folder / "curves.csv", _curves(results).to_csv(index=False).encode())
     print(f"\n{summary}", flush=True)
 
 
 def _metrics(results: list[Result]) -> dict[str, dict[str, dict[str, float]]]:
-    """For `dvc metrics`: the mean test NLL, and each task's other headline scores."""
+    """For `dvc metrics`: the mean of every score."""
     metrics: dict[str, dict[str, dict[str, float]]] = {}
     for result in results:
         cell = result.cells[0]
-        means = result.scores.filter(_HEADLINES).mean()
+        means = result.scores.mean().dropna()
         metrics.setdefault(cell.dataset, {})[cell.name] = means.add_prefix("test_").to_dict()
     return metrics
 

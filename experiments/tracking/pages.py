@@ -44,7 +44,7 @@ def run_note(cell: Cell, run_id: str, trials_experiment: str) -> str:
 
 
 def save_comparison_view(client: MlflowClient, experiment_id: str) -> str:
-    """The query of its address. The UI shows no metric by default, and takes columns from a view."""
+    """Returns its address's query. The UI shows no metric unless a saved view names it."""
     columns = [f"metrics.`test_{name}`" for name in _SHOWN]
     order = {"orderByKey": columns[0], "orderByAsc": True}
     by_dataset = [{"mode": "param", "groupByData": "dataset"}]

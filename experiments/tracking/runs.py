@@ -86,7 +86,7 @@ class _Log:
         return provenance.Checkout()
 
     def open(self, cells: list[Cell], key: str | None = None) -> Run:
-        """The run of these splits of one model. With the `key` of their results, an unfinished one."""
+        """The run of these splits of one model. `key` is that of their results, once known."""
         client, cell, plan = self.client, cells[0], self.study.plan_key(cells)
         found = _search(client, [self.main], f"tags.`{_PLAN_TAG}` = '{plan}'")
         # On another CPU, the same plan may have ended in other results.

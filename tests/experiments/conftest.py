@@ -39,7 +39,8 @@ class Project:
         self.table.to_csv(folder / "table.csv", index=False)
         shutil.copy(Path(__file__).with_name("toy.py"), folder / "toy_method.py")
         self.dataset = {"path": "table.csv", "target": "y", "models": ["searched", "plain"]}
-        self.search = {"trials": 6, "batch": 2, "space": {"shift": {"low": -2, "high": 2}}}
+        self.search = {"trials": 6, "batch": 2, "folds": 1}
+        self.search["space"] = {"shift": {"low": -2, "high": 2}}
         self.models = {
             "searched": {"method": "toy_method:Toy", "search": self.search},
             "plain": {"method": "toy_method:Toy"},

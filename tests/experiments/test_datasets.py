@@ -29,6 +29,10 @@ SHAPES = {
     **{"bike": (17379, 13), "abalone": (4177, 8), "adult": (48842, 14), "bank": (41188, 19)},
     **{"letter": (20000, 16), "german": (1000, 20), "miniboone": (6932, 43)},
     **{"magic": (19020, 10), "parkinsons": (5875, 14), "wine_white": (4898, 11)},
+    **{"arena_concrete": (1030, 8), "arena_airfoil": (1503, 5), "arena_fish": (907, 6)},
+    **{"arena_insurance": (1338, 6), "arena_wine": (6497, 12), "arena_protein": (45730, 9)},
+    **{"arena_diamonds": (53940, 9), "arena_credit": (1000, 20), "arena_diabetes": (768, 8)},
+    **{"arena_maternal": (1014, 6), "arena_splice": (3190, 60), "arena_bank": (45211, 13)},
 }
 CONTENT = b"1,2\n3,4\n"
 
@@ -97,6 +101,22 @@ def test_every_registered_set_is_read_from_the_mirror(project, monkeypatch):
     assert set(tables["adult"].rows(0, "test").y) == {"<=50K", ">50K"}
     assert len(tables["adult"].rows(0, "test").y) == 16281
     assert tables["naval"].problem(0, 0).grid_step == 0.001
+
+
+def test_a_table_of_tabarena_keeps_its_split_or_is_left_out(project, monkeypatch, capsys):
+    plain = {"splits": 1, "models": ["plain"]}
+    project.params["benchmark"] = {"datasets": {"arena_fish": plain, "arena_airfoil": plain}}
+    (project.folder / "tabarena").mkdir()
+    table = project.table.rename(columns={"y": "LC50"}).assign(test=np.arange(80) % 4 == 1)
+    table.to_csv("tabarena/QSAR_fish_toxicity.csv.gz", index=False)
+    monkeypatch.setenv("PRIORFLOW_DATA_MIRROR", str(project.folder))
+    project.run("prepare", "--benchmark")
+    assert "for want of their files in the mirror: arena_airfoil" in capsys.readouterr().out
+    test = Prepared(project.folder / "outputs/benchmark/prepare/arena_fish").rows(0, "test")
+    assert list(test.X) == ["x", "age", "site"]
+    assert test.y == pytest.approx(table["LC50"][1::4].to_numpy())
+    project.params["datasets"]["arena_airfoil"] = plain
+    assert "needs $PRIORFLOW_DATA_MIRROR/tabarena/airfoil" in project.error("prepare")
 
 
 @pytest.fixture

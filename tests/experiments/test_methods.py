@@ -18,6 +18,7 @@ KINDS = {"x": "numeric", "site": "categorical", "day": "date"}
 CONTINUOUS = Problem("regression", KINDS, seed=0)
 GRID = Problem("regression", KINDS, seed=0, grid_step=0.5, grid_origin=0.25)
 TREES = {"max_trees": 60, "learning_rate": 0.1}
+NUMBERS_ONLY = ("ngboost", "lightgbm_quantiles", "boosted_mixture", "gaussian_process")
 METHODS = {
     "linear": ("linear:Linear", {}),
     "deep_ensemble": ("networks:Networks", {"members": 2, "max_steps": 80}),
@@ -25,6 +26,10 @@ METHODS = {
     "ngboost": ("ngboost_trees:NGBoost", TREES),
     "catboost": ("catboost_trees:CatBoost", TREES),
     "lightgbm": ("lightgbm_trees:LightGBM", {"learning_rate": 0.1, "patience": 10}),
+    "lightgbm_quantiles": ("lightgbm_quantiles:LightGBMQuantiles", {"min_data_in_leaf": 8}),
+    "boosted_mixture": ("boosted_mixture:BoostedMixture", {"min_data_in_leaf": 8}),
+    "gaussian_process": ("gaussian_process:GaussianProcess", {}),
+    "tabm": ("tabm_network:TabM", {"members": 2, "hidden_size": 16, "n_bins": 4, "max_steps": 120}),
     "ensemble": ("supervised:Supervised", {"preset": "fast", "max_steps": 20}),
     "bayesian_mlp": ("supervised:Supervised", {"model": "bayesian_mlp", "max_steps": 80}),
 }
@@ -66,29 +71,30 @@ def rows(n, seed, task):
     return Rows(conform(X, KINDS), y if task == "regression" else labels)
 
 
-def fit(name, problem):
+def scores_of(name, problem, test):
     method, params = METHODS[name]
     if name.endswith("boost"):
         pytest.importorskip(name)
     recipe = Recipe(name, f"experiments.methods.{method}", params, problem)
     record, model = run_final(recipe, rows(200, 0, problem.task), rows(60, 1, problem.task))
     assert record["state"] == "complete", record["error"]
-    return record, model
+    about = pd.DataFrame({"has_twin": np.zeros(len(test.y), bool)})
+    return run_evaluation(record, model, test, about, {})[0]["scores"]
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_regression_beats_ignoring_the_features_and_repeats(name):
     test = rows(60, 2, "regression")
-    first, second = (run_evaluation(*fit(name, CONTINUOUS), test)["scores"] for _ in range(2))
+    first, second = (scores_of(name, CONTINUOUS, test) for _ in range(2))
     noise, marginal = (stats.norm(scale=sd).entropy() for sd in (30, test.y.std()))
     assert noise - 0.3 < first["nll"] < marginal - 0.3
     assert first == second
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "ngboost"])
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in NUMBERS_ONLY])
 def test_classification_beats_ignoring_the_features(name):
     problem = Problem("classification", KINDS, seed=0, classes=("absent", "high", "low"))
-    scores = run_evaluation(*fit(name, problem), rows(60, 2, "classification"))["scores"]
+    scores = scores_of(name, problem, rows(60, 2, "classification"))
     assert scores["accuracy"] > 0.75
     assert scores["nll"] < 0.55
 

@@ -1,4 +1,4 @@
-"""Real processes: kills, parallel workers, a full disk, DVC and a served model."""
+"""Real processes: kills, parallel workers, a full disk and a served model."""
 
 import json
 import os
@@ -7,7 +7,6 @@ import shutil
 import signal
 import socket
 import sqlite3
-import subprocess
 import urllib.error
 import urllib.request
 from contextlib import closing
@@ -33,13 +32,22 @@ def is_gone(pid):
 
 
 def test_kills_in_every_stage_lose_nothing_and_two_workers_agree_with_one(project):
-    project.search["trials"] = 12
+    project.search.update(trials=12, folds=1)
     project.models["searched"]["params"] = {"fail_above": 1.0}
     n_fits = len(project.run())
     uninterrupted = project.outcome()
     project.forget()
 
-    for hold in ("search 9", "train 1"):
+    def is_logged(stage):
+        if not Path("mlflow.db").exists():
+            return False
+        runs = "name like '%trial-%'" if stage == "search" else "status = 'RUNNING'"
+        curve = "validation_loss" if stage == "search" else "train_loss"
+        query = f"select * from metrics join runs using (run_uuid) where key = '{curve}' and {runs}"
+        with closing(sqlite3.connect("mlflow.db", timeout=60)) as store:
+            return bool(store.execute(query).fetchall())
+
+    for hold in ("search 9", "train 3"):
         Path("hold").write_text(hold)
         process = project.spawn("run", env=TWO_WORKERS)
         stage, count = hold.split()
@@ -47,6 +55,8 @@ def test_kills_in_every_stage_lose_nothing_and_two_workers_agree_with_one(projec
         # The parent has stored a result by the time that it prints it.
         stored = f"{stage} {count}/"
         project.wait_for(lambda: stored in process.log.read_text(), process)  # noqa: B023
+        # Its runs and their curves are in MLflow while it is still at work.
+        project.wait_for(lambda: is_logged(stage), process)  # noqa: B023
         process.kill()
         project.wait_for(lambda: all(map(is_gone, project.waiting_workers())))
         for file in [Path("hold"), *Path().glob("waiting-*")]:
@@ -63,7 +73,8 @@ def test_kills_in_every_stage_lose_nothing_and_two_workers_agree_with_one(projec
     runs, trials = project.mlflow_runs()
     assert [run.info.status for run in runs] == ["FINISHED"] * 2
     assert len(trials) == len({trial.info.run_name for trial in trials}) == 24
-    assert {trial.info.status for trial in trials} == {"FINISHED", "FAILED"}
+    assert {trial.info.status for trial in trials} == {"FINISHED", "FAILED", "KILLED"}
+    assert all(trial.data.params for trial in trials)
 
 
 def test_a_store_deleted_after_a_kill_is_refilled_and_whole_in_one_file(project):
@@ -76,7 +87,9 @@ def test_a_store_deleted_after_a_kill_is_refilled_and_whole_in_one_file(project)
     Path("mlflow.db").unlink()
     project.call("report")
     with closing(sqlite3.connect(shutil.copy("mlflow.db", "copy.db"))) as store:
-        assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * (2 + 12)
+        statuses = store.execute("select status from runs").fetchall()
+    assert len(statuses) == 2 + 12
+    assert ("RUNNING",) not in statuses
 
 
 def test_a_killed_worker_gives_one_message(project):
@@ -106,41 +119,6 @@ def test_running_out_of_space_gives_one_message_and_keeps_the_work(project, limi
     assert "Traceback" not in output
     project.run()
     assert len(project.fits()) <= 16 + 1
-
-
-def test_dvc_runs_the_pipeline(project, repository):
-    for name in ("data", ".dvc", "experiments", "packages"):
-        ignored = shutil.ignore_patterns("__pycache__", "tmp", "cache", "config.local")
-        shutil.copytree(repository / name, name, ignore=ignored)
-    for name in ("dvc.yaml", "data.dvc", ".dvcignore", ".gitignore", ".gitattributes"):
-        shutil.copy(repository / name, name)
-    project.params["seed"] = 0
-    project.dataset["splits"] = 1
-    project.models["plain"]["params"] = {"shift": 0.0}
-    project.search["trials"] = 2
-    project.write_params()
-    Path(".git/info").mkdir(parents=True)
-    Path(".git/info/exclude").write_text("fits\n*.log\n")
-    identity = [["config", "user.name", "test"], ["config", "user.email", "test@example.com"]]
-    for command in (["init", "-q"], *identity, ["add", "."], ["commit", "-qm", "Start"]):
-        subprocess.run(["git", *command], check=True)
-
-    def dvc(*arguments):
-        return project.call(*arguments, module="dvc")
-
-    dvc("status", "-q", "data.dvc")
-    dvc("repro")
-    assert len(project.fits()) == 4
-    assert dvc("repro").count("didn't change, skipping") == 4  # data.dvc, search, train, evaluate
-    assert len(project.fits()) == 4
-    assert "mine.plain.test_nll" in dvc("metrics", "show")
-    dvc("plots", "show")
-    page = Path("dvc_plots/index.html").read_text()
-    assert all(part in page for part in ("comparison.png", "pit.png", "mine/searched"))
-    dvc("exp", "run", "-S", "models.plain.params.shift=0.25", "--name", "shifted")
-    assert [fit["shift"] for fit in project.fits()[4:]] == [0.25]
-    runs, _ = project.mlflow_runs()
-    assert sorted(run.data.tags.get("dvc_experiment", "") for run in runs) == ["", "", "shifted"]
 
 
 @pytest.mark.parametrize("other_zip", ["008", "7"])

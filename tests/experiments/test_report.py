@@ -1,11 +1,14 @@
 """The results page, from scores whose answers are known."""
 
 import re
+import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
+from experiments.reporting import statistics
 from experiments.reporting.page import write_page, write_paper_tables
 
 SPLIT_EFFECTS = np.array([0.0, 1.0, 2.0, 3.0])
@@ -15,9 +18,10 @@ NOISE = np.array([0.01, -0.01, 0.01, -0.01])
 def cells(dataset, model, nll, **columns):
     frame = pd.DataFrame({"split": pd.Series(range(4)), "nll": pd.Series(nll, dtype=float)})
     frame = frame.assign(dataset=dataset, model=model, task="regression", trials=0, **columns)
-    for metric in ("crps", "rmse", "coverage_90", "fit_seconds", "search_seconds"):
-        frame[metric] = frame["nll"]
-    return frame.assign(processor="a test's CPU", grid_step=None)
+    for metric in ("crps", "rmse", "coverage_90", "fit_seconds", "nll_new_rows"):
+        frame[metric] = columns.get(metric, frame["nll"])
+    twins = 0.25 * (dataset == "yacht")
+    return frame.assign(processor="a test's CPU", n_train=80, n_test=20, twin_share=twins)
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +33,12 @@ def folder(tmp_path_factory):
         cells("concrete", "ensemble", SPLIT_EFFECTS),
         cells("concrete", "ngboost", SPLIT_EFFECTS[:2] + 0.5),
         cells("concrete", "catboost", []),
+        cells("concrete", "nsf", SPLIT_EFFECTS + 0.1, is_peer=False),
+        cells("concrete", "plain_nsf", SPLIT_EFFECTS + 0.3, variant_of="nsf", is_unsearched=True),
         cells("yacht", "ensemble", SPLIT_EFFECTS),
-        cells("yacht", "ngboost", 0.2 + NOISE),
+        cells("yacht", "ngboost", SPLIT_EFFECTS - 0.1 + NOISE, nll_new_rows=SPLIT_EFFECTS + 0.05),
+        cells("yacht", "catboost", SPLIT_EFFECTS + np.array([0.2, 0.2, 8.2, 0.2])),
+        cells("arena_fish", "ensemble", [0.910836 / 2], arena_metric="rmse")[:1],
         cells("yacht", "one_member", SPLIT_EFFECTS + 0.3 + NOISE, variant_of="ensemble"),
         cells("yacht", "flow_head", SPLIT_EFFECTS + NOISE, variant_of="ensemble"),
         cells("yacht", "pi-0.1", SPLIT_EFFECTS + 0.2 + NOISE, swept_value=0.1, **sweep),
@@ -41,7 +49,7 @@ def folder(tmp_path_factory):
     scores = pd.concat(scores, ignore_index=True)
     scores["note"] = np.where(scores["model"] == "one_member", "an earlier recipe.", None)
     for name in ("concrete", "yacht"):
-        nll = scores["nll"].where(scores["dataset"] == name)
+        nll = scores["nll"].where((scores["dataset"] == "yacht") == (name == "yacht"))
         scores.assign(nll=nll).to_csv(folder / f"{name}.csv", index=False)
     write_page([folder / "concrete.csv", folder / "yacht.csv"], folder / "docs")
     write_paper_tables(folder / "docs/results/scores.csv", folder / "paper")
@@ -52,23 +60,25 @@ def folder(tmp_path_factory):
     "expected",
     [
         "| ensemble | 1.500 ± 0.645 (4) | 1.500 ± 0.645 (4) |",
-        "| ngboost | 0.500 ± 0.000 (2) | −1.300 ± 0.648 (4) |",  # paired on shared splits only
+        # On shared splits only. The error is 0.0058 · √(1 + 4 · 20 / 80).
+        "| ngboost | 0.500 ± 0.000* (2) | −0.100 ± 0.008* (4) |",
         "| quoted: NGBoost (Duan et al. 2020) | 3.04 | 0.20 |",
-        "| ensemble | 1.50 |",  # first on concrete, second on yacht
-        "| concrete | 1.000 ± 0.500 (2) | 3.04 | no |",
-        "| yacht | 0.200 ± 0.006 (4) | 0.20 | yes |",
-        "so the protocol does not explain those two gaps",
-        "`one_member` is worse on yacht.",
-        "`flow_head` makes no clear difference on yacht.",
-        "`prior_pi` of bayesian_mlp on yacht: 1 is best and 0.1 worst, by 0.200 ± 0.006 (4).",
-        "| concrete | ensemble 4/4; ngboost 2/4 | catboost |",
-        "`ensemble` is ahead on concrete (ngboost +0.500); behind on yacht (ngboost −1.300).",
+        "| ngboost | 1 of 2, +0.200, p = 1 |",
+        "best peer on 1 of 2, by 0.500 nats. It loses on yacht (`ngboost`, by 0.100).",
+        "is significant against no peer.",
+        "the lead goes on yacht (25%) from −0.100 to +0.050.",
+        "| yacht | catboost | 2 | 3.700 ± 2.255 (4) | 1.533 ± 0.882 (3) |",
+        "On 1 of its tables, the error is 0.500 of tuned CatBoost's",
+        "it gains 0.200 nats for `nsf`.",
+        "`one_member` 0.300 (yacht). Under 0.01 nats on every table: `flow_head`.",
+        "| concrete | ensemble 4/4; ngboost 2/4; nsf 4/4; plain_nsf 4/4 | catboost |",
         "**Note.** 4 fits of `one_member`: an earlier recipe.",
-        "34 of the study's 40 fits",
+        "47 of the study's 53 fits",
     ],
 )
 def test_the_page_states(folder, expected):
-    assert expected in re.sub(" +", " ", (folder / "docs/results.md").read_text())
+    pages = (folder / "docs" / name for name in ("results.md", "results/tables.md"))
+    assert expected in "".join(page.read_text() for page in pages)
 
 
 def test_each_question_has_its_figure(folder):
@@ -78,10 +88,29 @@ def test_each_question_has_its_figure(folder):
 
 
 def test_paper_tables_hold_the_pages_numbers(folder):
-    assert r"one\_member & 0.300 $\pm$ 0.006 (4) \\" in (folder / "paper/ablations.tex").read_text()
+    latex = (folder / "paper/ablations.tex").read_text()
+    assert r"one\_member & 0.300 $\pm$ 0.008* (4) \\" in latex
     table = pd.read_csv(folder / "paper/regression-nll.csv", index_col="model")
-    assert table.loc["ngboost", ["concrete", "concrete se", "concrete splits"]].tolist() == [
-        1,
-        0.5,
-        2,
-    ]
+    columns = ["concrete", "concrete se", "concrete splits"]
+    assert table.loc["ngboost", columns].tolist() == [1, 0.5, 2]
+
+
+def test_the_paired_test_keeps_its_level_on_overlapping_splits():
+    """Each row's difference has mean zero, and twenty splits draw on the same hundred rows."""
+    rng, alarms = np.random.default_rng(0), []
+    for rows in rng.normal(size=(300, 100)):
+        gaps = [rng.choice(rows, 20, replace=False).mean() for _ in range(20)]
+        ours = statistics.paired(pd.DataFrame({"difference": gaps, "n_train": 80, "n_test": 20}))
+        alarms.append((bool(ours.mark), stats.ttest_1samp(gaps, 0).pvalue < 0.05))
+    corrected, naive = np.mean(alarms, axis=0)
+    assert corrected < 0.12 < 0.25 < naive
+
+
+def test_the_first_releases_scores_still_make_a_page(repository, tmp_path):
+    command = ["git", "-C", str(repository), "show", "d5abd4e:docs/results/scores.csv"]
+    shown = subprocess.run(command, capture_output=True)
+    if shown.returncode:
+        pytest.skip("needs the git history")
+    (tmp_path / "scores.csv").write_bytes(shown.stdout)
+    page = write_page([tmp_path / "scores.csv"], tmp_path).read_text()
+    assert "| energy | catboost | " in page  # its mean rests on one split

@@ -5,17 +5,20 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 from experiments.datasets.splits import random_splits
+from experiments.engine import sources
 
 
 def shifts(project):
-    return [trial["params"]["shift"] for trial in project.record("search")["trials"]]
+    return [trial["params"]["shift"] for trial in project.record("search")["trials"][1:]]
 
 
 def test_scores_are_those_of_the_test_rows_and_a_second_run_fits_nothing(project):
+    project.models["searched"]["params"] = {"spread": 1.1}  # or its defaults would be `plain`
     assert len(project.run()) == 2 * (6 + 1 + 1)
     y = project.table["y"].to_numpy()
     expected = [
@@ -38,6 +41,80 @@ def test_the_final_fit_takes_the_trial_with_the_best_validation_nll(project):
     assert project.record("train")["validation_nll"] != best["validation_nll"]
 
 
+def test_a_search_starts_from_the_defaults_and_prunes_between_folds(project):
+    project.dataset.update(splits=1, models=["searched", "unsearched"])
+    project.models["unsearched"] = {"variant_of": "searched"}
+    del project.search["folds"]
+    project.search.update(batch=1, space={"shift": {"low": 1, "high": 2}})
+    fits = project.run()
+    default, *others = project.record("search")["trials"]
+    y, [(train, validation, _)] = project.table["y"].to_numpy(), random_splits(80, 1, 0.2)
+    nlls = []
+    for held in (validation, *np.array_split(train, 4)[:2]):
+        old = y[np.setdiff1d([*train, *validation], held)]
+        nlls.append(-stats.norm(old.mean(), old.std()).logpdf(y[held]).mean())
+    assert default["validation_nll"] == pytest.approx(np.mean(nlls))
+    assert {(t["state"], len(t["fold_nlls"]), len(t["history"])) for t in others} == {
+        ("pruned", 1, 8)
+    }
+    assert sum(fit["stage"] == "search" for fit in fits) == 3 + 5
+    assert project.record("train")["params"] == {}
+    gain = pd.read_csv("outputs/report/tables/search.csv").iloc[0]
+    assert (gain["model"], gain["searched"], gain["gain"]) == ("searched", gain["unsearched"], 0)
+
+
+def test_rows_in_time_order_get_no_random_folds(project):
+    project.dataset.update(splits=1, models=["searched"], order_by="age")
+    project.models["searched"]["folds"] = 5
+    project.search.update(folds=3, trials=2)
+    assert len(project.run()) == 2 + 1
+
+
+def test_a_metric_takes_one_function_and_one_line(project):
+    Path("my_metrics.py").write_text("def mae(dist, y):\n    return abs(dist.mean - y).mean()\n")
+    project.dataset.update(splits=1, models=["plain"])
+    project.run()
+    project.params["metrics"] = {"mae": "my_metrics:mae"}
+    assert project.run(tracked=True) == []
+    rows = pd.read_parquet("outputs/evaluate/mine/plain/split-0/predictions.parquet")
+    assert rows["y"].tolist() == pytest.approx(project.table["y"][rows["row"]].tolist())
+    mae = (rows["mean"] - rows["y"]).abs().mean()
+    assert f"{mae:.3f}" in Path("outputs/report/summary.md").read_text()
+    metrics = json.loads(Path("outputs/report/metrics.json").read_text())["mine"]["plain"]
+    [run], _ = project.mlflow_runs()
+    assert [metrics["test_mae"], run.data.metrics["test_mae"]] == pytest.approx([mae, mae])
+    assert metrics["test_nll"] == pytest.approx(-rows["log_prob"].mean())
+    for name, path, message in [
+        ("mae", "my_metrics:mea", "metrics.mae: cannot load my_metrics:mea"),
+        ("nll", "my_metrics:mae", "has that name already"),
+        ("auc", "experiments.metrics:auc", "metrics.auc failed: AttributeError"),
+    ]:
+        project.params["metrics"] = {name: path}
+        assert message in project.error()
+
+
+def test_test_rows_with_a_twin_are_counted_and_left_out(project):
+    [(train, _, test)] = random_splits(80, 1, 0.2)
+    project.table.iloc[test[:4]] = project.table.iloc[train[:4]].to_numpy()
+    project.table.loc[test[3], "y"] += 1  # the same features are not enough
+    project.table.to_csv("table.csv", index=False)
+    project.dataset.update(splits=1, models=["plain"])
+    project.run()
+    y, scores = project.table["y"].to_numpy(), project.record("evaluate", "plain")["scores"]
+    expected = -stats.norm(y[train].mean(), y[train].std()).logpdf(y[test[3:]]).mean()
+    assert [scores["twin_share"], scores["nll_new_rows"]] == pytest.approx([3 / 16, expected])
+
+
+def test_an_upgraded_library_refits_what_uses_it(project, monkeypatch):
+    project.dataset.update(splits=1, models=["plain"])
+    project.run()
+    real = sources.metadata.version
+    for library, n_fits in (("mlflow", 0), ("scipy", 1)):
+        versions = {library: "99"}
+        monkeypatch.setattr(sources.metadata, "version", lambda n, v=versions: v.get(n) or real(n))
+        assert len(project.run()) == n_fits
+
+
 def test_a_change_refits_only_what_depends_on_it(project):
     project.run()
     project.models["plain"]["params"] = {"shift": 0.5}
@@ -58,7 +135,7 @@ def test_a_larger_budget_goes_on_with_new_trials(project):
     project.search["trials"] = 6
     assert sum(fit["stage"] == "search" for fit in project.run()) == 2 * 3
     resumed = shifts(project)
-    assert (resumed[:3], len(set(resumed))) == (first, 6)
+    assert (resumed[:2], len(set(resumed))) == (first, 5)
     project.forget()
     project.run()
     assert shifts(project) == resumed
@@ -92,7 +169,7 @@ def test_bad_trials_are_pruned_or_fail_and_the_search_goes_on(project):
     trials = project.record("search")["trials"]
     assert len(trials) == 24
     assert {trial["state"] for trial in trials} == {"complete", "pruned", "failed"}
-    for trial in trials:
+    for trial in trials[1:]:
         assert (trial["state"] == "failed") == (trial["params"]["shift"] > 1)
         assert trial["params"]["spread"] == 2 * trial["draws"]["spread"]
     assert min(len(trial["history"]) for trial in trials if trial["state"] == "pruned") < 8
@@ -142,7 +219,6 @@ def test_a_study_runs_piece_by_piece_in_a_chosen_cache(project, monkeypatch):
     assert [fit["seed"] for fit in fits] == [1, 2]
     assert project.run("run", "--benchmark", "--finished-only", "--no-tracking") == []
     project.run("page")
-    page = Path("docs/results.md").read_text()
-    assert "2 of the study's 8 fits" in page
-    assert "| plain 2/4     | searched |" in page
+    assert "2 of the study's 8 fits" in Path("docs/results.md").read_text()
+    assert "| plain 2/4 | searched |" in Path("docs/results/tables.md").read_text()
     assert not Path(".cache").exists()

@@ -1,9 +1,11 @@
 import json
 import re
 import shutil
+import socket
 import sqlite3
 import subprocess
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import mlflow
 import numpy as np
@@ -12,6 +14,8 @@ from mlflow import MlflowClient
 
 from experiments.tracking import runs as tracking_runs
 from experiments.tracking import store
+from experiments.tracking.measurements import log_measurement
+from experiments.tracking.provenance import Checkout
 
 
 def test_runs_are_comparable_complete_and_logged_once(project):
@@ -34,14 +38,30 @@ def test_runs_are_comparable_complete_and_logged_once(project):
     client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
     assert len(client.get_metric_history(searched.info.run_id, "validation_loss")) == 8
     figures = {"reliability", "pit", "intervals", "learning_curves", "search_history"}
+    described = {"splits", "params", "requirements"}
     artifacts = {Path(file.path).stem for file in client.list_artifacts(searched.info.run_id)}
-    assert artifacts == {*figures, "search_importance", "splits"}
+    assert artifacts == {*figures, "search_importance", "search_parameters", *described}
 
     assert len(trials) == 12
     assert {trial.data.tags["mlflow.parentRunId"] for trial in trials} == {searched.info.run_id}
-    assert {trial.info.status for trial in trials} == {"FINISHED", "FAILED"}
+    assert {trial.info.status for trial in trials} >= {"FINISHED", "FAILED"}
     for trial in trials:
-        assert (trial.info.status == "FAILED") == (float(trial.data.params["shift"]) > 0.5)
+        assert (trial.info.status == "FAILED") == (float(trial.data.params.get("shift", 0)) > 0.5)
+
+    records = [project.record("train", split=i) for i in range(2)]
+    records += [t for i in range(2) for t in project.record("search", split=i)["trials"]]
+    duration = (searched.info.end_time - searched.info.start_time) / 1000
+    assert duration == pytest.approx(sum(each["cpu_seconds"] for each in records), abs=1e-3)
+    [data] = client.get_run(searched.info.run_id).inputs.dataset_inputs
+    assert searched.data.tags["data_sha256"].startswith(data.dataset.digest)
+
+    # Its own params.yaml repeats it, from nothing.
+    repeated = client.download_artifacts(searched.info.run_id, "params.yaml", ".")
+    Path(repeated).rename("repeated.yaml")
+    project.forget()
+    project.run("run", "--no-tracking", "--params", "repeated.yaml")
+    again = json.loads(Path("outputs/report/metrics.json").read_text())["mine"]
+    assert again["searched"]["test_nll"] == searched.data.metrics["test_nll"]
 
     project.models["plain"]["params"] = {"shift": 0.1}
     project.run(tracked=True)
@@ -57,7 +77,52 @@ def test_a_deleted_store_is_refilled_from_the_outputs(project):
     project.call("report")  # a process of its own: MLflow keeps its connections open
     assert len(project.fits()) == 8
     with sqlite3.connect("mlflow.db") as store:
-        assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * (2 + 6)
+        statuses = store.execute("select status from runs").fetchall()
+    assert len(statuses) == 2 + 6
+    assert ("RUNNING",) not in statuses
+
+
+def test_a_runs_link_finds_its_completed_trials_and_no_pruned_one(project):
+    project.dataset.update(splits=1, models=["searched"])
+    project.search.update(folds=2, batch=1)
+    project.run(tracked=True)
+    [run], trials = project.mlflow_runs()
+    address = re.search(r"\(#/experiments/(\d+)/runs\?(.+)\)", run.data.tags["mlflow.note.content"])
+    client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
+    linked = client.search_runs([address[1]], parse_qs(address[2])["searchFilter"][0])
+    states = [trial["state"] for trial in project.record("search")["trials"]]
+    assert 0 < len(linked) == states.count("complete") < len(trials)
+    assert all("validation_nll" in trial.data.metrics for trial in linked)
+    assert sum(trial.info.status == "KILLED" for trial in trials) == states.count("pruned")
+
+
+def test_a_commit_is_dirty_only_through_a_file_that_was_used(project):
+    def dirty(*used):
+        tags = Checkout().tags("params.yaml", list(map(Path, used)))
+        return tags["mlflow.source.git.dirty"], tags.get("uncommitted")
+
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+        subprocess.run(["git", *author, *command], check=True)
+    Path("new.py").touch()
+    Path("table.csv").write_text("x")
+    assert dirty("toy_method.py") == ("false", None)
+    assert dirty("toy_method.py", "new.py", "table.csv") == ("true", "new.py, table.csv")
+
+
+def test_a_measurement_is_logged_once(project):
+    for seconds in (2.5, 2.5, 3.0):
+        values = {"seconds": seconds, "miss": float("nan")}
+        log_measurement("priorflow-inference", {"problem": "ring"}, values, "toy_method")
+    client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("priorflow-inference").experiment_id])
+    assert sorted(run.info.end_time - run.info.start_time for run in runs) == [2500, 3000]
+
+
+def test_a_busy_port_is_named_before_any_address(project, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert "make ui PORT=" in project.error("ui", "--port", str(busy.getsockname()[1]))
+    assert "http" not in capsys.readouterr().out
 
 
 def test_an_interrupted_run_is_completed_or_closed(project, monkeypatch):
@@ -110,6 +175,8 @@ def test_the_model_with_the_best_validation_nll_is_registered(project, monkeypat
     project.run("register", "mine")
     project.run("register", "mine")
     assert capsys.readouterr().out.count("models:/mine@best is free (version 1,") == 2
+    version = MlflowClient(f"sqlite:///{project.folder}/mlflow.db").get_model_version("mine", "1")
+    assert version.description.startswith("free, with validation NLL 0.")
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")
     model = mlflow.pyfunc.load_model("models:/mine@best")
@@ -126,8 +193,10 @@ def test_the_printed_address_opens_a_view_of_the_test_scores(project, monkeypatc
     project.dataset["splits"] = 1
     project.run(tracked=True)
     monkeypatch.setattr(store.os, "execv", lambda *command: None)
-    store.serve_ui(5000)
+    store.serve_ui(0)
     key = capsys.readouterr().out.split("viewStateShareKey=")[1].strip()
     client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
     view = client.get_experiment_by_name("priorflow").tags[f"mlflow.sharedViewState.{key}"]
-    assert "metrics.`test_nll`" in json.loads(view)["selectedColumns"]
+    assert json.loads(view).keys() == {"name", "createdAt", "updatedAt", "state"}
+    state = json.loads(json.loads(view)["state"])
+    assert state["selectedColumns"][0] == state["orderByKey"] == "metrics.`test_nll`"
