@@ -97,7 +97,7 @@ def driver(n_trials: int = 30) -> None:
         start = time.process_time()
         trial = tuning.suggest(search, index, trials, seed=0)
         drawn = time.process_time()
-        nll = trial["params"]["prior_pi"]
+        nll = trial["params"].get("prior_pi", 1.0)
         history = [{"step": s, "train_loss": nll, "validation_loss": nll} for s in range(25)]
         trials.append(trial | {"state": "complete", "validation_nll": nll, "history": history})
         store.add("benchmark", search, trials[-1])

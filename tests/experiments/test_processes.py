@@ -47,11 +47,12 @@ def test_kills_in_every_stage_lose_nothing_and_two_workers_agree_with_one(projec
         with closing(sqlite3.connect("mlflow.db", timeout=60)) as store:
             return bool(store.execute(query).fetchall())
 
-    for hold in ("search 9", "train 3"):
+    # Of the four final fits, a race may let three through.
+    for hold, n_waiting in (("search 9", 2), ("train 2", 1)):
         Path("hold").write_text(hold)
         process = project.spawn("run", env=TWO_WORKERS)
         stage, count = hold.split()
-        project.wait_for(lambda: project.waiting_workers()[1:], process)
+        project.wait_for(lambda: len(project.waiting_workers()) >= n_waiting, process)  # noqa: B023
         # The parent has stored a result by the time that it prints it.
         stored = f"{stage} {count}/"
         project.wait_for(lambda: stored in process.log.read_text(), process)  # noqa: B023
