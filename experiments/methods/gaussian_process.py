@@ -75,7 +75,7 @@ class GaussianProcess(Method):
 def _kernel(first: Tensor, second: Tensor, logs: Tensor) -> Tensor:
     """`logs` are those of the noise's variance, the rough and smooth variances, and the lengths."""
     first, second = first / logs[3:].exp(), second / logs[3:].exp()
-    squares = first.square().sum(1)[:, None] + second.square().sum(1) - 2 * first @ second.T
-    distance = squares.clamp(min=1e-12).sqrt()
+    # By matrix product, short lengths leave equal rows a rounding error apart: Cholesky then fails.
+    distance = torch.cdist(first, second, compute_mode="donot_use_mm_for_euclid_dist")
     rough, smooth = logs[1:3].exp()
-    return (rough + smooth * (1 + distance + squares / 3)) * torch.exp(-distance)
+    return (rough + smooth * (1 + distance + distance.square() / 3)) * torch.exp(-distance)

@@ -172,3 +172,13 @@ def test_an_ablation_removes_its_part_and_leaves_the_library_as_it_was():
     widths = [ablated(p, **cheap)._forecast.predictor.pooling.width for p in ("calibration", None)]
     assert widths[0] == 1 != widths[1]
     assert vars(fitting) == before
+
+
+def test_the_gaussian_process_can_weigh_the_far_corner_of_its_bounds_on_twins():
+    rng = np.random.default_rng(0)
+    method = GaussianProcess(Problem("regression", {}, seed=0))
+    method.x = torch.tensor(np.repeat(rng.normal(size=(50, 8)), 4, axis=0))
+    method.x[:, 0] = torch.tensor(rng.normal(size=200))
+    method.y = torch.tensor(rng.normal(size=(200, 1)))
+    loss, slope = method.loss_and_slope(np.array([-12.0, 7.0, 7.0, 7.0, *[-12.0] * 7]))
+    assert np.isfinite([loss, *slope]).all()
