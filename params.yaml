@@ -46,7 +46,7 @@ models:
         prior_pi: {low: 0.6, high: 1.0}
         kl_weight: {low: 0.02, high: 0.3, log: true}
         learning_rate: {low: 0.006, high: 0.02, log: true}
-        max_steps: [750, 1000, 1500]
+        max_steps: [750, 1000]
         head: {choices: [gaussian, mixture], tasks: [regression]}
   bayesian_mlp_unsearched: {variant_of: bayesian_mlp}
   nsf:
@@ -55,25 +55,25 @@ models:
     search:
       trials: 20
       batch: 2
+      folds: 2  # this, and few steps, keep the run quick
       space:
         n_blocks: {low: 1, high: 3, integer: true}
         n_hidden: {low: 1, high: 3, integer: true}
         hidden_size: [32, 64, 96]
         dropout: {low: 0.001, high: 0.2, log: true, tasks: [regression]}
         learning_rate: {low: 0.003, high: 0.012, log: true}
-        max_steps: [500, 750]
+        max_steps: [500]
   nsf_unsearched: {variant_of: nsf}
   maf:
-    params: {model: maf, max_steps: 200}  # few steps keep this run quick
-    search: &affine_search
+    params: {model: maf, max_steps: 400}
+    search:
       trials: 20
       space:
         n_blocks: {low: 2, high: 5, integer: true}
         hidden_size: [32, 64]
         learning_rate: {low: 0.002, high: 0.02, log: true}
   realnvp:
-    params: {model: realnvp, max_steps: 200}
-    search: *affine_search
+    params: {model: realnvp}
   linear:
     method: experiments.methods.linear:Linear
   gaussian_mixture:

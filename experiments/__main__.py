@@ -193,7 +193,7 @@ def _register(arguments: argparse.Namespace) -> None:
 
 
 def _serve_ui(arguments: argparse.Namespace) -> None:
-    from experiments.tracking.store import serve_ui
+    from experiments.tracking.ui import serve_ui
 
     serve_ui(arguments.port)
 

@@ -71,16 +71,21 @@ def _search_history(title: str, searches: list[Record]) -> Figure:
 
 
 def _search_parameters(title: str, search: Search, searches: list[Record]) -> Figure:
-    """Each trial's NLL less that of the defaults on its split, on the folds that it finished."""
+    """Each trial's NLL less that of the defaults on its split. Pruned trials have no height."""
     rows = [
         trial["params"]
-        | {"gap": _gap(trial, each["trials"][0]), "is_pruned": trial["state"] == "pruned"}
-        for each in searches
-        for trial in each["trials"]
-        if trial["params"] and trial["state"] != "failed"
+        | {
+            "gap": trial.get("validation_nll", np.nan) - default.get("validation_nll", np.nan),
+            "is_pruned": trial["state"] == "pruned",
+        }
+        for default, *others in (each["trials"] for each in searches)
+        for trial in others
+        if trial["state"] != "failed"
     ]
     trials = pd.DataFrame(rows, columns=[*search.space, "gap", "is_pruned"]).astype({"gap": float})
-    figure, all_axes = panels(len(search.space), 2.5, 2.6)
+    # Narrow, since MLflow shows it unscaled in a run's description.
+    figure, all_axes = panels(len(search.space), 2.1, 2.6, most_columns=2)
+    figure.set_figheight(figure.get_figheight() + 0.6)
     for axes, (name, axis) in zip(all_axes, search.space.items(), strict=True):
         x = trials[name]
         if axis.choices:
@@ -93,26 +98,18 @@ def _search_parameters(title: str, search: Search, searches: list[Record]) -> Fi
         elif axis.log:
             axes.set_xscale("log")
             axes.tick_params("x", which="minor", labelbottom=False)
+            ticks = np.geomspace(x.min(), x.max(), 3) if len(x) else []
+            axes.set_xticks(ticks, [f"{float(f'{tick:.2g}'):g}" for tick in ticks])
         elif axis.integer:
             axes.locator_params("x", integer=True)
         pruned = trials["is_pruned"].astype(bool)
         axes.axhline(0, color="0.4", linewidth=1, linestyle="--", label="the defaults")
         axes.plot(x[~pruned], trials["gap"][~pruned], "o", markersize=5, label="complete")
-        axes.plot(x[pruned], trials["gap"][pruned], "x", color="C3", label="pruned")
+        on_top = {"transform": axes.get_xaxis_transform(), "scaley": False}
+        axes.plot(x[pruned], [0.95] * pruned.sum(), "x", color="C3", label="pruned", **on_top)
+        axes.margins(y=0.2)
         axes.set_xlabel(name)
     figure.supylabel("validation NLL less the defaults'", fontsize="medium")
     figure.suptitle(f"{title}: lower is better", fontsize="medium")
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
-
-
-def _gap(trial: Record, default: Record) -> float:
-    if n_folds := min(len(each.get("fold_nlls", ())) for each in (trial, default)):
-        return trial["fold_nlls"][n_folds - 1] - default["fold_nlls"][n_folds - 1]
-    ours, theirs = (
-        each.get(
-            "validation_nll", min((c["validation_loss"] for c in each["history"]), default=np.nan)
-        )
-        for each in (trial, default)
-    )
-    return ours - theirs

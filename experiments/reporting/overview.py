@@ -9,7 +9,6 @@ from experiments.reporting.scores import with_unlike_atoms
 from experiments.reporting.summary import FAIR_SCORES
 from experiments.reporting.table import Estimate
 
-_MOST_COLUMNS = 4
 _MARKERS = "os^vDP<>X*h"
 
 
@@ -85,8 +84,10 @@ def sweeps(cells: pd.DataFrame) -> Figure:
     return figure
 
 
-def panels(count: int, height: float, width: float = 3.6) -> tuple[Figure, list[Axes]]:
-    n_columns = min(count, _MOST_COLUMNS)
+def panels(
+    count: int, height: float, width: float = 3.6, most_columns: int = 4
+) -> tuple[Figure, list[Axes]]:
+    n_columns = min(count, most_columns)
     n_rows = -(-count // n_columns)
     figure = Figure(figsize=(max(width * n_columns, 4), height * n_rows), layout="constrained")
     all_axes = [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(count)]

@@ -16,7 +16,11 @@ TRIALS_NOTE = (
     "Lower `validation_nll` is better. Pruned trials have the status Killed, and no score."
 )
 _VIEW = "comparison"
-_SHOWN = ("nll", "crps", "rmse", "coverage_90", "accuracy")
+_SCORES = [f"metrics.`test_{name}`" for name in ("nll", "crps", "rmse", "coverage_90", "accuracy")]
+_OF_TRIALS = [
+    "metrics.`validation_nll`",
+    *(f"params.`{name}`" for name in ("prior_sigma_1", "prior_sigma_2", "prior_pi", "n_blocks")),
+]
 
 
 def run_note(cell: Cell, run_id: str, trials_experiment: str) -> str:
@@ -27,13 +31,14 @@ def run_note(cell: Cell, run_id: str, trials_experiment: str) -> str:
         "repeats it from the file among its artifacts."
     ]
     if cell.search:
+        # MLflow's plots would make up a pruned trial's score, and the parameters of trial 0.
+        drawn = "tags.state = 'complete' and params.trial != '0'"
         query = {
-            "searchFilter": f"tags.`mlflow.parentRunId` = '{run_id}' and tags.state = 'complete'",
-            "orderByKey": "metrics.`validation_nll`",
+            "searchFilter": f"tags.`mlflow.parentRunId` = '{run_id}' and {drawn}",
+            "orderByKey": _OF_TRIALS[0],
             "orderByAsc": "true",
-            "workflowType": "machine_learning",
         }
-        address = f"#/experiments/{trials_experiment}/runs?{urlencode(query, quote_via=quote)}"
+        address = f"{_runs_page(trials_experiment)}&{urlencode(query, quote_via=quote)}"
         figure = f"get-artifact?path=search_parameters.png&run_uuid={run_id}"
         lines = [
             f"[Its completed trials]({address})",
@@ -44,17 +49,46 @@ def run_note(cell: Cell, run_id: str, trials_experiment: str) -> str:
 
 
 def save_comparison_view(client: MlflowClient, experiment_id: str) -> str:
-    """Returns its address's query. The UI shows no metric unless a saved view names it."""
-    columns = [f"metrics.`test_{name}`" for name in _SHOWN]
-    order = {"orderByKey": columns[0], "orderByAsc": True}
+    """Returns its address. The UI shows no metric unless a view names it."""
+    now = int(1000 * time.time())
+    view = {"name": "Best first", "createdAt": now, "updatedAt": now, "state": _comparison()}
+    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view))
+    return f"{_runs_page(experiment_id)}&viewStateShareKey={_VIEW}"
+
+
+def opening_page(experiment_id: int, trials_id: int) -> str:
+    """HTML that makes the comparison this browser's own view, and goes there.
+
+    The UI drops a shared view on reloading, and keeps only what it finds in the local storage.
+    """
+    key = 'MLflowLocalStorage-1.1-ExperimentPage-["{}"]-ReactComponentState'.format
+    stored = {
+        key(experiment_id): _comparison(),
+        key(trials_id): _view_state(_OF_TRIALS),
+        "mlflow.workflowType_v1": '"machine_learning"',
+        "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": "true",  # it would cover the scores
+    }
+    return (
+        f"<!doctype html><script>Object.assign(localStorage, {json.dumps(stored)});"
+        f'location.replace("../{_runs_page(str(experiment_id))}")</script>'
+    )
+
+
+def _runs_page(experiment_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
+def _comparison() -> str:
     by_dataset = [{"mode": "param", "groupByData": "dataset"}]
-    state = order | {
+    return _view_state(_SCORES, groupBy={"aggregateFunction": "min", "groupByKeys": by_dataset})
+
+
+def _view_state(columns: list[str], **more: object) -> str:
+    state = {
+        "orderByKey": columns[0],
+        "orderByAsc": True,
         "selectedColumns": columns,
         "columnOrder": ["attributes.`Run Name`", *columns],
         "columnWidths": {"attributes.`Run Name`": 330} | dict.fromkeys(columns, 130),
-        "groupBy": {"aggregateFunction": "min", "groupByKeys": by_dataset},
     }
-    now = int(1000 * time.time())
-    view = {"name": "Best first", "createdAt": now, "updatedAt": now, "state": json.dumps(state)}
-    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view))
-    return f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
+    return json.dumps(state | more)

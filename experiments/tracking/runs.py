@@ -114,6 +114,7 @@ class _Log:
         values = {
             **scores.mean().dropna().add_prefix("test_"),
             **scores.sem().dropna().add_prefix("standard_error/"),
+            "_test_nll": scores["nll"].mean(),  # Compare sorts its rows by name
             "validation_nll": result.validation_nll,
             "fit_cpu_seconds": sum(each["cpu_seconds"] for each in result.fits) / len(result.fits),
         }

@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import re
-import socket
 import sqlite3
 import sys
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ from mlflow.store.db.utils import _initialize_tables
 
 from experiments import settings
 from experiments.errors import PipelineError
-from experiments.tracking.pages import NOTE_TAG, save_comparison_view
+from experiments.tracking.pages import NOTE_TAG
 from priorflow.atomic import atomic_path
 
 KEY_TAG = "priorflow.key"
@@ -81,37 +80,6 @@ def server_command(port: int, *options: str) -> list[str]:
     _configure()
     address = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     return [sys.executable, "-m", "mlflow", "server", *address, *options]
-
-
-def serve_ui(port: int) -> None:
-    pages = []
-    with connect() as client:
-        uri = client.tracking_uri
-        for name in ("priorflow", "priorflow-benchmark"):
-            if experiment := client.get_experiment_by_name(name):
-                query = save_comparison_view(client, experiment.experiment_id)
-                pages.append(f"#/experiments/{experiment.experiment_id}/runs?{query}")
-    is_remote = uri.startswith("http")
-    if not is_remote:
-        _require_free(port)
-    opening = "The runs are on your tracking server:" if is_remote else "Compare the runs at"
-    server = uri.rstrip("/") if is_remote else f"http://127.0.0.1:{port}"
-    for page in pages or ["#/experiments"]:
-        print(f"{opening} {server}/{page}", flush=True)
-    if not is_remote:
-        command = server_command(port, "--backend-store-uri", uri, "--no-serve-artifacts")
-        os.execv(command[0], command)
-
-
-def _require_free(port: int) -> None:
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except (OSError, OverflowError) as error:
-        other = port + 1 if 1024 <= port < 65535 else 5000
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-        raise PipelineError(
-            f"cannot use port {port} ({reason}). Choose another: make ui PORT={other}"
-        ) from None
 
 
 def _configure() -> None:

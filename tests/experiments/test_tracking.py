@@ -4,6 +4,7 @@ import shutil
 import socket
 import sqlite3
 import subprocess
+import urllib.request
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -13,7 +14,6 @@ import pytest
 from mlflow import MlflowClient
 
 from experiments.tracking import runs as tracking_runs
-from experiments.tracking import store
 from experiments.tracking.measurements import log_measurement
 from experiments.tracking.provenance import Checkout
 
@@ -91,7 +91,7 @@ def test_a_runs_link_finds_its_completed_trials_and_no_pruned_one(project):
     client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
     linked = client.search_runs([address[1]], parse_qs(address[2])["searchFilter"][0])
     states = [trial["state"] for trial in project.record("search")["trials"]]
-    assert 0 < len(linked) == states.count("complete") < len(trials)
+    assert 0 < len(linked) == states[1:].count("complete") < len(trials) - 1
     assert all("validation_nll" in trial.data.metrics for trial in linked)
     assert sum(trial.info.status == "KILLED" for trial in trials) == states.count("pruned")
 
@@ -189,14 +189,21 @@ def test_the_model_with_the_best_validation_nll_is_registered(project, monkeypat
     assert {"mlflow", "scikit-learn", "pandas"} <= set(re.findall(r"(.+)==", pinned.read_text()))
 
 
-def test_the_printed_address_opens_a_view_of_the_test_scores(project, monkeypatch, capsys):
+def test_the_printed_address_stores_a_view_of_the_test_scores(project):
     project.dataset["splits"] = 1
     project.run(tracked=True)
-    monkeypatch.setattr(store.os, "execv", lambda *command: None)
-    store.serve_ui(0)
-    key = capsys.readouterr().out.split("viewStateShareKey=")[1].strip()
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        port = reserved.getsockname()[1]
+    server = project.spawn("ui", "--port", str(port))
+    project.wait_for(lambda: "Uvicorn running" in server.log.read_text(), server)
+    address = re.search(r"Compare the runs at (\S+)", server.log.read_text())[1]
+    with urllib.request.urlopen(address, timeout=300) as reply:
+        stored = json.loads(re.search(r"localStorage, (.+)\);", reply.read().decode())[1])
     client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
-    view = client.get_experiment_by_name("priorflow").tags[f"mlflow.sharedViewState.{key}"]
-    assert json.loads(view).keys() == {"name", "createdAt", "updatedAt", "state"}
-    state = json.loads(json.loads(view)["state"])
+    experiment = client.get_experiment_by_name("priorflow")
+    view = json.loads(experiment.tags["mlflow.sharedViewState.comparison"])
+    assert view.keys() == {"name", "createdAt", "updatedAt", "state"}
+    [own] = (state for key, state in stored.items() if f'["{experiment.experiment_id}"]' in key)
+    assert own == view["state"]
+    state = json.loads(own)
     assert state["selectedColumns"][0] == state["orderByKey"] == "metrics.`test_nll`"
