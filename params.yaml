@@ -209,7 +209,7 @@ benchmark:
     lightgbm_quantiles:
       method: experiments.methods.lightgbm_quantiles:LightGBMQuantiles
       folds: 5
-      max_splits: 3
+      max_splits: 5
       search:
         trials: 30
         batch: 1
@@ -221,7 +221,7 @@ benchmark:
     boosted_mixture:
       method: experiments.methods.boosted_mixture:BoostedMixture
       folds: 5
-      max_splits: 3
+      max_splits: 5
       search:
         trials: 30
         batch: 1
@@ -236,7 +236,7 @@ benchmark:
       method: experiments.methods.catboost_trees:CatBoost
       params: {learning_rate: 0.06, max_trees: 800, patience: 40}
       folds: 5
-      max_splits: 3
+      max_splits: 5
       search:
         trials: 30
         batch: 1
@@ -247,7 +247,7 @@ benchmark:
       method: experiments.methods.ngboost_trees:NGBoost
       params: {learning_rate: 0.06, max_trees: 400, patience: 20}
       folds: 5
-      max_splits: 3
+      max_splits: 5
       search:
         trials: 30
         batch: 1
@@ -257,7 +257,7 @@ benchmark:
     tabm:
       method: experiments.methods.tabm_network:TabM
       folds: 5
-      max_splits: 3
+      max_splits: 5
       search:
         trials: 30
         batch: 1
@@ -271,7 +271,7 @@ benchmark:
       method: experiments.methods.networks:Networks
       params: {members: 3, max_steps: 2500}  # in each of the five folds
       folds: 5
-      max_splits: 3
+      max_splits: 5
       search:
         trials: 30
         batch: 1
@@ -284,7 +284,7 @@ benchmark:
       method: experiments.methods.networks:Networks
       params: {dropout: 0.05, draws: 20, max_steps: 2500}
       folds: 5
-      max_splits: 3
+      max_splits: 5
       search:
         trials: 30
         batch: 1
@@ -296,7 +296,7 @@ benchmark:
     gaussian_process:
       method: experiments.methods.gaussian_process:GaussianProcess
       folds: 5
-      max_splits: 3
+      max_splits: 5
 
     # Densities: nothing is searched, and every flow has the same rows.
     spline_flow: {params: {model: nsf}}
