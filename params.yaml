@@ -102,7 +102,7 @@ benchmark:
     yacht: *small
     kin8nm: &large
       splits: 5
-      max_splits: 1
+      max_splits: 2
       max_trials: 4
       models: &for_large
         [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm, deep_ensemble,
@@ -111,7 +111,7 @@ benchmark:
     power: *large
     protein: {splits: 2, max_splits: 1, max_trials: 4, models: *for_large}
     # Counts with categorical features, which have no published figures.
-    abalone: {splits: 1, max_trials: 4, models: *for_large}
+    abalone: {splits: 3, max_trials: 4, models: *for_large}
     bike:
       splits: 1
       max_trials: 4
@@ -134,13 +134,13 @@ benchmark:
       max_trials: 4
       models: [ensemble, networks, lightgbm, tabm, deep_ensemble, linear, no_networks, no_trees,
                no_linear, no_stacking, no_calibration, no_weight_uncertainty]
-    miniboone: &density
+    miniboone:
       splits: 1
-      models: [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture]
-    magic: *density
-    wine_white: *density
+      models: &densities [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture]
+    magic: {splits: 3, models: *densities}
+    wine_white: {splits: 3, models: *densities}
     parkinsons:
-      splits: 1
+      splits: 3
       models: [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth]
     # Left out unless their files are in the mirror.
     arena_concrete: &arena {splits: 1, models: [ensemble, best]}

@@ -12,6 +12,7 @@ from experiments.reporting.scores import finished
 
 _NOTABLE_TWINS = 0.05
 _NOTABLE_NATS = 0.01
+_FEWEST_TABLES = 6  # on fewer, winning them all is not significant
 
 
 def conclusions(scores: pd.DataFrame) -> Iterator[str]:
@@ -48,40 +49,49 @@ def _against_the_best_peers(scores: pd.DataFrame, task: str, metric: str) -> str
     lead, peer = leads.min(axis=1), leads.idxmin(axis=1)
 
     def amount(value: float) -> str:
-        return f"{abs(value):.1f}%" if metric == "crps" else f"{abs(value):.3f}"
+        return f"{abs(value):.1f}%" if metric == "crps" else f"{abs(value):.2g} nats"
 
     wins = lead[lead > 0]
     ours = pairs["variant_of"].iloc[0]
     line = f"`{ours}` leads each table's best peer on {len(wins)} of {len(lead)}"
     if len(wins):
-        ends = dict.fromkeys(map(amount, (wins.min(), wins.max())))
-        line += f", by {' to '.join(ends)}{' nats' * (metric == 'nll')}"
+        by_cell = pairs.groupby(["dataset", "model"])
+        n_clear = sum(
+            bool(statistics.paired(by_cell.get_group(cell)).mark)
+            for cell in peer[wins.index].items()
+        )
+        line += (
+            f", significantly on {n_clear or 'none'}. The median lead is {amount(wins.median())}, "
+            f"and the least {amount(wins.min())} ({wins.idxmin()}, `{peer[wins.idxmin()]}`)"
+        )
     losses = [f"{name} (`{peer[name]}`, by {amount(gap)})" for name, gap in lead[lead <= 0].items()]
     return f"{line}. It loses on {_listed(losses)}." if losses else f"{line}."
 
 
 def _across_tables(scores: pd.DataFrame) -> str:
-    peers = comparisons.peers_of(comparisons.against_ours(scores, "regression"))["model"].unique()
-    if not len(peers):
+    if comparisons.against_ours(scores, "regression").empty:
         return ""
-    p = pd.concat(
-        {m: tables.standings(scores, "regression", m) for m in ("nll", "crps")}, axis=1
-    ).loc[peers]
+    p = pd.concat({m: tables.standings(scores, "regression", m) for m in ("nll", "crps")}, axis=1)
     is_clear = pd.concat(
         [(p[m, "p"] < statistics.LEVEL) & (p[m, "median"] > 0) for m in p.columns.unique(0)], axis=1
     ).all(axis=1)
-    clear, others = ([f"`{name}`" for name in p.index[mask]] for mask in (is_clear, ~is_clear))
-    line = f"The lead in both scores is significant against {_listed(clear) or 'no peer'}."
-    return f"{line} It is not against {_listed(others)}." if others and clear else line
+    is_too_few = p["nll", "tables"] < _FEWEST_TABLES
+    clear, unclear, untested = (
+        _listed(f"`{name}`" for name in p.index[mask])
+        for mask in (is_clear, ~is_clear & ~is_too_few, is_too_few)
+    )
+    line = f"The lead in both scores is significant against {clear or 'no model'}"
+    line += f", and not against {unclear}." if unclear else "."
+    return f"{line} Too few tables to tell: {untested}." if untested else line
 
 
 def _twins(scores: pd.DataFrame) -> str:
     twins = tables.twins(scores)
     parts = [
-        f"{row.dataset} ({row.share:.0%}) from {row.all.mean:+.3f} to {row.new.mean:+.3f}"
+        f"from {row.all.mean:.2g} to {row.new.mean:.2g} on {row.dataset} ({row.share:.0%} twins)"
         for row in twins[twins["share"] >= _NOTABLE_TWINS].itertuples()
     ]
-    start = "Without test rows that have an identical training row, the lead goes on"
+    start = "Without test rows that equal a training row, the lead over the best peer goes"
     return f"{start} {_listed(parts)}." if parts else ""
 
 
@@ -123,7 +133,8 @@ def _search(scores: pd.DataFrame) -> str:
 
 
 def _parts(scores: pd.DataFrame) -> str:
-    costs = comparisons.by_table(comparisons.ablations(scores))
+    pairs = comparisons.ablations(scores)
+    costs = comparisons.by_table(pairs)
     if costs.empty:
         return ""
     worst = costs.max().sort_values(ascending=False)
@@ -134,6 +145,13 @@ def _parts(scores: pd.DataFrame) -> str:
     idle = [f"`{name}`" for name in worst.index[worst < _NOTABLE_NATS]]
     lines = [f"Each variant's largest cost is: {_listed(matter)}."] * bool(matter)
     lines += [f"Under {_NOTABLE_NATS} nats on every table: {_listed(idle)}."] * bool(idle)
+    gains = {cell: statistics.paired(own) for cell, own in pairs.groupby(["model", "dataset"])}
+    better = [
+        f"`{name}` on {dataset}, by {-gain.mean:.3f}"
+        for (name, dataset), gain in gains.items()
+        if gain.mark and gain.mean < 0
+    ]
+    lines += [f"Significantly better than the default: {_listed(better)}."] * bool(better)
     return " ".join(lines)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -43,12 +44,15 @@ def leads(by_label: dict[str, pd.DataFrame]) -> Figure:
         for index, model in enumerate(first.columns):
             values = frame.reindex(index=first.index, columns=[model])[model]
             marker = _MARKERS[index % len(_MARKERS)]
-            axes.plot(values, range(len(first)), marker, color=f"C{index}", label=model, alpha=0.8)
+            color = colormaps["tab20"](2 * index % 20 + index // 10 % 2)  # the dark ones first
+            axes.plot(values, range(len(first)), marker, color=color, label=model, alpha=0.85)
         usual = 10 ** np.floor(np.log10(frame.abs().stack().median() or 1))
         axes.set_xscale("symlog", linthresh=usual, linscale=0.8)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.axvline(0, color="0.3", linewidth=1)
-        axes.axvspan(min(-usual / 2, 1.5 * frame.min().min()), 0, color="C3", alpha=0.08)
+        left = min(-usual / 2, 1.5 * frame.min().min())
+        axes.axvspan(left, 0, color="C3", alpha=0.08)
+        axes.set_xlim(left=left)
         axes.set_xlabel(f"{label} (shaded: the default loses)")
         axes.grid(axis="y", color="0.9")
         axes.spines[["top", "right"]].set_visible(False)

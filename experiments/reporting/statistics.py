@@ -55,10 +55,11 @@ def has_diverged(cells: pd.DataFrame) -> pd.Series:
 
     A model's only split is held against its validation NLL.
     """
-    level = cells["nll"] - cells.groupby(["dataset", "model"])["nll"].transform("median")
-    of_split = level.groupby([cells["dataset"], cells["split"]]).transform("median").clip(lower=0)
-    is_alone = cells.groupby(["dataset", "model"])["nll"].transform("size") == 1
-    excess = (cells["nll"] - cells["validation_nll"].astype(float)).where(
-        is_alone, level - of_split
+    of_model = cells.groupby(["dataset", "model"])["nll"]
+    is_alone = of_model.transform("size") == 1
+    rise = cells["nll"] - of_model.transform("median").mask(
+        is_alone, cells["validation_nll"].astype(float)
     )
-    return excess > _DIVERGED
+    of_split = rise.groupby([cells["dataset"], cells["split"]])
+    shared = of_split.transform("median").clip(lower=0).where(of_split.transform("size") > 2, 0)
+    return rise - shared > _DIVERGED

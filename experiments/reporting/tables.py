@@ -94,7 +94,12 @@ def _of_task(scores: pd.DataFrame, task: str) -> list[Table]:
     for ending, metric, unit in (("paired", "nll", "NLL"), ("paired-crps", "crps", "CRPS, in %,")):
         pairs = comparisons.against_ours(scores, task, metric)
         title = f"{name}: {unit} less that of {', '.join(pairs['variant_of'].unique())}"
-        tables.append(_matrix(f"{task}-{ending}", title, pairs, statistics.paired))
+        table = _matrix(f"{task}-{ending}", title, pairs, statistics.paired)
+        for ours in pairs["variant_of"].unique():
+            own = cells[cells["model"] == ours].groupby("dataset")[metric]
+            levels = (Estimate.of(own.get_group(dataset)) for dataset in table.header[1:])
+            table.rows.insert(0, [f"{ours}'s own {LABELS[metric]}", *levels])
+        tables.append(table)
     return [*tables, _across_tables(scores, task)]
 
 

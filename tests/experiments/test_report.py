@@ -64,9 +64,11 @@ def folder(tmp_path_factory):
         "| ngboost | 0.500 ± 0.000* (2) | −0.100 ± 0.008* (4) |",
         "| quoted: NGBoost (Duan et al. 2020) | 3.04 | 0.20 |",
         "| ngboost | 1 of 2, +0.200, p = 1 |",
-        "best peer on 1 of 2, by 0.500 nats. It loses on yacht (`ngboost`, by 0.100).",
-        "is significant against no peer.",
-        "the lead goes on yacht (25%) from −0.100 to +0.050.",
+        "best peer on 1 of 2, significantly on 1. The median lead is 0.5 nats",
+        "It loses on yacht (`ngboost`, by 0.1 nats).",
+        "is significant against no model. Too few tables to tell: `ngboost`",
+        "goes from −0.1 to 0.05 on yacht (25% twins).",
+        "| ensemble's own NLL | 1.500 ± 0.645 (4) | 1.500 ± 0.645 (4) |",
         "| yacht | catboost | 2 | 3.700 ± 2.255 (4) | 1.533 ± 0.882 (3) |",
         "On 1 of its tables, the error is 0.500 of tuned CatBoost's",
         "it gains 0.200 nats for `nsf`.",
@@ -114,3 +116,10 @@ def test_the_first_releases_scores_still_make_a_page(repository, tmp_path):
     (tmp_path / "scores.csv").write_bytes(shown.stdout)
     page = write_page([tmp_path / "scores.csv"], tmp_path).read_text()
     assert "| energy | catboost | " in page  # its mean rests on one split
+
+
+def test_a_lone_split_that_is_hard_for_every_model_has_not_diverged():
+    cells = pd.DataFrame({"model": list("abcd"), "nll": [2.0, 2.1, 2.2, 4.0]})
+    cells = cells.assign(dataset="hard", split=0, validation_nll=1.0)
+    assert statistics.has_diverged(cells).tolist() == [False, False, False, True]
+    assert statistics.has_diverged(cells[:1]).all()
