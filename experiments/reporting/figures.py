@@ -98,15 +98,15 @@ def _search_parameters(title: str, search: Search, searches: list[Record]) -> Fi
         elif axis.log:
             axes.set_xscale("log")
             axes.tick_params("x", which="minor", labelbottom=False)
-            ticks = np.geomspace(x.min(), x.max(), 3) if len(x) else []
+            ticks = np.geomspace(x.min(), x.max(), 3) if len(x) else np.empty(0)
             axes.set_xticks(ticks, [f"{float(f'{tick:.2g}'):g}" for tick in ticks])
         elif axis.integer:
             axes.locator_params("x", integer=True)
         pruned = trials["is_pruned"].astype(bool)
         axes.axhline(0, color="0.4", linewidth=1, linestyle="--", label="the defaults")
         axes.plot(x[~pruned], trials["gap"][~pruned], "o", markersize=5, label="complete")
-        on_top = {"transform": axes.get_xaxis_transform(), "scaley": False}
-        axes.plot(x[pruned], [0.95] * pruned.sum(), "x", color="C3", label="pruned", **on_top)
+        top, in_height = [0.95] * pruned.sum(), axes.get_xaxis_transform()
+        axes.plot(x[pruned], top, "xC3", label="pruned", transform=in_height, scaley=False)
         axes.margins(y=0.2)
         axes.set_xlabel(name)
     figure.supylabel("validation NLL less the defaults'", fontsize="medium")
