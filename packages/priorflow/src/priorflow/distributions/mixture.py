@@ -12,6 +12,7 @@ from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats
 
 _NOISE_RANGE = 6.0
+_BENT_AT_ONCE = 2**15  # a flow keeps some thirty numbers for each value, in every block
 _MOST_ROOT_STEPS, _ROUGH_STEPS = 200, 3
 _ODD = (0.797704, 0.0368194, -0.00032061)  # tanh of this odd polynomial is nearly erf(u / √2)
 
@@ -107,7 +108,9 @@ class Mixture:
         """
         shifts = (np.arange(len(self.parts.loc)) * (math.sqrt(5) - 1) / 2 + 0.5) % 1
         u = ((2 * (np.arange(n_nodes)[:, None] + shifts) / n_nodes - 1) * _NOISE_RANGE)[..., None]
-        z = self.parts.from_noise(u)
+        n_pieces = 1 if self.parts.bend is None else n_nodes * self.parts.loc.size // _BENT_AT_ONCE
+        pieces = np.array_split(u, min(max(n_pieces, 1), n_nodes))
+        z = np.concatenate([self.parts.from_noise(piece) for piece in pieces])
         masses = softmax(-0.5 * u * u, 0) * self._weights
         if any(map(math.isfinite, self.ends)):
             masses = masses * ((self.ends[0] <= z) & (z <= self.ends[1])) + 1e-300
