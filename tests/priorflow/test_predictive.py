@@ -109,6 +109,16 @@ def test_a_grid_target_is_scored_by_mass(options):
     assert not (dist.sample(50) % 0.5).any()
 
 
+def test_a_flow_bends_its_nodes_in_pieces_to_the_same_moments(monkeypatch):
+    X, y = skewed_table()
+    model, moments = Regressor("nsf", **SMALL).fit(X, y), []
+    for at_once in (10**9, 1):
+        monkeypatch.setattr("priorflow.distributions.mixture._BENT_AT_ONCE", at_once)
+        dist = model.predict_dist(X[:3])
+        moments.append([dist.mean, dist.std])
+    np.testing.assert_allclose(*moments, rtol=1e-10)
+
+
 def gaussians(log_weight, loc, scale):
     return Gaussians(log_weight, loc, np.arange(len(loc)), scale, np.zeros_like(loc))
 
