@@ -1,7 +1,6 @@
 """The pipeline against real Dask, PostgreSQL and MLflow servers."""
 
 import os
-import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -34,8 +33,8 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_one_process(project,
             assert worker != driver.pid
             assert project.outcome() == alone
 
-            # A colleague, with a cache of their own, finds the trials and the runs.
-            shutil.rmtree(".cache")
+            # A colleague, with a checkout of their own, finds the trials and the runs.
+            project.forget()
             for variable, value in variables.items():
                 monkeypatch.setenv(variable, value)
             assert {fit["stage"] for fit in project.run(tracked=True)} == {"train"}
@@ -51,7 +50,9 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_one_process(project,
                 )
             assert store.load(study) == trials != {}
             runs, trials = project.mlflow_runs(variables["MLFLOW_TRACKING_URI"])
-            assert [run.info.status for run in runs + trials] == ["FINISHED"] * (2 + 12)
+            assert [run.info.status for run in runs] == ["FINISHED"] * 2
+            ends = ["KILLED" if state == "pruned" else "FINISHED" for _, state, _ in alone[0]]
+            assert sorted(trial.info.status for trial in trials) == sorted(ends)
             assert list(Path(folder).glob("artifacts/**/MLmodel"))
     assert not Path("mlflow.db").exists()
 

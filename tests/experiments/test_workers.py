@@ -12,6 +12,7 @@ from experiments.errors import PipelineError
 from experiments.fitting import Recipe, run_final, run_trial
 from experiments.methods import linear
 from experiments.methods.base import Problem, Rows
+from experiments.tuning import Pruner
 
 
 def test_a_pool_that_breaks_between_tasks_keeps_the_finished_ones(monkeypatch):
@@ -34,7 +35,7 @@ def test_a_pool_that_breaks_between_tasks_keeps_the_finished_ones(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "run", [lambda *task: run_trial(*task, lambda *_: False), lambda *task: run_final(*task)[0]]
+    "run", [lambda *task: run_trial(*task, 1, Pruner([])), lambda *task: run_final(*task)[0]]
 )
 def test_two_threads_do_not_share_a_generator_that_a_method_seeds(run, monkeypatch):
     def fit(method, train, validation, report):
