@@ -103,10 +103,10 @@ def nll_scorer(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None)
     >>> from sklearn.model_selection import GridSearchCV
     >>> from priorflow import Regressor
     >>> X, noise = np.random.default_rng(0).normal(size=(2, 60, 1))
-    >>> y, choices = np.exp(X + noise / 4)[:, 0], {"support": [None, (0, None)]}
-    >>> search = GridSearchCV(Regressor(members=["linear"]), choices, scoring=nll_scorer, cv=2)
+    >>> y, choices = (np.sin(3 * X) + noise / 10)[:, 0], {"members": [["forest"], ["kernel"]]}
+    >>> search = GridSearchCV(Regressor(random_state=0), choices, scoring=nll_scorer, cv=2)
     >>> search.fit(X, y).best_params_
-    {'support': (0, None)}
+    {'members': ['kernel']}
     """
     while hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
         if not hasattr(estimator, "steps"):

@@ -68,4 +68,6 @@ class AtomLaw(Law):
     def _with_atoms(
         self, of_rest: Callable[[Floats], Floats], counts: np.ndarray, y: Floats
     ) -> Floats:
-        return np.minimum((self.masses * counts).sum(0) + self.share * of_rest(y), 1)
+        # The chances sum to 1 only up to rounding, and the cdf must reach it.
+        whole = self.masses.sum(0) + self.share
+        return np.minimum(((self.masses * counts).sum(0) + self.share * of_rest(y)) / whole, 1)
