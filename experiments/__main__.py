@@ -114,10 +114,8 @@ def _opened(arguments: argparse.Namespace) -> Iterator["Study"]:
             from experiments.study import Study
 
         config = load_config(arguments.params, arguments.benchmark)
-        absent = [
-            name for name, each in config.datasets.items() if not each.path and is_absent(name)
-        ]
-        if absent and arguments.benchmark:
+        public = [name for name, each in config.datasets.items() if not each.path]
+        if arguments.benchmark and (absent := list(filter(is_absent, public))):
             print(
                 f"left out, for want of their files in the mirror: {', '.join(absent)}", flush=True
             )

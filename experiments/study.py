@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -119,8 +119,7 @@ class Study:
     def scoring_key(self, cell: Cell) -> str:
         """The test rows, and the code that scores them."""
         metrics = self.metrics_of(cell)
-        modules = sorted({function.partition(":")[0] for function in metrics.values()})
-        code = sources.fingerprint("experiments.scoring", *modules)
+        code = scoring_code_of(metrics.values())
         return digest(cell.table.about["splits"][cell.split]["test_key"], metrics, code)
 
     def plan_key(self, cells: list[Cell]) -> str:
@@ -185,6 +184,11 @@ class Study:
 
 def code_of(method: str) -> str:
     return sources.fingerprint(method.partition(":")[0], "experiments.fitting")
+
+
+def scoring_code_of(metric_functions: Iterable[str]) -> str:
+    modules = sorted({function.partition(":")[0] for function in metric_functions})
+    return sources.fingerprint("experiments.scoring", *modules)
 
 
 def _checked(method: str, expected: str, function: Callable[..., Any], *args: Any) -> Any:

@@ -229,6 +229,7 @@ arena_concrete:
   credit: OpenML task 363625, as curated by TabArena
   licence: "CC BY 4.0"
   target: ConcreteCompressiveStrength
+  splits: 1
   arena: {file: concrete_compressive_strength.csv.gz, metric: rmse}
 
 arena_airfoil:
@@ -236,6 +237,7 @@ arena_airfoil:
   credit: OpenML task 363612, as curated by TabArena
   licence: "CC BY 4.0"
   target: scaled-sound-pressure
+  splits: 1
   arena: {file: airfoil_self_noise.csv.gz, metric: rmse, categorical: [attack-angle]}
 
 arena_fish:
@@ -243,6 +245,7 @@ arena_fish:
   credit: OpenML task 363698, as curated by TabArena
   licence: "CC BY 4.0"
   target: LC50
+  splits: 1
   arena: {file: QSAR_fish_toxicity.csv.gz, metric: rmse}
 
 arena_insurance:
@@ -250,6 +253,7 @@ arena_insurance:
   credit: OpenML task 363675, as curated by TabArena
   licence: "Database Contents License (DbCL) v1.0"
   target: charges
+  splits: 1
   arena: {file: healthcare_insurance_expenses.csv.gz, metric: rmse}
 
 arena_wine:
@@ -257,6 +261,7 @@ arena_wine:
   credit: OpenML task 363708, as curated by TabArena
   licence: "CC BY 4.0"
   target: median_wine_quality
+  splits: 1
   arena: {file: wine_quality.csv.gz, metric: rmse}
 
 arena_protein:
@@ -264,6 +269,7 @@ arena_protein:
   credit: OpenML task 363693, as curated by TabArena
   licence: "CC BY 4.0"
   target: ResidualSize
+  splits: 1
   arena: {file: physiochemical_protein.csv.gz, metric: rmse}
 
 arena_diamonds:
@@ -271,6 +277,7 @@ arena_diamonds:
   credit: OpenML task 363631, as curated by TabArena
   licence: "MIT License"
   target: price
+  splits: 1
   arena: {file: diamonds.csv.gz, metric: rmse}
 
 arena_credit:
@@ -278,6 +285,7 @@ arena_credit:
   credit: OpenML task 363626, as curated by TabArena
   licence: "CC BY 4.0"
   target: good_or_bad_customer
+  splits: 1
   arena: {file: credit-g.csv.gz, metric: 1-auc}
 
 arena_diabetes:
@@ -285,6 +293,7 @@ arena_diabetes:
   credit: OpenML task 363629, as curated by TabArena
   licence: "CC0: Public Domain"
   target: TestedPositiveForDiabetes
+  splits: 1
   arena: {file: diabetes.csv.gz, metric: 1-auc}
 
 arena_maternal:
@@ -292,6 +301,7 @@ arena_maternal:
   credit: OpenML task 363685, as curated by TabArena
   licence: "CC BY 4.0"
   target: RiskLevel
+  splits: 1
   arena: {file: maternal_health_risk.csv.gz, metric: log_loss}
 
 arena_splice:
@@ -299,6 +309,7 @@ arena_splice:
   credit: OpenML task 363702, as curated by TabArena
   licence: "CC BY 4.0"
   target: SiteType
+  splits: 1
   arena: {file: splice.csv.gz, metric: log_loss}
 
 arena_bank:
@@ -306,4 +317,5 @@ arena_bank:
   credit: OpenML task 363618, as curated by TabArena
   licence: "CC BY 4.0"
   target: SubscribeTermDeposit
+  splits: 1
   arena: {file: bank-marketing.csv.gz, metric: 1-auc}

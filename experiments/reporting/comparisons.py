@@ -1,5 +1,6 @@
 """Which cells of a table of scores are compared with which."""
 
+import numpy as np
 import pandas as pd
 
 from experiments.reporting.published import ARENA_PEERS, TABARENA
@@ -53,10 +54,10 @@ def ablations(scores: pd.DataFrame, metric: str = "nll") -> pd.DataFrame:
     return differences(cells[is_ablation], scores, metric)
 
 
-def unsearched(scores: pd.DataFrame, metric: str = "nll") -> pd.DataFrame:
+def unsearched(scores: pd.DataFrame) -> pd.DataFrame:
     """The cells of searched models' unsearched selves. Their `difference` is the search's gain."""
     cells = finished(scores)
-    return differences(cells[cells["is_unsearched"]], scores, metric)
+    return differences(cells[cells["is_unsearched"]], scores)
 
 
 def sweeps(scores: pd.DataFrame, prefix: str) -> pd.DataFrame:
@@ -81,6 +82,11 @@ def arena_ratios(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         rows, columns=["dataset", "model", "arena_metric", "error", "fit_seconds", *ARENA_PEERS]
     )
+
+
+def arena_means(ratios: pd.DataFrame) -> pd.Series:
+    """The geometric mean of these rows of `arena_ratios`, for each published peer."""
+    return np.exp(np.log(ratios[list(ARENA_PEERS)].astype(float)).mean())
 
 
 def _comparable(scores: pd.DataFrame) -> pd.DataFrame:

@@ -3,11 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pandas as pd
 
 from experiments.reporting import comparisons, statistics, tables
-from experiments.reporting.published import ARENA_PEERS
 from experiments.reporting.scores import finished
 
 _NOTABLE_TWINS = 0.05
@@ -100,20 +98,18 @@ def _coverage(scores: pd.DataFrame) -> str:
     cells = comparisons.compared(scores, "regression")
     cells = cells[(cells["model"] == "ensemble") & cells["grid_step"].isna()]
     held = cells.groupby("dataset")["coverage_90"].mean()
+    if held.empty:
+        return ""
     return (
-        ""
-        if held.empty
-        else (
-            "On continuous targets, the 90% intervals of `ensemble` hold from "
-            f"{held.min():.1%} ({held.idxmin()}) to {held.max():.1%} ({held.idxmax()})."
-        )
+        "On continuous targets, the 90% intervals of `ensemble` hold from "
+        f"{held.min():.1%} ({held.idxmin()}) to {held.max():.1%} ({held.idxmax()})."
     )
 
 
 def _arena(scores: pd.DataFrame) -> str:
     cells = comparisons.arena_ratios(scores)
-    ratios = cells.loc[cells["model"] == "ensemble", list(ARENA_PEERS)].astype(float)
-    parts = [f"{mean:.3f} of {peer}'s" for peer, mean in np.exp(np.log(ratios).mean()).items()]
+    ratios = cells[cells["model"] == "ensemble"]
+    parts = [f"{mean:.3f} of {peer}'s" for peer, mean in comparisons.arena_means(ratios).items()]
     return f"On {len(ratios)} of its tables, the error is {_listed(parts)}." if len(ratios) else ""
 
 

@@ -14,12 +14,12 @@ _USUAL_TEST_RATIO = 1 / 9
 _DIVERGED = 0.5  # nats
 
 
-def paired(cells: pd.DataFrame, column: str = "difference") -> Estimate:
+def paired(cells: pd.DataFrame) -> Estimate:
     """One table's mean difference, by the corrected resampled t-test (Nadeau and Bengio 2003).
 
     Splits share most of their training rows, so more of them add less than independent ones would.
     """
-    plain = Estimate.of(cells[column])
+    plain = Estimate.of(cells["difference"])
     ratio = (cells["n_test"] / cells["n_train"]).astype(float).fillna(_USUAL_TEST_RATIO).mean()
     se = plain.se * math.sqrt(1 + plain.n * ratio)
     return plain._replace(se=se, mark="*" * (p_value(plain._replace(se=se)) < LEVEL))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import pandas as pd
 
 from experiments.reporting import comparisons, statistics
@@ -139,7 +138,7 @@ def _arena(scores: pd.DataFrame) -> Table:
             own = (cell["arena_metric"], f"{cell['error']:.4g}", round(cell["fit_seconds"]))
             ratios = (f"{cell[peer]:.3f}" for peer in ARENA_PEERS)
             rows.append([model, cell["dataset"].removeprefix("arena_"), *own, *ratios])
-        means = np.exp(np.log(cells[list(ARENA_PEERS)]).mean())
+        means = comparisons.arena_means(cells)
         rows.append([model, "geometric mean", None, None, None, *(f"{m:.3f}" for m in means)])
     header = ["model", "table", "metric", "error", "CPU s", *ARENA_PEERS]
     return Table("tabarena", "TabArena: our error, and its ratio to published ones", header, rows)

@@ -11,12 +11,11 @@ from experiments.datasets.dependencies import link
 from experiments.datasets.fetch import fetch_all
 from experiments.datasets.prepared import Prepared, Table
 from experiments.datasets.registry import ArenaFile, Source, registry
-from experiments.engine import sources
 from experiments.engine.cache import digest, write_json
 from experiments.errors import PipelineError, unknown
 from experiments.reporting.scores import RESERVED
 from experiments.scoring import metric_function
-from experiments.study import Study, code_of
+from experiments.study import Study, code_of, scoring_code_of
 from priorflow.table.schema import infer_column_kinds
 
 
@@ -53,8 +52,7 @@ def run(study: Study) -> None:
                 )
         # As outputs, these make DVC run the later stages after any edit that matters to them.
         metrics = {name: each.model_dump() for name, each in study.config.metrics.items()}
-        modules = (each["function"].partition(":")[0] for each in metrics.values())
-        scoring = sources.fingerprint("experiments.scoring", *modules)
+        scoring = scoring_code_of(each["function"] for each in metrics.values())
         write_json(folder / "scoring.json", {"code": scoring, "metrics": metrics}, indent=1)
         write_json(folder / "code.json", code, indent=1)
 
@@ -67,9 +65,9 @@ def _users_table(name: str, entry: Dataset) -> Table:
 
 def _public_table(name: str, entry: Dataset) -> Table:
     source = registry()[name]
-    if entry.splits > (most := 1 if source.arena else source.splits):
+    if entry.splits > source.splits:
         raise PipelineError(
-            f"datasets.{name}.splits is {entry.splits}, but the most it has is {most}"
+            f"datasets.{name}.splits is {entry.splits}, but the most it has is {source.splits}"
         )
     if source.arena:
         return _arena_table(name, source, source.arena)
