@@ -63,8 +63,8 @@ def opening_page(experiment_id: int, trials_id: int) -> str:
     """
     key = 'MLflowLocalStorage-1.1-ExperimentPage-["{}"]-ReactComponentState'.format
     stored = {
-        key(experiment_id): _comparison(),
         key(trials_id): _view_state(_OF_TRIALS),
+        key(experiment_id): _comparison(),  # last: a store without trials gives one id twice
         "mlflow.workflowType_v1": '"machine_learning"',
         "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": "true",  # it would cover the scores
     }

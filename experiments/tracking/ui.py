@@ -6,7 +6,7 @@ from typing import Any
 
 from experiments.errors import PipelineError
 from experiments.tracking import pages
-from experiments.tracking.store import connect, experiment_id, server_command
+from experiments.tracking.store import connect, server_command
 
 
 def serve_ui(port: int) -> None:
@@ -15,9 +15,9 @@ def serve_ui(port: int) -> None:
         views, addresses = [], []
         for name in ("priorflow", "priorflow-benchmark"):
             if experiment := client.get_experiment_by_name(name):
-                trials = experiment_id(client, f"{name}-trials", pages.TRIALS_NOTE)
+                trials = client.get_experiment_by_name(f"{name}-trials") or experiment
                 views.append(pages.save_comparison_view(client, experiment.experiment_id))
-                addresses.append(f"comparison/{experiment.experiment_id}-{trials}")
+                addresses.append(f"comparison/{experiment.experiment_id}-{trials.experiment_id}")
     if uri.startswith("http"):
         for view in views or ["#/experiments"]:
             print(f"The runs are on your tracking server: {uri.rstrip('/')}/{view}", flush=True)

@@ -125,6 +125,16 @@ def test_a_busy_port_is_named_before_any_address(project, capsys):
     assert "http" not in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("names", [["priorflow"], ["priorflow", "priorflow-trials"]])
+def test_viewing_a_moved_store_neither_adds_nor_renames_an_experiment(project, names):
+    client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
+    for name in names:
+        client.create_experiment(name, (project.folder / "elsewhere").as_uri())
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert "make ui PORT=" in project.error("ui", "--port", str(busy.getsockname()[1]))
+    assert {experiment.name for experiment in client.search_experiments()} == {"Default", *names}
+
+
 def test_an_interrupted_run_is_completed_or_closed(project, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
