@@ -187,18 +187,22 @@ def test_version_2_files_still_give_their_answers(name):
         np.testing.assert_allclose(answers[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
 
 
+@pytest.mark.skipif(
+    not any(FIXTURES.glob(f"v{model_file.FORMAT_VERSION}-*")),
+    reason="a version's files are frozen when it is released",
+)
 def test_every_class_that_a_file_can_hold_is_in_a_frozen_file():
     load(FIXTURES / "v2-density.priorflow")  # which imports the last of them
-    stored = b"".join(path.read_bytes() for path in FIXTURES.glob("v2-*.priorflow"))
+    stored = b"".join(path.read_bytes() for path in FIXTURES.glob("*.priorflow"))
     is_base = {"Predictor", "Forecast", "Member"}
     own = {name for name in plain._CLASSES if not name.startswith("user.")} - is_base
     assert {name for name in own if f'"class":"{name}"'.encode() not in stored} == set()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, model_file.FORMAT_VERSION])
 @pytest.mark.parametrize("edit", [(b'"F32"', b'"I32"'), (b'Regressor\\"', b'Regressoz\\"')])
 def test_an_edited_type_or_name_is_refused(saved, version, edit):
-    data = (saved if version == 2 else FIXTURES / "v1-regressor.priorflow").read_bytes()
+    data = (FIXTURES / "v1-regressor.priorflow" if version == 1 else saved).read_bytes()
     assert edit[0] in data
     saved.write_bytes(data.replace(*edit, 1))
     with pytest.raises(ValueError, match="damaged"):

@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from priorflow.atomic import atomic_path
 from priorflow.plain import Arrays, pack, unpack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _KEY = "priorflow"
 _ESTIMATORS = ("Classifier", "DensityEstimator", "Regressor")
@@ -66,7 +66,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         )
     old = import_module("priorflow.version_1") if version == 1 else None
     is_intact = old.is_intact(header, arrays) if old else checksum == _digest(name, arrays)
-    if not is_intact or name not in _ESTIMATORS or version not in (1, 2):
+    if not is_intact or name not in _ESTIMATORS or version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"{path} is damaged: its content does not match its checksum")
     kind = getattr(import_module("priorflow"), name)
     try:
