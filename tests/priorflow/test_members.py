@@ -195,7 +195,7 @@ def test_members_that_cannot_work_are_refused(options, message):
 def test_a_users_member_is_checked_and_must_be_defined_before_loading(tmp_path, monkeypatch):
     X, signal, _ = table(30, 0)
     Regressor(members=[Ridge()]).fit(X, signal).save(tmp_path / "m")
-    monkeypatch.delitem(plain._CLASSES, "user.Ridge")
+    monkeypatch.setattr(plain, "_USER_CLASSES", {})
     with pytest.raises(ValueError, match="needs the class Ridge"):
         load(tmp_path / "m")
     monkeypatch.setattr(Ridge, "predict", lambda self, state, rows: np.zeros((len(rows), 1)))

@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from priorflow import Classifier, Regressor, load, model_file, plain
+from priorflow.members import Member
 
 TINY = {"n_members": 3, "hidden_size": 8, "max_steps": 5, "random_state": np.int64(0)}
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -195,7 +197,7 @@ def test_every_class_that_a_file_can_hold_is_in_a_frozen_file():
     load(FIXTURES / "v2-density.priorflow")  # which imports the last of them
     stored = b"".join(path.read_bytes() for path in FIXTURES.glob("*.priorflow"))
     is_base = {"Predictor", "Forecast", "Member"}
-    own = {name for name in plain._CLASSES if not name.startswith("user.")} - is_base
+    own = set(plain._CLASSES) - is_base
     assert {name for name in own if f'"class":"{name}"'.encode() not in stored} == set()
 
 
@@ -225,3 +227,80 @@ def test_a_fresh_process_loads_and_predicts_without_torch(saved):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, saved], check=True)
+
+
+OWN_MEMBER = """
+from priorflow.members import Member
+
+class Mine(Member):
+    def learn(self, examples, rng):
+        return None
+
+    def predict(self, state, rows):
+        return rows.numbers[:, {column}]
+"""
+OWN_X = np.random.default_rng(0).normal(size=(40, 2))
+
+
+@pytest.fixture
+def define(monkeypatch):
+    """Defines a member called Mine, which repeats one column, in a module of that name."""
+    monkeypatch.setattr(plain, "_USER_CLASSES", {})
+
+    def in_module(name, column):
+        module = types.ModuleType(name)
+        exec(OWN_MEMBER.format(column=column), module.__dict__)
+        return module.Mine
+
+    return in_module
+
+
+def saved_with(kinds, path):
+    model = Regressor(members=[kind() for kind in kinds], random_state=0).fit(OWN_X, OWN_X.sum(1))
+    model.save(path)
+    return model.predict(OWN_X)
+
+
+def local_member(column):
+    class Mine(Member):
+        def learn(self, examples, rng):
+            return None
+
+        def predict(self, state, rows):
+            return rows.numbers[:, column]
+
+    return Mine
+
+
+@pytest.mark.parametrize("homes", [("a", "b"), ("a", "__main__"), None])
+def test_members_of_one_name_are_told_apart(define, tmp_path, homes):
+    kinds = [define(homes[at], at) if homes else local_member(at) for at in (0, 1)]
+    for used in (kinds[:1], kinds[1:], kinds):
+        expected = saved_with(used, tmp_path / "m")
+        np.testing.assert_array_equal(load(tmp_path / "m").predict(OWN_X), expected)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "refusal"),
+    [
+        ("a", ["b"], r"needs the class Mine \(a:Mine\): import"),
+        ("__main__", ["a", "b"], "cannot choose between a:Mine and b:Mine"),
+        ("__main__", ["a"], None),
+        ("a", ["__main__"], None),
+    ],
+)
+def test_only_a_scripts_member_may_have_moved(define, tmp_path, then, now, refusal):
+    expected = saved_with([define(then, 0)], tmp_path / "m")
+    plain._USER_CLASSES.clear()
+    for home in now:
+        define(home, 0)
+    if refusal:
+        with pytest.raises(ValueError, match=refusal):
+            load(tmp_path / "m")
+    else:
+        np.testing.assert_array_equal(load(tmp_path / "m").predict(OWN_X), expected)
+
+
+def test_a_member_stored_by_its_name_alone_as_in_version_2_is_found(define):
+    kind = define("a", 0)
+    assert type(plain.unpack({"class": "user.Mine", "of": {"dict": []}}, {})) is kind

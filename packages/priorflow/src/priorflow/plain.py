@@ -1,5 +1,6 @@
 """Fitted models as plain data: JSON and arrays, and the way back. No code is ever stored."""
 
+import sys
 from dataclasses import fields
 from typing import Any
 
@@ -10,7 +11,13 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Arrays = dict[str, NDArray[Any]]
 
-_CLASSES: dict[str, type["Plain"]] = {}
+_CLASSES: dict[str, type["Plain"]] = {}  # priorflow's own, by name
+_USER_CLASSES: dict[str, list[type["Plain"]]] = {}  # each definition of a "module:qualified.Name"
+_USER, _SCRIPT = "user.", "__main__"
+
+
+class UnknownClass(ValueError):
+    """A model has a member of the user's own, and this process does not know which."""
 
 
 class Plain:
@@ -21,7 +28,10 @@ class Plain:
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        _CLASSES[_stored_name(cls)] = cls
+        if _is_own(cls):
+            _CLASSES[cls.__name__] = cls
+        else:
+            _USER_CLASSES.setdefault(_home(cls), []).append(cls)
 
     def contents(self) -> dict[str, Any]:
         """The keywords that make this object again."""
@@ -35,7 +45,7 @@ class Plain:
 def pack(value: Any, arrays: Arrays) -> Any:
     """`value` as JSON, in which each array is a name. The arrays are added to `arrays`."""
     if isinstance(value, Plain):
-        return {"class": _stored_name(type(value)), "of": pack(value.contents(), arrays)}
+        return _naming(type(value)) | {"of": pack(value.contents(), arrays)}
     if isinstance(value, dict):
         return {"dict": [[pack(key, arrays), pack(item, arrays)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
@@ -55,12 +65,8 @@ def unpack(value: Any, arrays: Arrays) -> Any:
     """The inverse of `pack`. Only classes that are already imported can be named."""
     match value:
         case {"class": name, "of": contents}:
-            if name not in _CLASSES:
-                raise ValueError(
-                    f"the model needs the class {name.removeprefix('user.')}: "
-                    "import or define it before you load the file"
-                )
-            return _CLASSES[name](**unpack(contents, arrays))
+            kind = _user_class(value) if name.startswith(_USER) else _CLASSES[name]
+            return kind(**unpack(contents, arrays))
         case {"dict": pairs}:
             return {unpack(key, arrays): unpack(item, arrays) for key, item in pairs}
         case {"tuple": items}:
@@ -72,5 +78,42 @@ def unpack(value: Any, arrays: Arrays) -> Any:
     return value
 
 
-def _stored_name(cls: type) -> str:
-    return cls.__name__ if cls.__module__.startswith("priorflow.") else f"user.{cls.__name__}"
+def _is_own(cls: type) -> bool:
+    return cls.__module__.startswith("priorflow.")
+
+
+def _home(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _naming(cls: type["Plain"]) -> dict[str, Any]:
+    if _is_own(cls):
+        return {"class": cls.__name__}
+    naming = {"class": _USER + cls.__name__, "home": _home(cls)}
+    # A function that defines a class makes another at each call.
+    namesakes = _USER_CLASSES.get(_home(cls), [])
+    is_local = "<locals>" in cls.__qualname__ and cls in namesakes
+    return naming | {"definition": namesakes.index(cls)} if is_local else naming
+
+
+def _user_class(naming: dict[str, Any]) -> type["Plain"]:
+    """The class of that name and home. A script's class is known by its name alone, since it
+    moves between scripts and modules, and so is one of a version-2 file."""
+    name, home = naming["class"].removeprefix(_USER), naming.get("home", "")
+    homes = [each for each, (first, *_) in _USER_CLASSES.items() if first.__name__ == name]
+    if home in homes:
+        homes = [home]
+    elif home and not home.startswith(f"{_SCRIPT}:"):
+        homes = [each for each in homes if each.startswith(f"{_SCRIPT}:")]
+    if len(homes) != 1:
+        rivals = f", and cannot choose between {' and '.join(homes)}" if homes else ""
+        raise UnknownClass(
+            f"the model needs the class {name}{f' ({home})' if home else ''}{rivals}: "
+            "import or define it before you load the file"
+        )
+    definitions, (module, _, path) = _USER_CLASSES[homes[0]], homes[0].partition(":")
+    if naming.get("definition") in range(len(definitions)):
+        return definitions[naming["definition"]]
+    # Not simply the latest: a class that comes back from a worker is first defined anew, empty.
+    bound = getattr(sys.modules.get(module), path, None)
+    return next((each for each in definitions if each is bound), definitions[-1])
