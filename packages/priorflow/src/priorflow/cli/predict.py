@@ -9,6 +9,7 @@ from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say, say_table
 from priorflow.distributions.answers import (
     beside,
+    percent,
     predict,
     reason_columns,
     synthetic_rows,
@@ -81,7 +82,7 @@ def run_totals(
         shown = totals[["mean", "lower", "upper"]].map(figure)
         labels = [as_text(keys[name].iloc[totals.index]) for name in names]
         cells = zip(*labels, totals["rows"].map("{:,}".format), *shown.T.to_numpy(), strict=True)
-        say(f"Expected totals, with their {100 * level:g}% ranges", aside=False)
+        say(f"Expected totals, with their {percent(level)}% ranges", aside=False)
         say_table([*names, "rows", *shown], cells)
     if output is None:
         for note in table.sheet.notes:
@@ -98,7 +99,7 @@ def run_totals(
 def _check_levels(level: float, quantiles: list[float]) -> None:
     for flag, value in [("--level", level), *(("--quantile", each) for each in quantiles)]:
         if not 0 < value < 1:
-            raise InputError(f"{flag} must be between 0 and 1, as 0.9 is for 90%; got {value:g}")
+            raise InputError(f"{flag} must be between 0 and 1, as 0.9 is for 90%; got {value}")
 
 
 def run_sample(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,7 +38,19 @@ def synthetic_rows(model: Any, n_rows: int, seed: int) -> pd.DataFrame:
 def number_columns(dist: Any, level: float, quantiles: Sequence[float]) -> pd.DataFrame:
     low, high = dist.interval(level)
     columns = {"mean": dist.mean, "std": dist.std, "lower": low, "upper": high}
-    return pd.DataFrame(columns | {f"q{100 * q:g}": dist.quantile(q) for q in quantiles})
+    named = {f"q{percent(q, quantiles)}": q for q in quantiles}
+    return pd.DataFrame(columns | {name: dist.quantile(q) for name, q in named.items()})
+
+
+def percent(share: float, others: Sequence[float] = ()) -> str:
+    """`share` in per cent: in six digits, or in all if those would pass for 100 or for another.
+
+    >>> percent(0.1 + 0.2), percent(0.9999999), percent(0.5000001, [0.5])
+    ('30', '99.99999', '50.00001')
+    """
+    short = f"{100 * share:g}"
+    is_taken = any(other != share and f"{100 * other:g}" == short for other in [*others, 1])
+    return f"{Decimal(repr(float(share))).scaleb(2):f}" if is_taken else short
 
 
 def class_columns(probabilities: Floats, classes: NDArray[Any]) -> pd.DataFrame:
@@ -67,7 +80,7 @@ def reason_columns(model: Any, X: pd.DataFrame, n_reasons: int, output: Any = No
     shares = np.empty((len(X), 1 + X.shape[1]))
     for each in pd.unique(outputs):
         shares[outputs == each] = model.explain(X[outputs == each], each)
-    is_used = X.columns != str(model.group_by)
+    is_used = X.columns != (None if model.group_by is None else str(model.group_by))
     names, effects = X.columns[is_used].to_numpy(object), shares[:, 1:][:, is_used]
     explained = outputs if classes is None else [f"probability_{each}" for each in outputs]
     columns = {"explained": explained, "baseline": shares[:, 0]}
@@ -96,7 +109,7 @@ def beside(rows: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     """The user's columns and then the answers, which get a prefix where their name is taken."""
     added = {}
     for name, values in answers.items():
-        while name in rows:
+        while name in rows or name in added:
             name = f"predicted_{name}"
         added[name] = values.to_numpy()
     return pd.concat([rows, pd.DataFrame(added, rows.index)], axis=1)
