@@ -1,4 +1,4 @@
-# The interpreter that makes .venv (3.11 or later), and the torch to put in it. To skip CUDA on Linux:
+# The interpreter that makes .venv (3.11 to 3.14), and the torch to put in it. To skip CUDA on Linux:
 #   make experiment TORCH="torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu"
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
@@ -13,7 +13,9 @@ export MLFLOW_DISABLE_TELEMETRY := true
 PACKAGES := packages/flows packages/bayes packages/priorflow
 PROJECTS := $(addsuffix /pyproject.toml,$(PACKAGES) experiments)
 VENV := .venv/bin/python
-IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+# The default torch has no build for Python 3.15. One that you name may have.
+NEWEST := $(if $(findstring torch==2.13.,$(TORCH)),14,99)
+IS_FIT := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, $(NEWEST)))'
 # One command for all four, or pip would ask the index for the siblings.
 INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
 
@@ -53,24 +55,28 @@ paper-tables: .venv/.installed
 cluster: .venv/.installed-cluster
 	$(VENV) -m experiments cluster
 
+# Each wheel is built from its source distribution, which shows that this is whole.
 dist: | .venv/.created
 	$(RM) -r dist
-	$(VENV) -m pip wheel --quiet --no-deps --wheel-dir dist $(addprefix ./,$(PACKAGES))
-	$(VENV) -m pip wheel --quiet --no-deps --wheel-dir dist/predict ./packages/priorflow-predict
+	$(VENV) -m pip install --quiet build
+	for package in $(PACKAGES); do $(VENV) -m build --outdir dist $$package >/dev/null || exit; done
 
 # An unusable .venv goes first: it is on the PATH, where it would pass for $(PYTHON).
 .venv/.created:
-	@{ $(VENV) $(IS_RECENT) && { $(VENV) -m pip --version || $(VENV) -m ensurepip; }; } \
+	@{ $(VENV) $(IS_FIT) && { $(VENV) -m pip --version || $(VENV) -m ensurepip; }; } \
 		>/dev/null 2>&1 || $(RM) -r .venv
-	@test -d .venv || $(PYTHON) $(IS_RECENT) || \
-		{ echo "$(PYTHON) is not Python 3.11 or later. Name one: make PYTHON=python3.11" >&2; exit 1; }
+	@test -d .venv || $(PYTHON) $(IS_FIT) || \
+		{ echo "$(PYTHON) is not Python 3.11 to 3.14. Name one: make PYTHON=python3.11" >&2; exit 1; }
 	@test -d .venv || $(PYTHON) -m venv .venv || \
 		{ $(RM) -r .venv; echo "$(PYTHON) cannot make a virtual environment. On Debian: apt install python3-venv" >&2; exit 1; }
 	@touch $@
 
+# If torch cannot be had, a .venv that is still empty goes, so that another PYTHON can be tried.
 .venv/.installed: $(PROJECTS) | .venv/.created
 	@echo "Installing into .venv. The first time, this takes a few minutes."
-	$(VENV) -m pip install --quiet $(TORCH)
+	$(VENV) -m pip install --quiet $(TORCH) || \
+		{ test -n "$$($(VENV) -m pip freeze)" || $(RM) -r .venv; \
+		echo "Cannot install $(TORCH) for this Python. Name another PYTHON or TORCH." >&2; exit 1; }
 	$(INSTALL) experiments
 	touch $@
 

@@ -1,4 +1,4 @@
-"""What `priorflow-predict` promises. `.ci/check-packages` tries the real installation too."""
+"""What `priorflow` promises alone. `.ci/check-packages` tries the real installation too."""
 
 import subprocess
 import sys
@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import tomllib
 
 from priorflow import Classifier, DensityEstimator, Regressor
+from priorflow.optional import needing_torch
 
 WITHOUT_TORCH = """
 import shlex, sys
@@ -39,21 +39,19 @@ def test_default_models_predict_and_the_rest_say_what_they_need(tmp_path):
     for name, model in ({"numbers": numbers, "classes": classes} | others).items():
         model.save(tmp_path / name)
     lines = [f"predict {name} rows.csv -o {name}.csv" for name in ("numbers", "classes", *others)]
+    lines.append(
+        f"predict '{Path(__file__).parent}/fixtures/v1-regressor.priorflow' rows.csv -o a.csv"
+    )
     command = [sys.executable, "-c", WITHOUT_TORCH, *lines, "fit rows.csv --target a -o new"]
     errors = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stderr
-    assert errors.count("which priorflow-predict leaves out") == 3, errors
+    assert errors.count("pip install ./packages/flows ./packages/bayes") == 4, errors
     np.testing.assert_allclose(pd.read_csv(tmp_path / "numbers.csv")["mean"], numbers.predict(X))
     assert (pd.read_csv(tmp_path / "classes.csv")["prediction"] == classes.predict(X)).all()
 
 
-def test_the_two_distributions_differ_by_torch_alone():
-    packages = Path(__file__).parents[2] / "packages"
-    whole, light = (
-        tomllib.loads((packages / name / "pyproject.toml").read_text())["project"]
-        for name in ("priorflow", "priorflow-predict")
-    )
-    kept = [each for each in whole["dependencies"] if not each.startswith(("torch", "priorflow-"))]
-    assert light["dependencies"] == kept
-    assert all(light[key] == whole[key] for key in ("version", "requires-python", "scripts"))
+@pytest.mark.parametrize("statement", ["import bayes.absent", "from flows import absent"])
+def test_another_package_of_our_libraries_name_is_explained_too(statement):
+    with pytest.raises(ImportError, match=r"fitting needs torch.*absent"), needing_torch("fitting"):
+        exec(statement)

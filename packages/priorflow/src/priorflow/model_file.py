@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from priorflow.atomic import atomic_path
+from priorflow.optional import needing_torch
 from priorflow.plain import Arrays, pack, unpack
 
 FORMAT_VERSION = 3
@@ -71,7 +72,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     kind = getattr(import_module("priorflow"), name)
     try:
         if old:
-            state = old.migrate(name, json.loads(header["state"]), arrays)
+            with needing_torch("a model file of version 1"):
+                state = old.migrate(name, json.loads(header["state"]), arrays)
         else:
             for module in _HOMES_OF_STORED_CLASSES:
                 import_module(module)

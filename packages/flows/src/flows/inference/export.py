@@ -17,8 +17,10 @@ _BINS, _MOST_PLOTTED = 40, 20
 def _optional(module: str) -> Any:
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except ModuleNotFoundError as error:
         package = module.partition(".")[0]
+        if error.name not in (package, module):  # it is there, and its own error says what is wrong
+            raise
         raise ImportError(f"this needs {package}: pip install {package}") from error
 
 
