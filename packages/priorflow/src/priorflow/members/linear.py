@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import log_expit
+from sklearn.base import clone
 from sklearn.utils._param_validation import StrOptions
 
 from priorflow.distributions.components import LARGEST_LOG_RATE
@@ -100,7 +101,7 @@ class Linear(Member):
         styles = ["ridge", "sparse", "additive"] if has_room else ["ridge", "sparse"]
         if task.is_fast or task.examples.n_classes > 10:
             styles = styles[-1:]
-        return [Linear(style=style) for style in styles]
+        return [clone(self).set_params(style=style) for style in styles]
 
     def _own_scale(self, target: Target) -> Target:
         if self.style == "additive" or target.warp or not target.is_bent:

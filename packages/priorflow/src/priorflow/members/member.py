@@ -6,18 +6,17 @@ from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 
 from priorflow.distributions.components import Components
 from priorflow.distributions.predictor import Predictor
+from priorflow.members.gaps import answer_of
 from priorflow.members.noise import Dispersion, Errors, Noise, Temperature
 from priorflow.members.task import Candidate, Examples, Task
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 
-_N_GUESSES = 7
 WEIGHT_FOR_A_REFIT = 0.06  # with less of the stack, what a member learned on one fold will do
 _SHARE_FOR_FOLDS = 0.15  # of a budget of time
 
@@ -106,7 +105,7 @@ class Member(BaseEstimator, Plain):
         codes = examples.rows.codes[task.training]
         knows_unseen = (codes == 0).any(0)
         answers = [
-            _answer(self, state, examples.rows.take(fold.held), knows_unseen, examples.n_classes)
+            answer_of(self, state, examples.rows.take(fold.held), knows_unseen, examples.n_classes)
             for state, fold in zip(states, task.folds, strict=False)
         ]
         means, doubts = map(np.concatenate, zip(*answers, strict=True))
@@ -138,46 +137,5 @@ class Fitted(Predictor):
     n_classes: int
 
     def components(self, rows: Rows) -> Components:
-        answer = _answer(self.member, self.state, rows, self.knows_unseen, self.n_classes)
+        answer = answer_of(self.member, self.state, rows, self.knows_unseen, self.n_classes)
         return self.errors.components(*answer)
-
-
-def _answer(
-    member: Member, state: Any, rows: Rows, knows_unseen: Any, n_classes: int
-) -> tuple[Floats, Floats]:
-    """Means or logits, and doubts, (N, 2): the member's own variance, and that of `_guesses`."""
-
-    def ask(rows: Rows) -> tuple[Floats, Floats]:
-        answer = member.predict(state, rows)
-        means, variances = answer if isinstance(answer, tuple) else (answer, np.zeros(len(rows)))
-        means, shape = np.array(means, np.float64), (len(rows), n_classes)[: 1 + bool(n_classes)]
-        if means.shape != shape or not (np.isfinite(means).all() and (variances >= 0).all()):
-            raise ValueError(
-                f"{type(member).__name__}.predict must give finite numbers of shape {shape}, and "
-                f"no negative variance; got shape {means.shape}"
-            )
-        return means, np.stack([variances, np.zeros(len(rows))], 1)
-
-    is_unseen = (rows.codes == 0) & ~knows_unseen
-    is_open = np.isnan(rows.numbers).any(1) | is_unseen.any(1)
-    means, doubts = ask(replace(rows, numbers=np.nan_to_num(rows.numbers)))
-    if is_open.any():
-        guesses = _guesses(rows.take(is_open), is_unseen[is_open])
-        each = np.stack([ask(guess)[0] for guess in guesses])
-        means[is_open] = each.mean(0)
-        doubts[is_open, 1] = 0.0 if n_classes else each.var(0)
-    return means, doubts
-
-
-def _guesses(rows: Rows, is_unseen: Any) -> list[Rows]:
-    """`rows` with plausible values for gaps and levels of a kind that training never showed."""
-    guesses = []
-    for guess in range(_N_GUESSES):
-        ranks = (guess + 3 * np.arange(rows.numbers.shape[1])) % _N_GUESSES
-        values = ndtri((ranks + 0.5) / _N_GUESSES).astype(np.float32)
-        levels = (guess % np.array(rows.n_levels, np.int32)) + 1
-        numbers = np.where(np.isnan(rows.numbers), values, rows.numbers)
-        guesses.append(
-            replace(rows, numbers=numbers, codes=np.where(is_unseen, levels, rows.codes))
-        )
-    return guesses
