@@ -2,6 +2,7 @@ import lightgbm
 import numpy as np
 import pytest
 
+from priorflow.members.booster_text import is_whole
 from priorflow.members.sieve import Sieve
 
 
@@ -33,9 +34,15 @@ def test_trees_without_a_split_count_too():
     options = {"objective": "multiclass", "num_class": 3, "verbose": -1, "num_threads": 1}
     booster = lightgbm.train(options, lightgbm.Dataset(X, y), 5)
     assert "num_leaves=1\n" in booster.model_to_string()
+    assert is_whole(booster.model_to_string())
     scores = Sieve.of(booster.model_to_string()).scores(X, 3)
     np.testing.assert_allclose(scores, booster.predict(X, raw_score=True), atol=1e-12)
 
 
 def test_large_trees_are_left_to_lightgbm():
     assert Sieve.of(boosted(65, 1, seed=0)[0].model_to_string()) is None
+
+
+@pytest.mark.parametrize("n_classes", [1, 3])
+def test_what_lightgbm_writes_counts_as_whole(n_classes):
+    assert is_whole(boosted(31, n_classes, seed=0)[0].model_to_string())

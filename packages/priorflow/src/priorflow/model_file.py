@@ -11,9 +11,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from priorflow import model_checks
 from priorflow.atomic import atomic_path
 from priorflow.optional import needing_torch
-from priorflow.plain import Arrays, pack, unpack
+from priorflow.plain import Arrays, UnknownClass, pack, unpack
 
 FORMAT_VERSION = 3
 
@@ -40,7 +41,7 @@ def write_model(path: str | os.PathLike[str], estimator: str, state: dict[str, A
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a file written by an estimator's `save`, on the CPU. No code in the file is run.
 
-    A file that is cut off, damaged or not a model raises `ValueError`.
+    A file that is cut off, damaged, impossible or not a model raises `ValueError`.
 
     >>> import tempfile
     >>> from priorflow import Regressor
@@ -78,10 +79,15 @@ def load(path: str | os.PathLike[str]) -> Any:
             for module in _HOMES_OF_STORED_CLASSES:
                 import_module(module)
             state = unpack(json.loads(arrays["state"].tobytes()), arrays)
+        model_checks.check_parts(state)
         estimator = kind(**state.pop("parameters"))
         estimator._restore(state)
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: it does not hold a whole {name}") from error
+        model_checks.try_out(estimator)
+    except (UnknownClass, ImportError):
+        raise
+    except Exception as error:  # impossible contents can make a library raise anything
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise ValueError(f"{path} is damaged: it does not hold a whole {name} ({cause})") from error
     return estimator
 
 

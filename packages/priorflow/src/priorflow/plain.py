@@ -28,7 +28,7 @@ class Plain:
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if _is_own(cls):
+        if is_own(cls):
             _CLASSES[cls.__name__] = cls
         else:
             _USER_CLASSES.setdefault(_home(cls), []).append(cls)
@@ -78,7 +78,8 @@ def unpack(value: Any, arrays: Arrays) -> Any:
     return value
 
 
-def _is_own(cls: type) -> bool:
+def is_own(cls: type) -> bool:
+    """Whether the class is priorflow's, and not a user's."""
     return cls.__module__.startswith("priorflow.")
 
 
@@ -87,7 +88,7 @@ def _home(cls: type) -> str:
 
 
 def _naming(cls: type["Plain"]) -> dict[str, Any]:
-    if _is_own(cls):
+    if is_own(cls):
         return {"class": cls.__name__}
     naming = {"class": _USER + cls.__name__, "home": _home(cls)}
     # A function that defines a class makes another at each call.

@@ -14,6 +14,7 @@ from priorflow.distributions.joint import JointForecast
 from priorflow.distributions.predictor import Constant, Pooling
 from priorflow.members.networks.frozen import Blueprint, FrozenNetworks, TorchNetwork
 from priorflow.members.networks.outputs import Outputs
+from priorflow.model_checks import check_parts
 from priorflow.outcome.target import Target
 from priorflow.plain import Arrays, Indices, Plain
 from priorflow.table.columns import CategoryColumn, Scaling, checksums
@@ -59,8 +60,6 @@ def migrate(estimator: str, old: dict[str, Any], arrays: Arrays) -> dict[str, An
         "history_": old["history"],
     }
     familiarity = Familiarity(**_under("familiarity.", arrays))
-    if familiarity.box.shape != (2, len(familiarity.whitening)):
-        raise TypeError("the familiar region has the wrong shape")
     if estimator == "DensityEstimator":
         return state | _density(old, arrays) | {"_familiarity": familiarity}
     if estimator == "Classifier":
@@ -129,12 +128,16 @@ def _networks(posterior: dict[str, Any], arrays: Arrays, outputs: Outputs) -> Fr
     n_draws, seed, knots = posterior["n_draws"], posterior["seed"], arrays["knots"]
     weights, width = arrays["weights"].astype(np.float64), float(arrays["width"])
     pooling = Pooling(weights / weights.sum(), float(arrays["spread"]), width)
+    singles = [
+        TorchNetwork(blueprint, state, knots, n_draws, seed)
+        for blueprint, state in zip(blueprints, states, strict=True)
+    ]
+    check_parts({"networks": singles})  # before memory is set aside for them
     with SeededBuilding():
         bodies = [build_body(blueprint, torch.tensor(knots)) for blueprint in blueprints]
     networks = nn.ModuleList(map(with_state, bodies, states))
     if blueprints[0].kind != "ensemble":
-        single = TorchNetwork(blueprints[0], states[0], knots, n_draws, seed)
-        return FrozenNetworks([single], outputs, pooling)
+        return FrozenNetworks([singles[0]], outputs, pooling)
     with drawn(networks, n_draws, seed):
         frozen = [freeze_draws(network) for network in networks]
     if outputs.kind != "classes":
