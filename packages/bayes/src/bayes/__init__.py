@@ -1,10 +1,12 @@
-"""Bayes-by-backprop layers and models for tables, in PyTorch."""
+"""Posteriors for any PyTorch network, and Bayes-by-backprop layers and models for tables."""
 
 from bayes.convert import bayesify
 from bayes.elbo import BaseBayesianModel
 from bayes.embedding import BayesianEmbedding
 from bayes.ensemble import BayesianEnsemble, Member
-from bayes.likelihood import GaussianLikelihood
+from bayes.inference.fitting import fit
+from bayes.inference.posterior import Posterior, load
+from bayes.likelihoods import GaussianLikelihood, Likelihood
 from bayes.linear import BayesianLinear
 from bayes.numeric import quantile_knots
 from bayes.posterior import BayesianModule, fixed_draw, kl_divergence
@@ -21,10 +23,14 @@ __all__ = [
     "BayesianTabMlp",
     "BayesianWide",
     "GaussianLikelihood",
+    "Likelihood",
     "Member",
+    "Posterior",
     "ScaleMixturePrior",
     "bayesify",
+    "fit",
     "fixed_draw",
     "kl_divergence",
+    "load",
     "quantile_knots",
 ]

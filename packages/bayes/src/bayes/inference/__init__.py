@@ -1,0 +1,1 @@
+"""From a module, a likelihood and rows to a posterior. `fitting.fit` is the way in."""

@@ -1,0 +1,59 @@
+"""Mass matrices. At equilibrium the gradient's second moment is the posterior's mean curvature."""
+
+import torch
+from torch import Tensor
+
+from bayes.inference import defaults
+
+
+class DiagonalMass:
+    """One mass for each weight of each chain, starting from `curvature`, (chains, size).
+
+    Attributes:
+        friction: the rate, for each step, at which velocities are replaced by noise.
+        period: the steps between two replacements, each of which also tunes the chains.
+    """
+
+    def __init__(self, curvature: Tensor) -> None:
+        self.friction, self.period = defaults.FRICTION, 5
+        self.curvature = curvature
+        self.factor = (curvature + 1).rsqrt()
+
+    def whiten(self, gradient: Tensor) -> Tensor:
+        return gradient * self.factor
+
+    def move(self, position: Tensor, displacement: Tensor) -> None:
+        position.addcmul_(displacement, self.factor)
+
+    def update(self, gradient: Tensor, is_sound: Tensor) -> None:
+        squares = gradient.square().where(is_sound, self.curvature)
+        self.curvature.lerp_(squares, defaults.MASS_RATE)
+        # The prior alone gives a curvature of 1, which a short stretch of a chain may not show.
+        self.factor = (self.curvature + 1).rsqrt_()
+
+
+class DenseMass:
+    """One full matrix for all chains: with few weights, it takes out their correlations."""
+
+    def __init__(self, curvature: Tensor) -> None:
+        self.friction, self.period = defaults.DENSE_FRICTION, 2
+        self.curvature = curvature.double().mean(0).diag()
+        self._factorise(curvature.dtype)
+
+    def whiten(self, gradient: Tensor) -> Tensor:
+        return gradient @ self.factor.T
+
+    def move(self, position: Tensor, displacement: Tensor) -> None:
+        position.addmm_(displacement, self.factor)
+
+    def update(self, gradient: Tensor, is_sound: Tensor) -> None:
+        sound = gradient.double().where(is_sound, 0)
+        self.curvature.lerp_(sound.T @ sound / len(sound), defaults.MASS_RATE)
+        self._factorise(gradient.dtype)
+
+    def _factorise(self, dtype: torch.dtype) -> None:
+        floor = (1 + 1e-10 * self.curvature.diagonal()).diag()
+        self.factor = torch.linalg.cholesky(self.curvature + floor).inverse().to(dtype)
+
+
+Mass = DiagonalMass | DenseMass

@@ -1,0 +1,94 @@
+"""What every method is given: a model, its prior and the rows, with the gradients they need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from bayes.inference import defaults
+from bayes.inference.model import Model
+from bayes.inference.prior import VectorPrior
+from bayes.inference.progress import Progress
+from bayes.inference.rows import Rows
+
+_JITTER = 0.1  # It parts the starts of constant tensors, which a shuffle leaves as they are.
+
+
+@dataclass
+class Problem:
+    """Its vectors are whitened by the prior, and have a first axis of chains."""
+
+    model: Model
+    prior: VectorPrior
+    rows: Rows
+    batch_size: int
+    generator: torch.Generator
+    progress: Progress
+    prior_is_default: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.prior.sd)
+
+    @property
+    def is_full_batch(self) -> bool:
+        return self.batch_size >= len(self.rows)
+
+    def starts(self, n_chains: int) -> Tensor:
+        """The module's own weights, and then copies with each tensor's entries shuffled.
+
+        A shuffle keeps whatever scale the module's author chose for a tensor.
+        """
+        vectors = self.model.start().repeat(n_chains, 1)
+        for tensor in vectors[1:, : self.model.sizes[0]].split(self.model.network.flat.sizes, 1):
+            for chain in tensor:
+                chain.copy_(chain[self._permutation(len(chain))])
+        whitened = self.prior.whitened(vectors)
+        whitened[1:] += _JITTER * self.prior.stride * self.noise(n_chains - 1, self.size)
+        return whitened
+
+    def gradient(self, whitened: Tensor, batch: Rows | None = None) -> tuple[Tensor, Tensor]:
+        """Estimate the log-likelihood of all rows, and its gradient, from the next batch."""
+        batch = next(self._batches) if batch is None else batch
+        vectors = self.prior.vector(whitened.detach()).requires_grad_()
+        try:
+            log_probs = self.model.log_probs(vectors, batch)
+        except ValueError:
+            # A torch distribution refuses the parameters of a chain that has diverged.
+            if len(whitened) == 1:
+                return whitened.new_full((1,), torch.nan), torch.full_like(whitened, torch.nan)
+            each = [self.gradient(chain[None], batch) for chain in whitened]
+            return torch.cat([value for value, _ in each]), torch.cat([g for _, g in each])
+        weight = (batch.weight * (len(self.rows) / len(batch))).to(log_probs.dtype)
+        (gradient,) = torch.autograd.grad(log_probs, vectors, weight.expand_as(log_probs))
+        return (log_probs.detach() @ weight).to(gradient.dtype), gradient.mul_(self.prior.sd)
+
+    def exact_gradient(self, whitened: Tensor) -> tuple[Tensor, Tensor]:
+        """The same from all the rows."""
+        value, gradient = whitened.new_zeros(len(whitened)), torch.zeros_like(whitened)
+        for batch in self.rows.split(max(self.batch_size, defaults.ROWS_IN_A_BLOCK)):
+            batch_value, batch_gradient = self.gradient(whitened, batch)
+            value.add_(batch_value, alpha=len(batch) / len(self.rows))
+            gradient.add_(batch_gradient, alpha=len(batch) / len(self.rows))
+        return value, gradient
+
+    def next_batch(self) -> Rows:
+        return next(self._batches)
+
+    def noise(self, *shape: int) -> Tensor:
+        return self.prior.sd.new_empty(shape).normal_(generator=self.generator)
+
+    @cached_property
+    def _batches(self) -> Iterator[Rows]:
+        """Each epoch is cut into batches of nearly equal size, which all chains share."""
+        n_batches = -(-len(self.rows) // self.batch_size)
+        while n_batches == 1:
+            yield self.rows
+        while True:
+            for index in self._permutation(len(self.rows)).tensor_split(n_batches):
+                yield self.rows[index]
+
+    def _permutation(self, n: int) -> Tensor:
+        return torch.randperm(n, generator=self.generator, device=self.generator.device)
