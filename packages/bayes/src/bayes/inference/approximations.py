@@ -40,7 +40,7 @@ class Approximation:
         return defaults.PREDICTIVE_DRAWS
 
     def predictive(self, model: Model, inputs: Inputs, generator: torch.Generator) -> Distribution:
-        components = []
+        components: list[Distribution] = []
         for vectors, keys in self.draw_in_blocks(model, self.n_predictive_draws(), generator):
             outputs = self.outputs(model, vectors, keys, inputs)
             components += map(model.distribution, outputs, vectors[:, model.sizes[0] :].clone())

@@ -97,7 +97,7 @@ class _State:
         return gain
 
     def _residual_squares(self) -> Tensor:
-        network, total = self.problem.model.network, 0
+        network, total = self.problem.model.network, torch.zeros_like(self.first_noise)
         weights = self.vector()[None, : network.flat.size]
         for block in self.problem.rows.split(defaults.ROWS_IN_A_BLOCK):
             residuals = block.y - network.outputs(weights, block.inputs)[0].detach()
