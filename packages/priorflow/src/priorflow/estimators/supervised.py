@@ -18,10 +18,11 @@ from sklearn.utils.validation import check_is_fitted
 from priorflow.budget import Budget
 from priorflow.ensemble.fitting import Fit
 from priorflow.ensemble.folds import Splitter
+from priorflow.ensemble.guessing import GuessingSample
 from priorflow.ensemble.sample import Sample
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
-from priorflow.estimators.explanation import reference_rows, shapley_values
+from priorflow.estimators.explanation import Background, shares_against
 from priorflow.estimators.hints import warn_of_related_rows
 from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees
 from priorflow.members.networks.member import COUNT, POSITIVE
@@ -36,6 +37,7 @@ from priorflow.table.rows import Rows
 from priorflow.table.schema import is_free_text
 
 _TOLERATED_OVERRUN = 0.2
+_MOST_TYPICAL_ROWS = 10_000
 COLUMN_NAME = [str, Integral, None]
 _MEMBERS = {kind().name: kind for kind in (Networks, Trees, Linear, Forest, Kernel)}
 SHARED_CONSTRAINTS = {
@@ -72,6 +74,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         *TableEstimator._saved,
         *("_encoder", "_relations", "_references", "member_weights_"),
     )
+    _references: Background | Rows | None
     model: str
     cv: Any
     time_budget: float | None
@@ -90,7 +93,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         """(N,): True for a row unlike the training rows, whose prediction deserves less trust.
 
         That is a number well outside their range, a combination of numbers that they do not show,
-        a new category, or a gap in a column that had none.
+        a new category, a kind of date that they lack, or a gap in a column that had hardly any.
         """
         check_is_fitted(self)
         return self._encoder.is_unfamiliar(self._read_table(X, self._relations.group_by))
@@ -108,22 +111,43 @@ class SupervisedEstimator(TableEstimator, ABC):
         exposure, groups = self._relations.exposures(frame), self._relations.groups(frame)
         return replace(self._encoder.encode(frame), exposure=exposure, groups=groups)
 
+    def _outputs(self, rows: Rows) -> Floats:
+        """All that can be explained, (N, outputs): the probabilities, or the mean and the sd."""
+        estimator: Any = self
+        if is_classifier(self):
+            return estimator._probabilities(rows)
+        dist = estimator._one_target(rows)
+        return np.stack([dist.mean, dist.std], 1)
+
     def _explain(self, X: Any, answer: Callable[[Rows], Floats]) -> pd.DataFrame:
-        rows, table = self._encode(X), with_text_names(as_pandas(X))
-        if self._references is None:
+        """`answer` gives one of the `_outputs`."""
+        check_is_fitted(self)
+        frame, table = self._read_table(X, self._relations.group_by), with_text_names(as_pandas(X))
+        rows, background = self._rows_of(frame), self._references
+        if background is None:
+            answer(rows.take([]))  # a model of several targets refuses here
             raise ValueError(
                 "this model's file keeps no reference rows: fit it again to explain it"
             )
-        baseline, shares = shapley_values(
-            answer, rows, self._references, self._encoder.sources, self._relations.exposure
+        if isinstance(background, Rows):
+            rows = replace(rows, novelty=None)
+            baseline, shares = shares_against(answer, rows, background, self._encoder.owners(rows))
+        else:
+            distances = self._outputs(background.references).T - answer(background.references)
+            baseline, shares = background.shares(
+                answer, int(np.abs(distances).sum(1).argmin()), rows
+            )
+        by_name = dict(
+            zip([*self._encoder.names, self._relations.exposure], shares.T, strict=False)
         )
-        names = self._read_table(X, self._relations.group_by).columns
-        names = table.columns if names.isin(table.columns).all() else names
-        columns = [
-            np.full(len(rows), baseline),
-            *(shares.get(n, np.zeros(len(rows))) for n in names),
-        ]
-        return pd.DataFrame(np.stack(columns, 1), table.index, ["baseline", *names])
+        names = table.columns if frame.columns.isin(table.columns).all() else frame.columns
+        columns = {"baseline": np.full(len(rows), baseline)}
+        for name in names:
+            label = name
+            while label in columns or (label != name and label in names):
+                label = f"{label}_column"
+            columns[label] = by_name.get(name, np.zeros(len(rows)))
+        return pd.DataFrame(columns, table.index)
 
     def _read_training_set(
         self, X: Any, y: Any, sample_weight: Any
@@ -139,7 +163,11 @@ class SupervisedEstimator(TableEstimator, ABC):
         self._relations = Relations.named(self.get_params(deep=False), kinds)
         if isinstance(y, pd.Series) and y.name is not None:
             self.target_name_ = str(y.name)
-        return frame, self._matching(frame, y), self._read_weights(sample_weight, len(frame))
+        targets, weights = self._matching(frame, y), self._read_weights(sample_weight, len(frame))
+        some = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MOST_TYPICAL_ROWS]
+        is_explained = targets.ndim == 1 or targets.shape[1] == 1
+        self._typical_rows = (frame.iloc[some], weights[some]) if is_explained else None
+        return frame, targets, weights
 
     def _matching(self, frame: Any, y: Any) -> NDArray[Any]:
         targets = self._read_target(as_pandas(y))
@@ -247,8 +275,6 @@ class SupervisedEstimator(TableEstimator, ABC):
             weights / weights.mean(),
             len(y),
         )
-        own_rng = np.random.default_rng(0)
-        self._references = reference_rows(rows, signal.values[:, 0], self._encoder.sources, own_rng)
         if held_out is not None:
             rows = rows.plus(self._rows_of(held_out[0]))
             y, weights = np.concatenate([y, held_out[1]]), np.append(weights, held_out[2])
@@ -265,7 +291,8 @@ class SupervisedEstimator(TableEstimator, ABC):
             for a, b in self.crossed_columns or ()
         ]
         clock = None if relations.order_by is None else self._encoder.position(relations.order_by)
-        return Sample(
+        owners = self._encoder.owners(replace(rows, exposure=None, novelty=None))
+        return GuessingSample(
             rows,
             weights,
             n_training,
@@ -274,6 +301,7 @@ class SupervisedEstimator(TableEstimator, ABC):
             report,
             clock,
             budget,
+            owners=owners,
         ), y
 
     def _conclude(
@@ -300,4 +328,12 @@ class SupervisedEstimator(TableEstimator, ABC):
                 f"model took {self.time_budget + budget.overrun:.2g} seconds",
                 stacklevel=2,
             )
+        self._references = self._background()
         self._finish(history, nll)
+
+    def _background(self) -> Background | None:
+        """Sum up the rows that the fit kept for explanations, and let go of them."""
+        if (kept := vars(self).pop("_typical_rows")) is None:
+            return None
+        rows = replace(self._rows_of(kept[0]), groups=None)
+        return Background.fit(rows, self._encoder.owners(rows), kept[1], self._outputs(rows))

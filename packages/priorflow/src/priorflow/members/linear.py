@@ -63,7 +63,9 @@ class Linear(Member):
         centres = np.average(terms, 0, weights)
         terms -= centres
         sds = np.sqrt(np.average(terms**2, 0, weights))
-        scales = np.where(families[groups] == 0, np.maximum(sds, 1e-9), 1.0)
+        # What a column learned from the targets keeps its scale, which is small if it found little.
+        is_bent = np.append(examples.rows.bends[1] > 0, np.zeros(len(sds) - n_numbers, bool))
+        scales = np.where(is_bent, np.maximum(sds, 1e-9), 1.0)
         relevance = np.abs((terms.T * weights) @ (outcomes - outcomes.mean(0))).max(1) / (
             sds + 1e-9
         )

@@ -1,8 +1,13 @@
-"""One class for each kind of column. Each fits, encodes, judges novelty and is plain data."""
+"""What every kind of column takes and gives, and columns of numbers and of categories.
 
+Each kind fits, encodes, judges novelty and is plain data.
+"""
+
+import warnings
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,13 +15,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priorflow.plain import Floats, Indices, Plain
-from priorflow.table.schema import read_days, read_levels, read_numbers
+from priorflow.table.rows import Novelty
+from priorflow.table.schema import are_gaps, read_levels, read_numbers
 from priorflow.table.vocabulary import Vocabulary
 
-# Rarer levels share the code of unseen ones, and are told apart by their mean target alone.
 MAX_EMBEDDED_LEVELS = 1000
-_LEVELS_THAT_NEED_MEANS = 100
-_MEAN_PRIOR_ROWS = 3.0
+_LONE_ROWS, _RARE_ROWS = 2, 9  # the most that such a level has
+_LEVELS_THAT_NEED_MEANS, _RARE_LEVELS_THAT_NEED_MEANS, _FEWEST_REPEATED_LEVELS = 100, 20, 10
+_RARE_ROWS_FOR_A_DOUBT = 30
+# The noise's variance over that of the levels' effects: how many rows the prior is worth.
+_PRIOR_ROWS = np.geomspace(0.01, 1000, 41)
+_LARGEST_EXACT_FLOAT = 2.0**53
 # Values are scaled linearly within about this many robust sds, and logarithmically beyond.
 _LINEAR_RANGE = 3.0
 _LARGEST_INPUT = 100.0
@@ -33,10 +42,11 @@ class Signal(NamedTuple):
 
 
 class Features(NamedTuple):
-    """What a column becomes: some numbers, and codes or None. All are (N,)."""
+    """What a column becomes: numbers, codes or None, and each cell's `Novelty`. All are (N,)."""
 
     numbers: list[Floats]
     codes: NDArray[Any] | None
+    novelty: Any = Novelty.NONE
 
 
 @dataclass(frozen=True)
@@ -71,19 +81,10 @@ class NumberColumn(Plain):
 
     why_left_out: ClassVar[str] = "empty or constant"
 
-    @staticmethod
-    def parts(column: pd.Series) -> dict[str, Floats]:
-        return {"value": read_numbers(column)}
-
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple["NumberColumn | None", Features]:
         """The fitted column, or None if it is of no use, and the training rows' features."""
-        parts = cls.parts(column)
-        is_present = ~np.isnan(parts["value"])
-        present = {part: values[is_present] for part, values in parts.items()}
-        scalings = {p: Scaling.fit(v) for p, v in present.items() if len(v) and v.min() < v.max()}
-        fitted = cls(str(column.name), scalings, bool(is_present.any() and not is_present.all()))
-        return fitted if scalings or fitted.has_gaps else None, fitted._features(parts)
+        return cls(str(column.name), {}, False)._fitted({"value": read_numbers(column)})
 
     @property
     def bends(self) -> list[tuple[float, float]]:
@@ -94,79 +95,89 @@ class NumberColumn(Plain):
         return 2 * self.has_gaps
 
     def encode(self, column: pd.Series) -> Features:
-        return self._features(self.parts(column))
+        return self._features({"value": read_numbers(column)})
 
     def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
         """A gap where training had none. `Familiarity` judges the values, all columns together."""
-        return np.isnan(self.parts(column)["value"]) & (not self.has_gaps)
+        return (self.encode(column).novelty == Novelty.GAP) & (not self.has_gaps)
+
+    def _fitted(self, parts: dict[str, Floats]) -> tuple["NumberColumn | None", Features]:
+        is_present = ~np.isnan(parts["value"])
+        present = {part: values[is_present] for part, values in parts.items()}
+        scalings = {p: Scaling.fit(v) for p, v in present.items() if len(v) and v.min() < v.max()}
+        has_gaps = bool(is_present.any() and not is_present.all())
+        fitted = replace(self, scalings=scalings, has_gaps=has_gaps)
+        return fitted if scalings or has_gaps else None, fitted._features(parts)
 
     def _features(self, parts: dict[str, Floats]) -> Features:
         numbers = [scaling.apply(parts[part]) for part, scaling in self.scalings.items()]
+        is_gap = np.isnan(parts["value"])
+        novelty = is_gap.view(np.uint8)  # `Novelty.GAP` is 1
         if not self.has_gaps:
-            return Features(numbers, None)
-        return Features([np.nan_to_num(n) for n in numbers], 1 + np.isnan(parts["value"]))
-
-
-@dataclass(frozen=True)
-class DateColumn(NumberColumn):
-    """Dates, as elapsed time and a place in the year, the week and the day."""
-
-    @staticmethod
-    def parts(column: pd.Series) -> dict[str, Floats]:
-        days = read_days(column)
-        year_angle = 2 * np.pi * np.floor(days) / 365.2425
-        return {
-            "value": days,
-            "year_sine": np.sin(year_angle),
-            "year_cosine": np.cos(year_angle),
-            "weekday": (np.floor(days) + 3) % 7,  # 1970 began on a Thursday
-            "time_of_day": (days % 1).round(6),
-        }
+            return Features(numbers, None, novelty)
+        return Features([np.nan_to_num(n) for n in numbers], 1 + is_gap, novelty)
 
 
 @dataclass(frozen=True)
 class CategoryColumn(Plain):
-    """The levels that repeat, commonest first, and for a large column their mean targets.
+    """The levels, commonest first. `n_lone` and `n_rare` count the last, which few rows carry.
 
-    A level seen once trains the code of unseen levels, and is not stored. Unless new levels are
-    the rule, its checksum is, in `rare`, so that it does not count as new.
+    Where many are rare, those share the code of unseen levels and are told apart by their `means`:
+    random intercepts, and then how far the rows have cut each one's doubt. `rare` is None if new
+    levels are the rule, and else holds the checksums of any known ones beside the `levels`.
     """
 
     name: str
     levels: Vocabulary
     n_levels: int  # how many of them have a code
-    means: Floats  # (targets, levels), in standard units
+    means: Floats  # (features, levels), and zero for an unseen level
     rare: NDArray[np.int64] | None
+    n_lone: int = 0
+    n_rare: int = 0
 
     why_left_out: ClassVar[str] = "one value throughout, or none that comes twice"
+
+    @staticmethod
+    def needs_means(column: pd.Series) -> bool:
+        return _needs_means(np.bincount(read_levels(column)[0]))
 
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple["CategoryColumn | None", Features]:
         codes, levels = read_levels(column)
         counts = np.bincount(codes)
-        order = np.argsort(-counts, kind="stable")
-        repeated, single = order[counts[order] > 1], order[counts[order] == 1]
-        means, held_out_means = [], []
-        if len(levels) > _LEVELS_THAT_NEED_MEANS:
-            cells = codes * (signal.parts.max() + 1) + signal.parts
-            others = counts[codes] - np.bincount(cells)[cells]
-            centred = signal.values - signal.values.mean(0)
-            for values in (centred / (centred.std(0) + 1e-12)).T:
-                totals = np.bincount(codes, values)
-                means.append((totals / (counts + _MEAN_PRIOR_ROWS))[repeated])
-                other_totals = totals[codes] - np.bincount(cells, values)[cells]
-                held_out_means.append(other_totals / (others + _MEAN_PRIOR_ROWS))
-        n_levels = min(len(repeated), MAX_EMBEDDED_LEVELS)
+        n_repeated = int(np.count_nonzero(counts > 1))
+        if not n_repeated or len(levels) < 2:
+            return None, Features([], None)
+        has_means = _needs_means(counts)
+        # Nearly an identifier: too few levels come twice to tell what one row says of its level.
+        is_kept = (
+            (counts > 1) | has_means | (len(levels) - n_repeated < _RARE_LEVELS_THAT_NEED_MEANS)
+        )
+        kept = np.flatnonzero(is_kept)
+        vocabulary, order = Vocabulary.fit([levels[i] for i in kept], counts[kept])
+        order, positions = kept[order], np.full(len(levels), -1)
+        positions[order] = np.arange(len(order))
+        means, held_out_means = (
+            _means(codes, signal) if has_means else (np.empty((0, len(levels))), [])
+        )
+        n_rare = int(np.count_nonzero(counts[order] <= _RARE_ROWS))
         fitted = cls(
             str(column.name),
-            Vocabulary([levels[i] for i in repeated]),
-            n_levels,
-            np.reshape(means, (len(means), len(repeated))),
-            checksums([levels[i] for i in single]) if 2 * n_levels >= len(levels) else None,
+            vocabulary,
+            min(n_repeated if has_means else len(order), MAX_EMBEDDED_LEVELS),
+            means[:, order].astype(np.float32),
+            checksums([]) if 2 * n_repeated >= len(levels) else None,
+            int(np.count_nonzero(counts[order] <= _LONE_ROWS)),
+            n_rare,
         )
-        positions = np.argsort(order)[codes]
-        features = Features(held_out_means, np.where(positions < n_levels, positions + 1, 0))
-        return fitted if n_levels and len(levels) > 1 else None, features
+        features = fitted._features(positions[codes], are_gaps(codes, levels))
+        features = features._replace(numbers=held_out_means)
+        if has_means:  # a level's only row stands for the levels that are yet to come
+            is_alone = (counts[codes] == 1) & (features.novelty != Novelty.GAP)
+            features = features._replace(
+                novelty=np.where(is_alone, Novelty.NEW_LEVEL, features.novelty)
+            )
+        return fitted, features
 
     @property
     def bends(self) -> list[tuple[float, float]]:
@@ -174,8 +185,12 @@ class CategoryColumn(Plain):
 
     def encode(self, column: pd.Series) -> Features:
         positions = self.levels.positions(column)
-        numbers = [np.append(means, 0.0)[positions] for means in self.means]
-        return Features(numbers, np.where(positions < self.n_levels, positions + 1, 0))
+        is_gap = positions == self._gap_position
+        if self._gap_position < 0 and is_gap.any():
+            is_gap[is_gap] = are_gaps(*read_levels(column[is_gap]))
+        if column.dtype.kind == "f":
+            _warn_of_lost_digits(column[positions < 0])
+        return self._features(positions, is_gap)
 
     def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
         if self.rare is None:
@@ -183,7 +198,62 @@ class CategoryColumn(Plain):
         codes, levels = read_levels(column)
         return (self.levels.positions(column) < 0) & ~np.isin(checksums(levels), self.rare)[codes]
 
+    @cached_property
+    def _gap_position(self) -> int:
+        return int(self.levels.positions(pd.Series([None]))[0])
+
+    def _features(self, positions: Indices, is_gap: NDArray[np.bool_]) -> Features:
+        from_the_end = len(self.levels) - positions
+        novelty = np.where(from_the_end <= self.n_rare, Novelty.RARE_LEVEL, Novelty.NONE)
+        novelty[from_the_end <= self.n_lone] = Novelty.LONE_LEVEL
+        novelty[positions < 0] = Novelty.NEW_LEVEL
+        novelty[is_gap] = Novelty.GAP
+        numbers = [np.where(positions < 0, 0.0, means[positions]) for means in self.means]
+        codes = np.where(positions < self.n_levels, positions + 1, 0)
+        return Features(numbers, codes if self.n_levels else None, novelty)
+
 
 def checksums(levels: Sequence[str]) -> NDArray[np.int64]:
     encoded = (level.encode(errors="surrogatepass") for level in levels)
     return np.array([zlib.crc32(level) for level in encoded], np.int64)
+
+
+def _needs_means(counts: Indices) -> bool:
+    n_rare = np.count_nonzero(counts <= _RARE_ROWS)
+    is_large = len(counts) > _LEVELS_THAT_NEED_MEANS or n_rare >= _RARE_LEVELS_THAT_NEED_MEANS
+    return bool(is_large and np.count_nonzero(counts > 1) >= _FEWEST_REPEATED_LEVELS)
+
+
+def _means(codes: Indices, signal: Signal) -> tuple[Floats, list[Floats]]:
+    """The `means` of all levels, and each row's own from the rows of the other parts."""
+    counts, cells = np.bincount(codes), codes * (signal.parts.max() + 1) + signal.parts
+    others = counts[codes] - np.bincount(cells)[cells]
+    centred = signal.values - signal.values.mean(0)
+    means, held_out, priors = [], [], []
+    for values in (centred / (centred.std(0) + 1e-12)).T:
+        totals = np.bincount(codes, values)
+        priors.append(prior_rows := _prior_rows(counts, totals, values @ values))
+        means.append(totals / (counts + prior_rows))
+        held_out.append((totals[codes] - np.bincount(cells, values)[cells]) / (others + prior_rows))
+    if counts[counts <= _RARE_ROWS].sum() >= _RARE_ROWS_FOR_A_DOUBT:
+        means.append(1 - np.sqrt(priors[0] / (counts + priors[0])))
+        held_out.append(1 - np.sqrt(priors[0] / (others + priors[0])))
+    return np.array(means), held_out
+
+
+def _prior_rows(counts: Indices, totals: Floats, sum_of_squares: float) -> float:
+    """The likeliest of `_PRIOR_ROWS` for normal effects and noise, from each level's total."""
+    sizes, by_size = np.unique(counts, return_inverse=True)
+    explained = (1 / (sizes + _PRIOR_ROWS[:, None])) @ np.bincount(by_size, totals**2)
+    losses = counts.sum() * np.log(sum_of_squares - explained + 1e-9)
+    losses += np.log1p(sizes / _PRIOR_ROWS[:, None]) @ np.bincount(by_size)
+    return float(_PRIOR_ROWS[losses.argmin()])
+
+
+def _warn_of_lost_digits(unknown: pd.Series) -> None:
+    if (unknown.abs() >= _LARGEST_EXACT_FLOAT).any():
+        warnings.warn(
+            f"column {unknown.name!r} holds long codes as floats, which have lost their last "
+            "digits, so they count as new levels: keep them as text, or as the type Int64",
+            stacklevel=2,
+        )

@@ -4,15 +4,17 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from priorflow.plain import Plain
-from priorflow.table.columns import CategoryColumn, DateColumn, Features, NumberColumn, Signal
+from priorflow.plain import Indices, Plain
+from priorflow.table.columns import CategoryColumn, Features, NumberColumn, Signal
+from priorflow.table.dates import DateColumn
 from priorflow.table.familiarity import Familiarity
-from priorflow.table.rows import Rows
+from priorflow.table.rows import Novelty, Rows
 from priorflow.table.text import TextColumn
 
 Column = NumberColumn | CategoryColumn | TextColumn
@@ -24,14 +26,21 @@ COLUMNS: dict[str, type[Column]] = {
 }
 _SIGNALS_OF_A_CATEGORY = 4
 _MOST_NAMES_LISTED = 20
+_LEARNS_FROM_TARGETS = 2
+_FEW_GAPS, _SMALL_SHARE_OF_GAPS = 10, 0.05
+_ROWS_FOR_A_RIDGE, _COLUMNS_FOR_A_RIDGE = 20_000, 500
 
 
 @dataclass(frozen=True)
 class Encoder(Plain):
-    """The columns of use (numbers, categories, then texts), and the training rows' region."""
+    """The columns of use (numbers, categories, then texts), and the training rows' region.
+
+    `shows_gaps` says, for each of the `names`, whether a gap in it is nothing unusual.
+    """
 
     columns: list[Column]
     familiarity: Familiarity
+    shows_gaps: NDArray[np.bool_] | None = None
 
     @classmethod
     def fit(
@@ -41,37 +50,48 @@ class Encoder(Plain):
         columns: list[Column] = []
         features: list[Features] = []
         left_out: dict[str, list[str]] = {}
-        leading = signal._replace(values=signal.values[:, :_SIGNALS_OF_A_CATEGORY])
-        for name in sorted(kinds, key=lambda n: (kinds[n] == "text", kinds[n] == "categorical")):
-            kind, own = COLUMNS[kinds[name]], leading
-            if kind is TextColumn:
-                others = [
-                    pair
-                    for pair in zip(columns, features, strict=True)
-                    if not isinstance(pair[0], kind)
-                ]
+        turns = {name: _turn(frame[name], kind) for name, kind in kinds.items()}
+        for name in sorted(kinds, key=turns.__getitem__):
+            kind, own = COLUMNS[kinds[name]], signal
+            if kind is CategoryColumn:
+                own = signal._replace(values=signal.values[:, :_SIGNALS_OF_A_CATEGORY])
+            if turns[name] >= _LEARNS_FROM_TARGETS:
+                n_others = sum(not isinstance(column, TextColumn) for column in columns)
                 own = _unexplained(
-                    signal, _gather([c for c, _ in others], [f for _, f in others], len(frame))
+                    own, _gather(columns[:n_others], features[:n_others], len(frame))
                 )
-            column, (numbers, codes) = kind.fit(frame[name], own)
+            column, (numbers, codes, novelty) = kind.fit(frame[name], own)
             if column is None:
                 left_out.setdefault(kind.why_left_out, []).append(repr(name))
                 continue
             columns.append(column)
-            features.append(Features([n.astype(np.float32) for n in numbers], codes))
+            features.append(Features([n.astype(np.float32) for n in numbers], codes, novelty))
         for reason, names in left_out.items():
             for start in range(0, len(names), _MOST_NAMES_LISTED):
                 listed = ", ".join(names[start : start + _MOST_NAMES_LISTED])
                 warnings.warn(f"left out of the model ({reason}): {listed}", stacklevel=2)
         rows = _gather(columns, features, len(frame))
         n_values = sum(len(c.bends) for c in columns if isinstance(c, NumberColumn))
-        return cls(columns, Familiarity.fit(rows.numbers[:, : max(1, n_values)])), rows
+        familiarity = Familiarity.fit(rows.numbers[:, : max(1, n_values)])
+        n_gaps = np.count_nonzero(rows.novelty == Novelty.GAP, axis=0)
+        return cls(columns, familiarity, are_usual(n_gaps, len(rows))), rows
 
     @cached_property
     def sources(self) -> list[str | None]:
         """The column that each of the numbers, and then each of the codes, comes from."""
-        numbers: list[str | None] = [column.name for column in self.columns for _ in column.bends]
-        return [*(numbers or [None]), *(column.name for column in _coded(self.columns))]
+        return _sources(self.columns)
+
+    @cached_property
+    def names(self) -> list[str | None]:
+        """The distinct `sources`, in the order of `Rows.novelty`."""
+        return list(dict.fromkeys(self.sources))
+
+    def owners(self, rows: Rows) -> Indices:
+        """For each slot of `rows.table()`, its column among the `names`, then the exposure."""
+        columns = {name: position for position, name in enumerate(self.names)}
+        owners = [columns[source] for source in self.sources]
+        owners += [] if rows.novelty is None else range(len(columns))
+        return np.array(owners + [len(columns)] * (rows.exposure is not None))
 
     def encode(self, frame: pd.DataFrame) -> Rows:
         features = (column.encode(frame[column.name]) for column in self.columns)
@@ -86,19 +106,49 @@ class Encoder(Plain):
         return positions[-1 if isinstance(column, CategoryColumn) else 0]
 
     def is_unfamiliar(self, frame: pd.DataFrame) -> NDArray[np.bool_]:
-        numbers = self.encode(frame).numbers[:, : len(self.familiarity.whitening)]
-        is_unfamiliar = self.familiarity.is_outside(numbers)
+        rows = self.encode(frame)
+        is_unfamiliar = self.familiarity.is_outside(
+            rows.numbers[:, : len(self.familiarity.whitening)]
+        )
+        is_unfamiliar |= np.equal(rows.novelty, Novelty.ODD_DATE).any(1)
+        if self.shows_gaps is not None:
+            is_unfamiliar |= (np.equal(rows.novelty, Novelty.GAP) & ~self.shows_gaps).any(1)
         for column in self.columns:
             is_unfamiliar |= column.is_new(frame[column.name])
         return is_unfamiliar
 
 
+def are_usual(n_gaps: Any, n_rows: int) -> Any:
+    """Whether so many gaps in a training column make a later one familiar."""
+    return n_gaps >= min(_FEW_GAPS, _SMALL_SHARE_OF_GAPS * n_rows)
+
+
+def _turn(column: pd.Series, kind: str) -> int:
+    """Columns that learn from the targets come last, and learn what the others leave."""
+    if kind == "categorical":
+        return _LEARNS_FROM_TARGETS if CategoryColumn.needs_means(column) else 1
+    return _LEARNS_FROM_TARGETS + 1 if kind == "text" else 0
+
+
 def _unexplained(signal: Signal, rows: Rows) -> Signal:
-    """What a ridge on the other columns leaves, which would else drown a text's own signal."""
-    inputs, values = rows.dense(), signal.values - signal.values.mean(0)
-    inputs -= inputs.mean(0)
-    gram = inputs.T @ inputs + np.eye(inputs.shape[1]) * (1 + inputs.shape[1] / 10)
-    return signal._replace(values=values - inputs @ np.linalg.solve(gram, inputs.T @ values))
+    """What a ridge on the other columns leaves, which would else drown a column's own signal."""
+    some = slice(None, None, len(rows) // _ROWS_FOR_A_RIDGE + 1)
+    inputs, values = rows.take(some).dense(), signal.values - signal.values.mean(0)
+    centre = inputs.mean(0)
+    inputs -= centre
+    moments = inputs.T @ values[some]
+    kept = np.argsort(-np.abs(moments).max(1), kind="stable")[:_COLUMNS_FOR_A_RIDGE]
+    gram = inputs[:, kept].T @ inputs[:, kept] + np.eye(len(kept)) * (1 + len(kept) / 10)
+    slopes = np.linalg.solve(gram, moments[kept])
+    for start in range(0, len(rows), _ROWS_FOR_A_RIDGE):
+        block = slice(start, start + _ROWS_FOR_A_RIDGE)
+        values[block] -= (rows.take(block).dense() - centre)[:, kept] @ slopes
+    return signal._replace(values=values)
+
+
+def _sources(columns: list[Column]) -> list[str | None]:
+    numbers: list[str | None] = [column.name for column in columns for _ in column.bends]
+    return [*(numbers or [None]), *(column.name for column in _coded(columns))]
 
 
 def _coded(columns: list[Column]) -> list[Column]:
@@ -115,9 +165,14 @@ def _gather(columns: list[Column], features: Iterable[Features], n_rows: int) ->
     codes = np.zeros((n_rows, len(coded)), np.int32)
     number_slots = iter(numbers.T)
     code_slots = {column.name: slot for column, slot in zip(coded, codes.T, strict=True)}
-    for column, (own_numbers, own_codes) in zip(columns, features, strict=True):
-        for values in own_numbers:
+    names = dict.fromkeys(_sources(columns))
+    novelty = np.zeros((len(names), n_rows), np.uint8)
+    novelty_slots = dict(zip(names, novelty, strict=True))
+    for column, own in zip(columns, features, strict=True):
+        for values in own.numbers:
             next(number_slots)[:] = values
-        if own_codes is not None:
-            code_slots[column.name][:] = own_codes
-    return Rows(numbers, codes, [column.n_levels for column in coded], np.array(bends).T)
+        if own.codes is not None:
+            code_slots[column.name][:] = own.codes
+        novelty_slots[column.name][:] = own.novelty
+    n_levels = [column.n_levels for column in coded]
+    return Rows(numbers, codes, n_levels, np.array(bends).T, novelty=novelty.T)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from priorflow.plain import Floats, Indices, Plain
-from priorflow.table.schema import read_days, read_levels, read_numbers
+from priorflow.table.schema import are_gaps, read_days, read_levels, read_numbers
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Relations(Plain):
 
 def group_codes(column: pd.Series) -> Indices:
     codes, levels = read_levels(column)
-    is_alone = codes == (levels.index("") if "" in levels else -1)
+    is_alone = are_gaps(codes, levels)
     return np.where(is_alone, len(levels) + is_alone.cumsum(), codes)
 
 

@@ -1,6 +1,7 @@
 """Encoded rows, as every member gets them."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,25 @@ from priorflow.plain import Floats, Indices, Plain
 _MOST_FLAGS_A_COLUMN = 100
 
 
+class Novelty(IntEnum):
+    """The sorts of cell that training may have shown too seldom to learn from."""
+
+    NONE = 0
+    GAP = 1
+    NEW_LEVEL = 2
+    LONE_LEVEL = 3  # with a row or two
+    RARE_LEVEL = 4
+    ODD_DATE = 5
+
+
 @dataclass(frozen=True)
 class Rows(Plain):
     """`numbers`, (N, F), standardised, and `codes`, (N, C), from 1 to their column's `n_levels`.
 
     Levels are coded commonest first, and 0 is a rare or unseen one. A number is NaN only where it
     is missing in a column that had no gaps in training. `bends`, (2, F), is for `straight`.
-    `exposure` and the codes of `groups`, (N,), are no features.
+    `exposure` and the codes of `groups`, (N,), are no features, nor is the `Novelty` of each cell,
+    `novelty`, (N, columns).
     """
 
     numbers: NDArray[np.float32]
@@ -26,6 +39,7 @@ class Rows(Plain):
     bends: Floats
     exposure: Floats | None = None
     groups: Indices | None = None
+    novelty: NDArray[np.uint8] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -54,6 +68,30 @@ class Rows(Plain):
         """The numbers and the flags side by side: a matrix for any scikit-learn model."""
         return np.hstack([self.numbers, self.flags()[0]])
 
+    def table(self) -> Floats:
+        """(N, slots): the numbers, the codes, and any novelty and exposure, side by side."""
+        return np.column_stack(list(self._in_table().values())).astype(np.float64, copy=False)
+
+    def with_table(self, table: Floats) -> "Rows":
+        """The rows, laid out as these are, that have that `table`."""
+        arrays: dict[str, Any] = {"groups": None}
+        for name, own in self._in_table().items():
+            part, table = np.split(table, [own.shape[1] if own.ndim > 1 else 1], 1)
+            arrays[name] = part.reshape(len(part), *own.shape[1:]).astype(own.dtype)
+        return replace(self, **arrays)
+
+    def are_numbers(self) -> NDArray[np.bool_]:
+        """(slots,): which of the `table`'s are on a scale, and not codes."""
+        return np.concatenate(
+            [
+                np.full(own.shape[1:] or 1, own.dtype.kind == "f")
+                for own in self._in_table().values()
+            ]
+        )
+
+    def _in_table(self) -> dict[str, Any]:
+        return {name: array for name, array in self._by_row().items() if name != "groups"}
+
     def _by_row(self) -> dict[str, Any]:
-        names = ("numbers", "codes", "exposure", "groups")
+        names = ("numbers", "codes", "novelty", "exposure", "groups")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}

@@ -47,7 +47,7 @@ def is_free_text(column: pd.Series) -> bool:
     if column.dtype == "category" or types.is_numeric_dtype(column):
         return False
     codes, texts = read_levels(column.iloc[:: len(column) // 20_000 + 1])
-    n_given = len(codes) - (np.count_nonzero(codes == texts.index("")) if "" in texts else 0)
+    n_given = np.count_nonzero(~are_gaps(codes, texts))
     if len(texts) < max(_FEWEST_TEXTS, min(_MANY_TEXTS, n_given / 2)):
         return False
     # Some scripts put no spaces between their words.
@@ -119,6 +119,11 @@ def read_levels(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
     positions: dict[str, int] = {}
     merged = [positions.setdefault(level_key(value) or "", len(positions)) for value in values]
     return np.array(merged, np.intp)[codes], list(positions)
+
+
+def are_gaps(codes: NDArray[np.intp], levels: list[str]) -> NDArray[np.bool_]:
+    """Which rows are missing, from what `read_levels` gives."""
+    return codes == (levels.index("") if "" in levels else -1)
 
 
 def without_arrow(column: pd.Series) -> pd.Series:

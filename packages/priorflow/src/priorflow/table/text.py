@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from priorflow.plain import Floats, Plain
 from priorflow.table.columns import Features, Signal
+from priorflow.table.rows import Novelty
 from priorflow.table.schema import read_levels
 
 _N_BUCKETS = 2**20
@@ -37,6 +38,10 @@ class Reading(Plain):
         weighted = _tf_idf(_counts(texts, self.ngrams)[:, self.buckets], self.rarities, self.ngrams)
         return weighted @ self.slopes.astype(np.float64) - self.centres
 
+    def novelty(self, scores: Floats) -> NDArray[np.intp]:
+        """A text without a known word says as little as a gap does."""
+        return np.where((scores == -self.centres).all(1), Novelty.GAP, Novelty.NONE)
+
 
 @dataclass(frozen=True)
 class TextColumn(Plain):
@@ -54,7 +59,8 @@ class TextColumn(Plain):
         is_long = (
             sum(min(len(text), _LONGEST_TEXT) for text in texts) > _MOST_CHARACTERS_FOR_LETTERS
         )
-        readings, numbers = [], []
+        readings: list[Reading] = []
+        numbers: list[Floats] = []
         for ngrams in list(_NGRAMS)[: 3 if is_long else None]:
             counts = _counts(texts, ngrams)[codes]
             frequencies = np.bincount(counts.indices, minlength=_N_BUCKETS)
@@ -72,7 +78,10 @@ class TextColumn(Plain):
                     Reading(ngrams, buckets, rarities, slopes.astype(np.float32), centres)
                 )
                 numbers += list(held_out.T)
-        return cls(str(column.name), readings) if readings else None, Features(numbers, None)
+        if not readings:
+            return None, Features([], None)
+        novelty = readings[0].novelty(readings[0].scores(texts))[codes]
+        return cls(str(column.name), readings), Features(numbers, None, novelty)
 
     @property
     def bends(self) -> list[tuple[float, float]]:
@@ -80,7 +89,9 @@ class TextColumn(Plain):
 
     def encode(self, column: pd.Series) -> Features:
         codes, texts = read_levels(column)
-        return Features([s for r in self.readings for s in r.scores(texts)[codes].T], None)
+        scores = [reading.scores(texts) for reading in self.readings]
+        novelty = self.readings[0].novelty(scores[0])[codes]
+        return Features([s for own in scores for s in own[codes].T], None, novelty)
 
     def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
         """A text with none of the training texts' words."""

@@ -19,6 +19,7 @@ NO_MOMENT = np.datetime64("NaT", "us")
 _DURATION = re.compile(r"(-?\d+ days?,? )?[+-]?\d+:\d\d:\d\d(\.\d+)?|-?P[\dT][\dDTHMS.]+")
 _PLAIN_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/. ](\d\d?)(?:[-/. ](\d\d?)(?:[T ]+(\d.*))?)?)?")
+_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?([+-])(\d\d):?(\d\d)?\s*$")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:\.0|[T ](\d.*))?")
 
 
@@ -66,6 +67,16 @@ def to_moment(value: Any) -> np.datetime64:
     except ValueError:
         return NO_MOMENT
     return parse_moment(f"{day} {parts[4]}" if parts[4] else day)
+
+
+def to_offset(text: str) -> float:
+    """The seconds by which a written time is ahead of UTC, or zero if it does not say.
+
+    >>> to_offset("2021-03-01T09:30-05:00"), to_offset("2021-03-01")
+    (-18000.0, 0.0)
+    """
+    found = _OFFSET.search(text)
+    return float(f"{found[1]}{int(found[2]) * 3600 + int(found[3] or 0) * 60}") if found else 0.0
 
 
 def parse_moment(value: Any) -> np.datetime64:
