@@ -272,7 +272,7 @@ def test_the_warning_about_related_rows_names_the_flag():
         ("fit all.csv --target months --event left --exposure years", "cannot be combined with"),
         ("fit all.csv --target months --event left --upper cost", "--event or --upper, not both"),
         ("fit all.csv --target months --event region", "column 'region', line 2: expected 1 or 0"),
-        ("fit all.csv --target months --event left=maybe", "every outcome is censored"),
+        ("fit all.csv --target months --event left=maybe", "no row has 'maybe'"),
         ("fit all.csv --target age --event left", "a time to an event cannot be negative"),
         ("fit all.csv --target months --upper age", "is below the target"),
         ("fit all.csv --target cost --weight age", "a weight must be zero or more"),

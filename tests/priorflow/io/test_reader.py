@@ -1,5 +1,6 @@
 import datetime
 import gzip
+import re
 import subprocess
 import sys
 import unicodedata
@@ -91,6 +92,12 @@ SAME_AS_CLEAN = {
     "totals above a footer": "Cubes\n" + CLEAN + "Total,,,173.49\n\nNotes\nSee the log\nand us\n",
     "stars for a gap": CLEAN.replace("\n,", "\n***,"),
     "dots for a gap": CLEAN.replace("\n,", "\n..,"),
+    "flags": CLEAN.replace("79.99", "79.99 p")
+    .replace("932.0", "932.0 bep")
+    .replace("\n,", "\n: c,"),
+    "flags in brackets": EUROPEAN.replace("79,99", "79,99 (P)").replace("\n;", "\n[x];"),
+    "flags without a space": CLEAN.replace("79.99", "79.99r").replace("40.25", "40.25**"),
+    "a flag on each number": re.sub(r"(\.\d+)\b", r"\1 e", CLEAN),
     "totals": CLEAN + "Total,,,173.49\n",
     "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,,,\n  \n"),
     "padding": CLEAN.replace(",", " , "),
@@ -304,6 +311,12 @@ REFUSALS = [
     (CLEAN.replace("1040.5", "lost").replace("79.99", "cracked"), "line 2: .*'cracked'"),
     ("x,strength\n1,12%\n2,13\n3,14%\n", "line 3: .*and unit as the rest, got '13'"),
     ("x,strength\n1,2 kg\n2,3 lb\n3,4 kg\n", "line 3: .*'3 lb'"),
+    *(
+        (CLEAN.replace("40.25", cell), f"line 3: .*'{cell}'")
+        for cell in ("40 k", "40 m", "4.2 bn", "4.2b", "40¹")
+    ),
+    ("x,strength\n1,2 min\n2,30 s\n3,4 min\n", "line 3: .*'30 s'"),
+    ("x,strength\n1,1\ninf,2\ninf,3\n4,4\n5,5\n", "line 3: .*finite number, got 'inf'"),
     ("x,strength\n1:02:00,1\n59:30,2\n1:10:00,3\n", "line 3: .*a time.*'59:30'"),
     ("x,strength\n" + "".join(f"1,{i} bags\n" for i in range(30)), "30 different texts.*--task"),
     ("x,strength\n1,5,3,4\n3,4,5,5\n5,7,1,6\n", "line 2: the row has 4 cells"),
@@ -409,3 +422,27 @@ def test_a_file_past_a_limit_is_refused(save, monkeypatch, unit):
 def test_start_up_imports_nothing_heavy(module, heavy):
     code = f"import sys, priorflow.{module}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_statistics_offices_table(save):
+    lines = [
+        "geo\t2019 \t2020 \t2021 ",
+        "AL\t: \t- \t79.1 p",
+        "BE\t82.1 b\t: z\t83.4 ep",
+        "BG\t75\t7\t71",
+    ]
+    table = read_for_fit(save("\n".join(lines), "life.tsv"), target="2021")
+    assert table.target.tolist() == [79.1, 83.4, 71]
+    assert table.features.fillna(0).to_numpy().tolist() == [
+        ["AL", 0, 0],
+        ["BE", 82.1, 0],
+        ["BG", 75, 7],
+    ]
+    assert "read '2019' without the flags after numbers, as in '82.1 b'" in table.sheet.notes
+
+
+@pytest.mark.parametrize("value", ["Churned", ""])
+def test_an_event_that_no_row_has_is_named(save, value):
+    path = save("x,status,days\n1,Left,5\n2,Active,7\n3,Left,9\n")
+    with pytest.raises(InputError, match=f"'status': no row has '{value}'.*'Left', 'Active'"):
+        read_for_fit(path, target="days", roles={"event": f"status={value}"})

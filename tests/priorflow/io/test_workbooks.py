@@ -1,8 +1,11 @@
 import datetime as dt
+from pathlib import Path
+from zipfile import ZipFile
 
 import openpyxl
 import pandas as pd
 import pytest
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from priorflow.io import InputError, read_table
 from priorflow.io.reader import read_for_fit
@@ -88,3 +91,70 @@ def test_far_dates_times_and_durations(tmp_path):
     book.save(tmp_path / "book.xlsx")
     row = read_table(tmp_path / "book.xlsx").loc[0].tolist()
     assert row == [pd.Timestamp("9999-12-31"), 3600, 30 * 3600]
+
+
+def test_an_old_workbooks_durations_may_pass_a_day():
+    """The file was written by xlwt. Each column is named after its cells' format."""
+    table = read_table(Path(__file__).parent / "fixtures/durations.xls")
+    assert (table / 3600).to_numpy().T.tolist() == [[6, 24, 30, 2000]] * 4
+
+
+def rewrite(path, edit, added=()):
+    with ZipFile(path) as archive:
+        members = {name: edit(archive.read(name).decode()) for name in archive.namelist()}
+    with ZipFile(path, "w") as archive:
+        for name, text in (members | dict(added)).items():
+            archive.writestr(name, text)
+
+
+ESCAPED = {
+    "two_x000D_\nlines": "two\r\nlines",
+    "Order_x005F_x0020_ID": "Order_x0020_ID",
+    "_xD83D__xde00_ x005F_": "😀 x005F_",
+}
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("stored", ESCAPED)
+def test_escapes_in_text_are_undone_once(book, tmp_path, stored, is_shared):
+    book.active["A2"] = stored
+    book.save(path := tmp_path / "book.xlsx")
+    if is_shared:  # as Excel stores text
+        inline, shared = f't="inlineStr"><is><t>{stored}</t></is>', 't="s"><v>0</v>'
+        entry = f'<Override PartName="/xl/strings.xml" ContentType="{SHARED_STRINGS}"/></Types>'
+        strings = f'<sst xmlns="{SHEET_MAIN_NS}"><si><t>{stored}</t></si></sst>'
+        rewrite(
+            path,
+            lambda text: text.replace(inline, shared).replace("</Types>", entry),
+            {"xl/strings.xml": strings},
+        )
+        with ZipFile(path) as archive:
+            assert shared in archive.read("xl/worksheets/sheet1.xml").decode()
+    assert read_for_fit(path).sheet.cells["site"][2] == ESCAPED[stored]
+
+
+def test_a_strict_workbook_is_refused_by_name(book, tmp_path):
+    book.save(path := tmp_path / "book.xlsx")
+    usual, strict = (
+        "schemas.openxmlformats.org/officeDocument/2006",
+        "purl.oclc.org/ooxml/officeDocument",
+    )
+    rewrite(path, lambda text: text.replace(usual, strict))
+    with pytest.raises(InputError, match=r"a Strict Open XML workbook; save .* plain \.xlsx"):
+        read_table(path)
+
+
+@pytest.mark.parametrize(
+    ("members", "kind"),
+    [
+        (["mimetype", "content.xml"], "OpenDocument"),
+        (["xl/workbook.bin", "_rels/.rels"], "binary workbook"),
+        (["rows.csv"], "zip archive"),
+    ],
+)
+def test_so_is_another_archive(tmp_path, members, kind):
+    with ZipFile(path := tmp_path / "book.xlsx", "w") as archive:
+        for name in members:
+            archive.writestr(name, "")
+    with pytest.raises(InputError, match=kind):
+        read_table(path)

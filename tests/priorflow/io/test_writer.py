@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from openpyxl.utils.escape import unescape
 
 from priorflow.io.passthrough import rows_to_write
 from priorflow.io.reader import read_for_model
@@ -42,7 +43,8 @@ def load(path, column=1):
     if path.suffix == ".parquet":
         return pq.read_table(path)[column].to_pylist()
     if path.suffix == ".xlsx":
-        return [row[column] for row in openpyxl.load_workbook(path).active.values][1:]
+        cells = [row[column] for row in openpyxl.load_workbook(path).active.values][1:]
+        return [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
     with path.open(encoding="utf-8", newline="") as file:
         return [row[column] for row in csv.reader(file)][1:]
 
@@ -137,6 +139,7 @@ def test_a_data_frame_comes_back_in_its_own_types(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @given(st.lists(st.text('=+-@ \t\r\n",;a1.e\0\x1b\uffff😀', max_size=5), min_size=2, max_size=3))
 @example(["a\r=1+1", "\t=1", "\uffff"])
+@example(["Order_x0020_ID", "_x0041\r", "_x005F_x000d__x0041_"])
 @example(["😀" * 20_000, "a"])
 def test_any_text_comes_back_as_text_or_gets_a_note(tmp_path, suffix, values):
     output, notes = pass_through(save(tmp_path / "in.parquet", values), suffix)

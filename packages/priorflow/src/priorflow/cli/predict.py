@@ -18,7 +18,7 @@ from priorflow.distributions.answers import (
 )
 from priorflow.io.errors import InputError, check_limit
 from priorflow.io.passthrough import rows_to_write
-from priorflow.io.reader import TypedTable, find_column
+from priorflow.io.reader import TypedTable
 from priorflow.io.text import as_text
 from priorflow.io.writer import check_shape, check_table_output, write_table
 from priorflow.report.evaluation import figure, is_conformal
@@ -71,7 +71,7 @@ def run_totals(
     if saved.task != "regression":
         raise InputError(f"{model}: --total adds up numbers, and this is a {saved.task} model")
     table, estimator = saved.read(data, **reading), saved.estimator
-    names = list(dict.fromkeys(find_column(table.sheet, name) for name in by))
+    names = list(dict.fromkeys(table.sheet.find_column(name) for name in by))
     with blaming(data, table.sheet.unit):
         dist, keys = estimator.predict_dist(table.features), table.sheet.cells[names]
         unfamiliar = estimator.is_unfamiliar(table.features)

@@ -11,13 +11,15 @@ from pandas.api import types
 
 from priorflow.io.dates import Dates, are_compact_dates, are_serials, in_utc, read_clock
 from priorflow.io.errors import RECOMPUTE, quoted
-from priorflow.io.files import Sheet
+from priorflow.io.layout import Sheet
 from priorflow.io.numbers import Numerals, has_codes, read_plain
 from priorflow.io.text import TEXT, as_text, exact_text, name_key, read_categories, without_gaps
+from priorflow.io.workbook import uncomputed_rows
 from priorflow.table.levels import level_key
 from priorflow.table.schema import read_levels, without_arrow
 from priorflow.table.values import NUMBER_TYPES, to_number
 
+INFINITY = "(?i:inf|infinity|∞)"
 _CLOCK = "hours:minutes"
 
 
@@ -51,6 +53,7 @@ class ColumnReader:
         if plain := self._plain(column):
             return "date" if _are_dates(name, pd.Series(plain[0]).dropna()) else "numeric"
         text, first_rows = _distinct(column)
+        text = text[~text.str.fullmatch(f"[+-]?{INFINITY}")]  # refused, however many there are
         if text.empty or has_codes(text):
             return "categorical"
 
@@ -77,9 +80,9 @@ class ColumnReader:
 
     def _cells(self, name: str) -> pd.Series:
         """The column in pandas' own types, with a gap for each value that is declared missing."""
-        if name in self.sheet.uncomputed:
+        for row in uncomputed_rows(self.sheet.cells[name]):
             problem = f"its formula was saved without a value; {RECOMPUTE}"
-            raise self.sheet.error(name, self.sheet.uncomputed[name], problem)
+            raise self.sheet.error(name, row, problem)
         column = without_arrow(self.sheet.cells[name])
         if not self._marks(name):
             return column
@@ -152,12 +155,17 @@ class ColumnReader:
         self._refuse_first(
             name, text[is_unread], f"a finite number{like * bool(is_unlike)}", remedy
         )
+        for cell in numerals.flagged[:1]:
+            self._note(f"read {quoted(name)} without the flags after numbers, as in {quoted(cell)}")
         if numerals.unit:
             self._keep_unit(name, numerals.unit, text)
         return values
 
     def _refuse_first(self, name: str, cells: pd.Series, expected: str, remedy: str) -> None:
         for number, cell in cells.items():
+            remedy += "; --first-row skips what is no data" * int(
+                number == self.sheet.cells.index[0]
+            )
             raise self.sheet.error(name, number, f"expected {expected}, got {quoted(cell)}{remedy}")
 
     def _keep_unit(self, name: str, unit: str, text: pd.Series) -> None:
@@ -184,12 +192,9 @@ class ColumnReader:
             mark = self._sheet_decimal or self._customary_decimal(ambiguous)
             mark = mark or self._earlier_habit("decimal", "--decimal")
             if mark is None:
-                raise self.sheet.error(
-                    name,
-                    ambiguous.index[0],
-                    f"the mark in {quoted(ambiguous.iloc[0])} may separate decimals or thousands; "
-                    "pass --decimal . or --decimal ,",
-                )
+                row, remedy = ambiguous.index[0], "pass --decimal . or --decimal ,"
+                problem = f"the mark in {quoted(ambiguous[row])} may separate decimals or thousands"
+                raise self.sheet.error(name, row, f"{problem}; {remedy}")
         self.habits["decimal"] = mark
         return mark
 
@@ -212,12 +217,9 @@ class ColumnReader:
             if order is None:
                 row = dates.ambiguous[0]
                 rival = ", the month or the year" if may_start_with_year else " or the month"
-                raise self.sheet.error(
-                    name,
-                    row,
-                    f"the date {quoted(text[row])} may start with the day{rival}; pass "
-                    f"--date-order dmy or --date-order mdy{' or ymd' * may_start_with_year}",
-                )
+                problem = f"the date {quoted(text[row])} may start with the day{rival}"
+                remedy = f"--date-order dmy or --date-order mdy{' or ymd' * may_start_with_year}"
+                raise self.sheet.error(name, row, f"{problem}; pass {remedy}")
         self.habits["date_order"] = order
         return order
 

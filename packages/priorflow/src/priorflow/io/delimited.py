@@ -4,31 +4,19 @@ import codecs
 import csv
 import io
 import re
-from collections import deque
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from bs4.dammit import UnicodeDammit
 
 from priorflow.io.errors import InputError, check_limit, listed, quoted
-from priorflow.io.footer import FOOT_ROWS, count_footer
-from priorflow.io.layout import (
-    HEAD_ROWS,
-    Layout,
-    Row,
-    Source,
-    commonest_length,
-    find_layout,
-    numeric_positions,
-)
+from priorflow.io.extras import Row, numeric_positions
+from priorflow.io.layout import HEAD_ROWS, Sheet, Source, commonest_length, find_table
 from priorflow.io.numbers import is_number
 from priorflow.io.text import TEXT, match_names
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 # On a tie the first wins: commas and spaces also turn up inside numbers and words.
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
@@ -40,29 +28,26 @@ _CELLS_AT_ONCE = 500_000
 _BYTES_AT_ONCE = 2**24
 
 
-def read_delimited(source: Source) -> tuple[pd.DataFrame, Layout, str]:
-    """The rows under the header as text, indexed by line number; the layout; the separator."""
+def read_delimited(source: Source) -> Sheet:
+    """The cells as text, with their columns by position."""
     _check_size(source)
     lines, encoding = _read_lines(source)
-    separator = _given_separator(source, lines) or _likeliest_separator(lines, source)
-    rows = _rows(lines, separator, source)
-    head = list(islice(rows, HEAD_ROWS))
-    layout = find_layout(head, source, "line")
+    separator = _find_separator(source, lines)
+    sheet = Sheet(source, separator)
+    body = _even_rows(find_table(_rows(lines, separator, source), sheet), sheet)
     if separator == " " and not source.separator and source.path.suffix.lower() == ".csv":
-        layout.notes.append("split the lines at their spaces (--separator overrules)")
+        sheet.notes.append("split the lines at their spaces (--separator overrules)")
     if not encoding.startswith("utf") and not source.encoding:
-        layout.notes.append(f"read the text as {encoding}; if letters look wrong, pass --encoding")
-    check_limit(source.path, (len(lines) - 1) * len(layout.names), "cells")
-    under = (row for row in chain(head, rows) if row[0] >= layout.first_row)
-    body = _even_rows(_without_footer(under, layout, source), layout, source)
-    width, numbers, blocks = len(layout.names), [], []
+        sheet.notes.append(f"read the text as {encoding}; if letters look wrong, pass --encoding")
+    width, numbers, blocks = len(sheet.header), [], []
+    check_limit(source.path, (len(lines) - 1) * width, "cells")
     while block := list(islice(body, _CELLS_AT_ONCE // width)):
         numbers += [number for number, _ in block]
         columns = zip(*(cells for _, cells in block), strict=True)
         blocks.append([pa.array(column, pa.large_string()) for column in columns])
     joined = (pa.chunked_array([b[at] for b in blocks], pa.large_string()) for at in range(width))
-    frame = pd.DataFrame({at: pd.array(column, TEXT) for at, column in enumerate(joined)})
-    return frame.set_axis(pd.Index(numbers, dtype=int)), layout, separator
+    sheet.cells = pd.DataFrame({at: pd.array(c, TEXT) for at, c in enumerate(joined)}, numbers)
+    return sheet
 
 
 def _check_size(source: Source) -> None:
@@ -70,8 +55,7 @@ def _check_size(source: Source) -> None:
     with source.path.open("rb") as file:
         start = file.read(_BYTES_AT_ONCE // 8).replace(b"\0", b"").decode("ascii", "replace")
         lines = list(islice(io.StringIO(start, newline=""), HEAD_ROWS))
-        separator = _given_separator(source, lines) or _likeliest_separator(lines, source)
-        _, width = _evenness(lines, separator)
+        _, width = _evenness(lines, _find_separator(source, lines))
         check_limit(source.path, width, "columns")
         file.seek(0)
         n_feeds = n_returns = 0
@@ -101,30 +85,23 @@ def _read_lines(source: Source) -> tuple[list[str], str]:
     return list(islice(io.StringIO(text.rstrip("\x1a"), newline=""), source.last_row)), encoding
 
 
-def _given_separator(source: Source, lines: list[str]) -> str | None:
-    """The user's separator, or that of Excel's first line `sep=;`, which is then blanked."""
-    hint = re.fullmatch(r'"?sep=(.)"?[\r\n]+', lines[0]) if lines else None
-    if hint:
+def _find_separator(source: Source, lines: list[str]) -> str:
+    """The user's; or that of Excel's first line `sep=;`, which is blanked; or the one that splits
+    the most rows into the same number of cells."""
+    if hint := re.fullmatch(r'"?sep=(.)"?[\r\n]+', lines[0]) if lines else None:
         lines[0] = "\n"
-    if source.separator is None:
-        return hint[1] if hint else None
-    by_name = {name: mark for mark, name in SEPARATORS.items()} | {r"\t": "\t"}
-    separator = by_name.get(source.separator.lower(), source.separator)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise InputError(
-            f"--separator takes one character or one of {', '.join(SEPARATORS.values())}; "
-            f"got {quoted(separator)}"
-        )
-    return separator
-
-
-def _likeliest_separator(lines: list[str], source: Source) -> str:
-    """The one that splits the most rows into the same number of cells."""
+    if source.separator is not None:
+        by_name = {name: mark for mark, name in SEPARATORS.items()} | {r"\t": "\t"}
+        separator = by_name.get(source.separator.lower(), source.separator)
+        if len(separator) != 1 or separator in '"\r\n':
+            choices = f"one character or one of {', '.join(SEPARATORS.values())}"
+            raise InputError(f"--separator takes {choices}; got {quoted(separator)}")
+        return separator
     sample = list(islice(filter(str.strip, lines), HEAD_ROWS))
     shares = {separator: _evenness(sample, separator)[0] for separator in SEPARATORS}
     shares[" "] *= 0.6 if shares[" "] and _spaces_part_columns(sample, source) else 0
     best = max(shares, key=lambda separator: shares[separator])
-    return best if shares[best] else ","
+    return hint[1] if hint else best if shares[best] else ","
 
 
 def _evenness(sample: list[str], separator: str) -> tuple[float, int]:
@@ -148,9 +125,7 @@ def _spaces_part_columns(sample: list[str], source: Source) -> bool:
     return has_numbers or source.path.suffix.lower() != ".csv"
 
 
-def _reader(
-    lines: list[str], separator: str, *, strict: bool = False, is_padded: bool = True
-) -> "Reader":
+def _reader(lines: list[str], separator: str, is_padded: bool = True, strict: bool = False) -> Any:
     spaced = (line.replace("\t", " ").strip() for line in lines) if separator == " " else lines
     return csv.reader(spaced, delimiter=separator, skipinitialspace=is_padded, strict=strict)
 
@@ -161,13 +136,12 @@ def _rows(lines: list[str], separator: str, source: Source) -> Iterator[Row]:
     mark = re.escape(separator)
     quote = re.compile(rf'(^|{mark}) +"(?!"|{mark}|\s*$)')
     is_padded = separator == " " or any(' "' in line and quote.search(line) for line in lines)
-    reader, done = _reader(lines, separator, is_padded=is_padded), 0
+    reader, done = _reader(lines, separator, is_padded), 0
     try:
         for cells in reader:
             if reader.line_num > done + 1:
                 # A stray quote would silently swallow the rows that follow it.
-                spanned = lines[done : reader.line_num]
-                list(_reader(spanned, separator, strict=True, is_padded=is_padded))
+                list(_reader(lines[done : reader.line_num], separator, is_padded, strict=True))
             if any(map(str.strip, cells)) and not _CODE_FENCE.fullmatch(lines[done]):
                 yield done + 1, cells
             done = reader.line_num
@@ -177,28 +151,17 @@ def _rows(lines: list[str], separator: str, source: Source) -> Iterator[Row]:
         ) from error
 
 
-def _without_footer(rows: Iterator[Row], layout: Layout, source: Source) -> Iterator[Row]:
-    first = list(islice(rows, HEAD_ROWS))
-    last: deque[Row] = deque()
-    for row in chain(first, rows):
-        last.append(row)
-        if len(last) > FOOT_ROWS:
-            yield last.popleft()
-    yield from islice(last, len(last) - count_footer(first, list(last), layout, source, "line"))
-
-
-def _even_rows(rows: Iterator[Row], layout: Layout, source: Source) -> Iterator[Row]:
+def _even_rows(rows: Iterator[Row], sheet: Sheet) -> Iterator[Row]:
     """The rows of data, each as wide as the header. Only unnamed, empty cells may differ."""
-    width = len(layout.names)
-    named_width = max((at for at, name in enumerate(layout.names, 1) if name), default=width)
+    width = len(sheet.header)
+    named_width = max((at for at, name in enumerate(sheet.header, 1) if name), default=width)
     for number, cells in rows:
         if len(cells) != width:
             if len(cells) < named_width or any(map(str.strip, cells[width:])):
-                others = "the header has" if layout.has_header else "most lines have"
+                others = "the header has" if sheet.has_header else "most lines have"
                 raise InputError(
-                    f"{source.path}, line {number}: the row has {len(cells)} cells, "
-                    f"but {others} {width}; correct it, or if the table ends above it, "
-                    "pass --last-row"
+                    f"{sheet.source.path}, line {number}: the row has {len(cells)} cells, but "
+                    f"{others} {width}; correct it, or pass --first-row or --last-row"
                 )
             cells = (cells + [""] * width)[:width]
         yield number, cells

@@ -37,16 +37,14 @@ def unreadable_as(path: object, kind: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(
-            f"{path}: cannot be read as {kind}; it may be cut off or locked with a "
-            f"password ({quoted(error)})"
-        ) from error
+        cause = f"({quoted(error, 200)}); it may be cut off or locked with a password"
+        raise InputError(f"{path}: cannot be read as {kind} {cause}") from error
 
 
-def quoted(value: object) -> str:
+def quoted(value: object, most: int = 80) -> str:
     """A user's text on one short line, with control characters spelled out."""
     text = str(value)
-    return repr(text if len(text) <= 80 else text[:79] + "…")
+    return repr(text if len(text) <= most else text[: most - 1] + "…")
 
 
 def listed(values: Iterable[object], most: int = 20) -> str:

@@ -1,98 +1,60 @@
 """A text, Excel or Parquet file as named columns of cells, which are not yet interpreted."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import pandas as pd
 
 from priorflow.io.delimited import read_delimited
-from priorflow.io.errors import InputError, check_limit, listed, quoted
-from priorflow.io.layout import Layout, Source
+from priorflow.io.errors import InputError, check_limit, listed
+from priorflow.io.layout import Sheet, Source
 from priorflow.io.parquet import files_of, read_parquet
 from priorflow.io.text import as_text
-from priorflow.io.workbook import OPENERS, read_workbook, with_one_type
+from priorflow.io.workbook import OPENERS, read_workbook, uncomputed_rows, with_one_type
 from priorflow.table.levels import level_key
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
-@dataclass
-class Sheet:
-    """The rows of a file as they were saved, indexed by their line or row number."""
-
-    source: Source
-    cells: pd.DataFrame
-    has_header: bool
-    separator: str | None  # None for a workbook or Parquet
-    notes: list[str]
-    uncomputed: dict[str, int]  # the first row, by column, with a formula that has no value
-    pandas_types: dict[str, Any]
-
-    @property
-    def unit(self) -> str:
-        return "line" if self.separator else "row"
-
-    def error(self, column: object, number: object, problem: str) -> InputError:
-        where = f"{self.source.path}, column {quoted(column)}, {self.unit} {number}"
-        return InputError(f"{where}: {problem}")
-
-
 def read_sheet(source: Source) -> Sheet:
     """Read a file of any of the three types, which its content tells and not its name."""
-    path = source.path
-    if not path.is_file() and not path.is_dir():
-        raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
-    check_limit(path, sum(part.stat().st_size for part in files_of(path)), "bytes")
-    signature, separator = b"", None
+    path, signature = source.path, b""
     if path.is_file():
         with path.open("rb") as file:
             signature = file.read(4)
-    is_named_text = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    elif not path.is_dir():
+        raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    check_limit(path, sum(part.stat().st_size for part in files_of(path)), "bytes")
+    is_parquet = signature == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv", ".txt")
     if signature in OPENERS:
-        cells, layout = read_workbook(source, signature)
+        sheet = read_workbook(source, signature)
     elif source.sheet is not None:
         raise InputError(f"{path}: --sheet needs a workbook, and this file is not one")
-    elif path.is_dir() or (signature == b"PAR1" and not is_named_text):
-        cells, layout = read_parquet(source)
-        cells = cells.loc[: source.last_row]
     else:
-        cells, layout, separator = read_delimited(source)
-    if cells.empty:
+        sheet = read_parquet(source) if is_parquet or path.is_dir() else read_delimited(source)
+    if sheet.cells.empty:
         raise InputError(f"{path}: the file has a header but no rows")
-    if source.last_row is None and _ends_with_totals(cells):
-        unit = "line" if separator else "row"
-        layout.notes.append(f"skipped {unit} {cells.index[-1]}, which holds totals")
-        cells = cells.iloc[:-1]
+    if source.last_row is None and _ends_with_totals(sheet.cells):
+        sheet.notes.append(f"skipped {sheet.unit} {sheet.cells.index[-1]}, which holds totals")
+        sheet.cells = sheet.cells.iloc[:-1]
     if signature in OPENERS:  # only now, as the word Total may have stood among numbers
-        cells = pd.DataFrame({at: with_one_type(cells[at]) for at in cells})
-    names = _name_columns(cells, layout)
-    uncomputed: dict[str, int] = {}
-    for number in cells.index.intersection(list(layout.uncomputed)):
-        uncomputed = {names[at]: number for at in layout.uncomputed[number]} | uncomputed
-    if uncomputed:
-        layout.notes.append(f"the formulas in {listed(uncomputed, 5)} have no values, and are text")
-    cells = cells.reindex(columns=list(names)).set_axis(list(names.values()), axis=1)
-    return Sheet(
-        source, cells, layout.has_header, separator, layout.notes, uncomputed, layout.pandas_types
-    )
+        sheet.cells = pd.DataFrame({at: with_one_type(cells) for at, cells in sheet.cells.items()})
+    names = _name_columns(sheet)
+    sheet.cells = sheet.cells.reindex(columns=list(names.values())).set_axis(list(names), axis=1)
+    if uncomputed := [name for name, cells in sheet.cells.items() if uncomputed_rows(cells)]:
+        sheet.notes.append(f"the formulas in {listed(uncomputed, 5)} have no values, and are text")
+    return sheet
 
 
-def _name_columns(cells: pd.DataFrame, layout: Layout) -> dict[int, str]:
-    """The name, by position, of each column that has a name or a value."""
-    kept = [at for at in cells if layout.names[at] or _has_value(cells[at])]
-    if not layout.has_header and kept:
+def _name_columns(sheet: Sheet) -> dict[str, int]:
+    """The position, by name, of each column that has a name or a value."""
+    kept = [at for at in sheet.cells if sheet.header[at] or as_text(sheet.cells[at]).ne("").any()]
+    if not sheet.has_header and kept:
         kept = list(range(kept[-1] + 1))  # here a column is known by its position alone
     names: dict[str, int] = {}
     for at in kept:
-        name = layout.names[at] or f"column_{at + 1}"
-        while name in names or (not layout.names[at] and name in layout.names):
+        name = sheet.header[at] or f"column_{at + 1}"
+        while name in names or (not sheet.header[at] and name in sheet.header):
             name += "_"
         names[name] = at
-    return {at: name for name, at in names.items()}
-
-
-def _has_value(column: pd.Series) -> bool:
-    return bool((as_text(column) != "").any())
+    return names
 
 
 def _ends_with_totals(cells: pd.DataFrame) -> bool:

@@ -1,23 +1,24 @@
-"""Where the table lies in a file's first rows: under a title, a header and perhaps units."""
+"""Where the table lies among a file's rows: under a title and a header, and above a footer."""
 
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from difflib import get_close_matches
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from priorflow.io.errors import InputError, check_limit, quoted
+from priorflow.io.errors import InputError, check_limit, listed, quoted
+from priorflow.io.extras import Row, find_footer, is_extra, numeric_positions
 from priorflow.io.numbers import is_number
 from priorflow.io.options import ReadingOptions
-from priorflow.io.text import TEXT, match_names, tidy, without_gaps
+from priorflow.io.text import is_gap, match_names, name_key, tidy
 from priorflow.table.levels import level_key
 
-HEAD_ROWS = 200
-
-Row = tuple[int, list[str]]  # its number in the file, from 1, and its cells
+HEAD_ROWS, _FOOT_ROWS = 200, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,63 +31,119 @@ class Source(ReadingOptions):
 
 
 @dataclass
-class Layout:
-    names: list[str]  # "" where the header has none
-    first_row: int
-    has_header: bool
+class Sheet:
+    """The rows of a file as they were saved, indexed by their line or row number."""
+
+    source: Source
+    separator: str | None = None  # None for a workbook or Parquet
+    cells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    header: list[str] = field(default_factory=list)  # "" where it has no name
+    has_header: bool = True
     notes: list[str] = field(default_factory=list)
-    uncomputed: dict[int, dict[int, str]] = field(default_factory=dict)  # see `Marks`
     pandas_types: dict[str, Any] = field(default_factory=dict)  # as Parquet describes them
 
+    @property
+    def unit(self) -> str:
+        return "line" if self.separator else "row"
 
-def find_layout(head: list[Row], source: Source, unit: str) -> Layout:
-    """The layout of a file whose first non-empty rows are `head`. `unit` is "line" or "row"."""
-    if not head:
+    def error(self, column: object, number: object, problem: str) -> InputError:
+        place = f"{self.unit} {number}: {problem}"
+        return InputError(f"{self.source.path}, column {quoted(column)}, {place}")
+
+    def find_column(self, name: str) -> str:
+        """The column that the user means: by name in any spelling, or as "first" or "last"."""
+        name, names = str(name), list(self.cells)
+        ends = {"first": names[0], "last": names[-1]}
+        if found := match_names([name], names).get(name) or ends.get(name):
+            return found
+        close = [each for each in names if name_key(name) in name_key(each)]
+        if len(close) != 1:
+            close = get_close_matches(name, names, 1) if self.has_header else []
+        hint = f"did you mean {quoted(close[0])}? " if close else ""
+        if "," in name and all(match_names([part], names) for part in name.split(",")):
+            hint = "repeat the option for each column; "
+        problem = f"no column {quoted(name)}; {hint}the columns are {listed(names)}"
+        raise InputError(f"{self.source.path}: {problem}")
+
+    def note_skipped(self, row: Row, what: str, flag: str) -> None:
+        text = quoted(next(filter(str.strip, row[1]), ""))
+        self.notes.append(f"skipped {self.unit} {row[0]}{what}: {text} ({flag} overrules)")
+
+
+def find_table(rows: Iterator[Row], sheet: Sheet) -> Iterator[Row]:
+    """Give `sheet` its header, from the file's non-empty `rows`; and return the rows of data."""
+    source, saved = sheet.source, list(islice(rows, HEAD_ROWS))
+    if not saved:
         raise InputError(f"{source.path}: the file is empty")
-    check_limit(source.path, max(len(cells) for _, cells in head), "columns")
-    head = [(number, [tidy(cell) for cell in cells]) for number, cells in head]
+    check_limit(source.path, max(len(cells) for _, cells in saved), "columns")
+    head = [(number, [tidy(cell) for cell in cells]) for number, cells in saved]
+    top = _find_header(head, sheet)
+    if top:
+        sheet.note_skipped(head[0], f" and all above {head[top][0]} as a title", "--header-row")
+    start = top + sheet.has_header
+    marks = {level_key(mark.rpartition("=")[2]) for mark in source.missing or ()}
+    lines = [["?" if marks and level_key(c) in marks else c for c in cells] for _, cells in head]
+    may_skip = sheet.has_header and not source.first_row
+    while may_skip and lines[start + 1 :] and is_extra(lines[start], lines[start + 1 :]):
+        sheet.note_skipped(head[start], ", which is unlike the data below it", "--first-row")
+        start += 1
+    body = (row for row in chain(saved[start:], rows) if row[0] >= (source.first_row or 0))
+    return _without_footer(body, sheet)
+
+
+def _find_header(head: list[Row], sheet: Sheet) -> int:
+    """Its position in `head`; or without one, that of the first row under any title."""
+    source, unit = sheet.source, sheet.unit
     named = [at for at, (_, cells) in enumerate(head) if _names_all(cells, source.wanted)]
+    is_known = source.header_row is not None or (len(source.wanted) > 1 and bool(named))
     if source.header_row is not None:
-        start = next((at for at, row in enumerate(head) if row[0] == source.header_row), -1)
-        if start < 0:
+        top = next((at for at, row in enumerate(head) if row[0] == source.header_row), -1)
+        if top < 0:
             raise InputError(f"{source.path}: {unit} {source.header_row} holds no header")
     elif source.no_header or (source.fitted_without_header and not named):
-        return _layout_without_header(head, unit)
+        width, _ = commonest_length([cells for _, cells in head])
+        sheet.header, sheet.has_header = [""] * width, False
+        # Only a lone cell is a title here: anything more may be a row with gaps.
+        is_title = [width > 2 and sum(map(bool, cells)) == 1 for _, cells in head]
+        return 0 if source.first_row or all(is_title) else is_title.index(False)
+    elif is_known:
+        top = named[0]
     else:
-        start = _first_full_row(head)
-        if len(source.wanted) > 1 and named:
-            start = named[0]
-        elif start and _is_short_header(head[start - 1][1], head[start:], source.wanted):
-            start -= 1
-
-    number, names = head[start]
-    body = [cells for _, cells in head[start + 1 :]]
-    is_known = source.header_row is not None or (len(source.wanted) > 1 and bool(named))
-    if not is_known and _is_data(names, body):
+        top = _first_full_row(head)
+        # Above data, the line that names the target is no title, but a header that lacks names.
+        top -= top - 1 in named and sum(map(bool, head[top - 1][1])) > 1 and _is_data(head[top:])
+    number, sheet.header = head[top]
+    if not is_known and _is_data(head[top:]):
         raise InputError(
             f"{source.path}: {unit} {number} holds numbers where column names are expected; "
             f"pass --no-header if there are none, or --header-row with the {unit} that has them"
         )
-    _refuse_duplicates(names, f"{source.path}, {unit} {number}")
-    layout = Layout(names, number + 1, True, _title_notes(head, start, unit))
-    marks = {level_key(mark.rpartition("=")[2]) for mark in source.missing or ()}
-    if body and _is_units(["" if level_key(cell) in marks else cell for cell in body[0]], body[1:]):
-        layout.first_row = head[start + 1][0] + 1
-        layout.notes.append(f"skipped {unit} {layout.first_row - 1}, which holds units")
-    return layout
+    seen: dict[str, int] = {}
+    for position, name in enumerate(sheet.header, 1):
+        if name and seen.setdefault(name, position) != position:
+            raise InputError(
+                f"{source.path}, {unit} {number}: duplicate header: columns {seen[name]} and "
+                f"{position} are both called {quoted(name)}; rename one"
+            )
+    return top
+
+
+def _without_footer(rows: Iterator[Row], sheet: Sheet) -> Iterator[Row]:
+    first, last = list(islice(rows, HEAD_ROWS)), deque[Row]()
+    for row in chain(first, rows):
+        last.append(row)
+        if len(last) > _FOOT_ROWS:
+            yield last.popleft()
+    may_have_one = sheet.source.last_row is None and len(sheet.header) > 1
+    end = find_footer(first, list(last), len(sheet.header)) if may_have_one else len(last)
+    if end < len(last):
+        sheet.note_skipped(last[end], " and what is below it as a footer", "--last-row")
+    yield from islice(last, end)
 
 
 def commonest_length(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
     """The commonest number of cells in a row (the larger on a tie), and how many rows have it."""
     return max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(0, 0))
-
-
-def _layout_without_header(head: list[Row], unit: str) -> Layout:
-    width, _ = commonest_length([cells for _, cells in head])
-    # Only a lone cell is a title here: anything more may be a row with gaps.
-    is_title = [width > 2 and sum(map(bool, cells)) == 1 for _, cells in head]
-    start = is_title.index(False) if False in is_title else 0
-    return Layout([""] * width, head[start][0], False, _title_notes(head, start, unit))
 
 
 def _first_full_row(head: list[Row]) -> int:
@@ -105,64 +162,20 @@ def _first_full_row(head: list[Row]) -> int:
     return 0
 
 
-def _is_short_header(cells: list[str], rows: list[Row], wanted: Sequence[str]) -> bool:
-    """Whether the row above the first full one is no title, but a header that lacks some names."""
-    first, *body = (row for _, row in rows)
-    return sum(map(bool, cells)) > 1 and _names_all(cells, wanted) and _is_data(first, body)
-
-
 def _names_all(cells: list[str], wanted: Sequence[str]) -> bool:
     if not wanted or len(cells) < len(wanted) or all(map(is_number, cells[:3])):
         return False
     return len(match_names(wanted, cells)) == len(wanted)
 
 
-def numeric_positions(body: list[list[str]]) -> list[int]:
-    """The columns in which most of the first rows' values are numbers."""
-    columns = (list(filter(None, cells)) for cells in zip_longest(*body[:20], fillvalue=""))
-    return [at for at, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > len(cells)]
-
-
-def _above_numbers(cells: list[str], body: list[list[str]]) -> list[str]:
-    """Those of `cells` that stand above a column of numbers."""
-    return [cells[at] for at in numeric_positions(body) if at < len(cells)]
-
-
-def _is_data(cells: list[str], body: list[list[str]]) -> bool:
-    above = _present(_above_numbers(cells, body))
-    counts_from_zero = len(above) > 1 and above == [str(at) for at in range(len(above))]
-    return bool(above) and all(map(is_number, above)) and not counts_from_zero
-
-
-def _is_units(cells: list[str], body: list[list[str]]) -> bool:
-    above = _above_numbers(cells, body)
-    units = _present(above) + [cell for cell in above if set(cell) == {"-"}]  # a dash: no unit
-    if any(cell[0].isdigit() or is_number(cell) for cell in units):
-        return False
-    words = [(at, cell) for at, cell in enumerate(cells) if cell.strip("-")]
-    if _present([cell for at, cell in words if any(row[at : at + 1] == [cell] for row in body)]):
-        return False  # a category that comes again: this is a row of data, with faults
-    # A lone word may be a mistake in a cell, unless brackets or an empty row set it apart.
-    is_set_apart = all(cell[0] + cell[-1] in ("()", "[]") for _, cell in words)
-    return len(units) > 1 or (bool(units) and is_set_apart)
-
-
-def _present(cells: list[str]) -> list[str]:
-    return list(without_gaps(pd.Series(cells, dtype=TEXT), words_count=False))
-
-
-def _refuse_duplicates(names: list[str], where: str) -> None:
-    seen: dict[str, int] = {}
-    for position, name in enumerate(names, 1):
-        if name and seen.setdefault(name, position) != position:
-            raise InputError(
-                f"{where}: duplicate header: columns {seen[name]} and {position} are both called "
-                f"{quoted(name)}; rename one"
-            )
-
-
-def _title_notes(head: list[Row], start: int, unit: str) -> list[str]:
-    if not start:
-        return []
-    title = next(filter(None, head[0][1]), "")
-    return [f"skipped what is above {unit} {head[start][0]} as a title: {quoted(title)}"]
+def _is_data(rows: list[Row]) -> bool:
+    """Whether the first row has numbers above numbers, which count neither columns nor years."""
+    top, *body = (cells for _, cells in rows)
+    above = [
+        cell for at in numeric_positions(body) for cell in top[at : at + 1] if not is_gap(cell)
+    ]
+    counts_columns = len(above) > 1 and above == [str(at) for at in range(len(above))]
+    years = [int(cell) for cell in top if re.fullmatch(r"(19|20)\d\d", cell)]
+    steps = {later - year for year, later in pairwise(years)}
+    counts_years = len(years) >= max(3, len(above)) and len(steps) == 1 and 0 not in steps
+    return bool(above) and all(map(is_number, above)) and not (counts_columns or counts_years)

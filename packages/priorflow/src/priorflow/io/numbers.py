@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from priorflow.io.text import TEXT, plain_forms
+from priorflow.io.text import FLAG, TEXT, plain_forms
 
 _SYMBOL = "[$¢-¥฿₠-₿]"
 _CURRENCY = (
@@ -22,6 +22,7 @@ _MEASURE = (
 )
 _UNIT_BEFORE = rf"^(?P<sign>[(+-]?)(?P<before>{_CURRENCY}) ?(?P<start>[-+(.\d])"
 _UNIT_AFTER = rf"(?P<digit>\d) ?(?P<after>{_CURRENCY}|{_MEASURE})s?(?P<end>\)?)$"
+_FLAGGED = rf"([\d%]){FLAG}+$|([.,]\d+)[epr]$"
 _CODE = r"0\d+|\d{16,}"  # as a number, it would lose its leading zeros or its last digits
 
 
@@ -34,7 +35,7 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def is_number(cell: str) -> bool:
-    bare = re.sub(_SYMBOL, "", cell).strip()
+    bare = re.sub(f"{_SYMBOL}|{FLAG}$", "", cell).strip()
     return any(re.fullmatch(pattern, bare) for pattern in _PATTERNS.values())
 
 
@@ -70,6 +71,10 @@ class Numerals:
     def __init__(self, text: pd.Series) -> None:
         is_bare = text.str.fullmatch(r"[0-9.,eE+-]+").all()
         self._text, self.unit = (text, "") if is_bare else _undress(text)
+        self.flagged = text[:0]
+        if not is_bare and self.unit in ("", "%"):  # beside 2 min, 30 s has no flag
+            marked, self._text = self._text, self._text.str.replace(_FLAGGED, r"\1\2", regex=True)
+            self.flagged = text[marked != self._text]
         self._fits = {
             mark: self._text.str.fullmatch(pattern).to_numpy(bool)
             for mark, pattern in _PATTERNS.items()
@@ -103,6 +108,7 @@ class Numerals:
 
 def _undress(text: pd.Series) -> tuple[pd.Series, str]:
     """The cells without their commonest unit, and that unit. Any other stays, and so is refused."""
+    text = text.str.replace(r"(\d)[⁰¹²³⁴-⁹]", r"\1^", regex=True)  # or else 82¹ would be 821
     plain = plain_forms(text).str.replace("[−–]", "-", regex=True).str.replace(" %", "%")
     cells = pa.array(plain)
     found = pc.extract_regex(cells, f"{_UNIT_BEFORE}|{_UNIT_AFTER}")
@@ -116,5 +122,5 @@ def _undress(text: pd.Series) -> tuple[pd.Series, str]:
         bare = pd.Series(pd.array(pc.replace_substring_regex(bare, _UNIT_AFTER, r"\1\3"), TEXT))
         plain = plain.mask(has_unit, bare.replace("-", "0").array)  # accountants write 0 as $ -
     else:
-        unit = "%" if plain.str.endswith("%").any() else ""
+        unit = "%" if plain.str.contains("%").any() else ""
     return plain.str.replace(r"^\((.*)\)$", r"-\1", regex=True), unit

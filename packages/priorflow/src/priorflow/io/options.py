@@ -17,19 +17,16 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 class ReadingOptions:
     """None means "work it out"."""
 
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read.")] = (
-        None
-    )
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None
     no_header: Annotated[
         bool, Option("--no-header", help="There are no names: use column_1, column_2, ...")
     ] = False
     header_row: Annotated[int | None, Option(min=1, help="The line that holds the names.")] = None
+    first_row: Annotated[int | None, Option(min=1, help="The line on which the data start.")] = None
     last_row: Annotated[int | None, Option(min=1, help="The line on which the table ends.")] = None
     separator: Annotated[str | None, Option(help="A character, 'tab' or 'space'.")] = None
     decimal: Annotated[DecimalMark | None, Option(help="The decimal mark.")] = None
-    date_order: Annotated[DateOrder | None, Option(help="The order of the parts in 01/02/24.")] = (
-        None
-    )
+    date_order: Annotated[DateOrder | None, Option(help="The order of the parts in 1/2/24.")] = None
     encoding: Annotated[str | None, Option(help="Such as cp1251 or shift_jis.")] = None
     missing: Annotated[
         list[str] | None,

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,16 @@ from numpy.typing import NDArray
 
 from priorflow.io.columns import ColumnReader
 from priorflow.io.errors import InputError, check_choice, check_limit, listed, quoted
-from priorflow.io.files import Sheet, read_sheet
-from priorflow.io.layout import Source
-from priorflow.io.roles import (
-    CENSORING,
-    RELATIONS,
-    ROLES,
-    flag_of,
-    read_censored,
-    read_ends,
-    read_weights,
-)
-from priorflow.io.text import as_text, match_names, name_key, without_gaps
+from priorflow.io.files import read_sheet
+from priorflow.io.layout import Sheet, Source
+from priorflow.io.roles import CENSORING, find_censoring, find_roles, read_outcomes, read_weights
+from priorflow.io.text import match_names
 from priorflow.table.schema import KINDS, is_free_text
 
 TASKS = ("regression", "classification", "density")
 
 _FEW_CLASSES = 20
+_KINDS_OF_ROLES = {"group_by": "categorical", "exposure": "numeric"}
 
 
 @dataclass
@@ -98,22 +90,23 @@ def read_for_fit(
         check_choice("a column's kind", kind, KINDS)
     sheet = read_sheet(Source(path=Path(path), wanted=[target] if target else [], **options))
     reader = ColumnReader(sheet)
-    declared = {find_column(sheet, name): kind for name, kind in (kinds or {}).items()}
-    left_out: set[str | None] = {find_column(sheet, name) for name in drop}
-    target = None if target is None else find_column(sheet, target)
-    named = _find_roles(sheet, roles or {}, target, left_out)
-    declared = _kinds_of_roles(named) | declared
+    declared = {sheet.find_column(name): kind for name, kind in (kinds or {}).items()}
+    left_out: set[str | None] = {sheet.find_column(name) for name in drop}
+    target = None if target is None else sheet.find_column(target)
+    named = find_roles(sheet, roles or {}, target, left_out)
+    declared = {named[r]: kind for r, kind in _KINDS_OF_ROLES.items() if r in named} | declared
     outcomes, ranges, weights = None, None, None
     if needs_numbers := [role for role in ("exposure", *CENSORING) if role in named]:
         if target is None or task == "classification":
-            raise InputError(f"{flag_of(needs_numbers[0])} does not apply to {task or 'density'}")
+            raise InputError(f"--{needs_numbers[0]} does not apply to {task or 'density'}")
         task = "regression"
     if target is not None:
         task = task or _infer_task(reader, target, declared.get(target))
-        outcomes = _read_target(reader, target, task, skip_missing_target, named.get("upper"))
-        ranges = read_censored(reader, outcomes, named)
-        if "upper" not in named:
-            _check_outcomes(outcomes, task, f"{path}, column {quoted(target)}")
+        outcomes, ranges = read_outcomes(reader, target, task, named, skip_missing_target)
+        where, n_values = f"{path}, column {quoted(target)}", outcomes.nunique()
+        check_limit(where, n_values if task == "classification" else 0, "classes")
+        if n_values < 2 and "upper" not in named:
+            raise InputError(f"{where}: the target is {quoted(outcomes.iloc[0])} in every row")
     if "weight" in named:
         weights = read_weights(reader, named["weight"])
     left_out |= {target, *(named.get(role) for role in ("weight", *CENSORING))}
@@ -174,54 +167,12 @@ def read_for_model(
     kinds = {name: kind for name, kind in kinds.items() if name in columns}
     outcomes, ranges = None, None
     if target is not None:
-        target = find_column(sheet, target)
-        named = _find_censoring(sheet, censoring or {}, roles, target)
-        outcomes = _read_target(reader, target, task, skip_missing_target, named.get("upper"))
-        ranges = read_censored(reader, outcomes, named)
+        target = sheet.find_column(target)
+        named = find_censoring(sheet, censoring or {}, roles, target)
+        outcomes, ranges = read_outcomes(reader, target, task, named, skip_missing_target)
     features = pd.DataFrame({name: reader.read(columns[name], kinds[name]) for name in kinds})
     _note_marks(reader, declared)
     return TypedTable(features, outcomes, task, kinds, sheet, dict(memory), roles, ranges)
-
-
-def _find_roles(
-    sheet: Sheet, roles: Mapping[str, str | None], target: str | None, dropped: set[str | None]
-) -> dict[str, str]:
-    """Each role's column. An event may be given as COLUMN=VALUE, which adds its `event_value`."""
-    named: dict[str, str] = {}
-    uses = {target: "--target"}
-    for role, name in roles.items():
-        check_choice("a column's role", role, ROLES)
-        if name is None:
-            continue
-        if role == "event" and "=" in name and not match_names([name], sheet.cells):
-            name, _, named["event_value"] = name.rpartition("=")
-        name = named[role] = find_column(sheet, name)
-        if other := uses.get(name) or (role in RELATIONS and name in dropped and "--drop"):
-            raise InputError(f"{quoted(name)} cannot be given to {other} and to {flag_of(role)}")
-        uses[name] = flag_of(role)
-    if set(CENSORING) <= named.keys():
-        raise InputError("give --event or --upper, not both: an empty upper end is censored too")
-    return named
-
-
-def _find_censoring(
-    sheet: Sheet, given: Mapping[str, str | None], fitted: Mapping[str, str], target: str
-) -> dict[str, str]:
-    if any(given.values()):
-        return _find_roles(sheet, given, target, set())
-    for role in fitted.keys() & CENSORING:
-        if not (found := match_names([fitted[role]], sheet.cells)):
-            raise InputError(
-                f"{sheet.source.path}: missing column {quoted(fitted[role])}, which says which "
-                f"outcomes are censored; if it has another name, pass {flag_of(role)}"
-            )
-        return {**fitted, role: found[fitted[role]]}
-    return {}
-
-
-def _kinds_of_roles(named: Mapping[str, str]) -> dict[str, str]:
-    kinds = {"group_by": "categorical", "exposure": "numeric"}
-    return {named[role]: kind for role, kind in kinds.items() if role in named}
 
 
 def _note_marks(reader: ColumnReader, declared: Iterable[str]) -> None:
@@ -229,23 +180,6 @@ def _note_marks(reader: ColumnReader, declared: Iterable[str]) -> None:
         reader.sheet.notes.append(f"took {quoted(option)} for a gap in {listed(names, 8)}")
     if idle := [option for option in declared if option not in reader.marked]:
         reader.sheet.notes.append(f"no cell that was read matches --missing {listed(idle)}")
-
-
-def find_column(sheet: Sheet, name: str) -> str:
-    """The column that the user means: by name in any spelling, or as "first" or "last"."""
-    name, names = str(name), list(sheet.cells)
-    ends = {"first": names[0], "last": names[-1]}
-    if found := match_names([name], names).get(name) or ends.get(name):
-        return found
-    close = [each for each in names if name_key(name) in name_key(each)]
-    if len(close) != 1:
-        close = get_close_matches(name, names, 1) if sheet.has_header else []
-    hint = f"did you mean {quoted(close[0])}? " if close else ""
-    if "," in name and all(match_names([part], names) for part in name.split(",")):
-        hint = "repeat the option for each column; "
-    raise InputError(
-        f"{sheet.source.path}: no column {quoted(name)}; {hint}the columns are {listed(names)}"
-    )
 
 
 def _name_by_position(
@@ -288,41 +222,3 @@ def _infer_task(reader: ColumnReader, target: str, kind: str | None) -> str:
         return "classification"
     numbers = reader.read(target, "numeric", "; if it is a class, pass --task classification")
     return "classification" if numbers.nunique() == 2 else "regression"
-
-
-def _read_target(
-    reader: ColumnReader, name: str, task: str, skip_missing: bool, upper: str | None
-) -> pd.Series:
-    """The target. With `skip_missing`, the rows that lack it leave the sheet."""
-    sheet = reader.sheet
-    if upper is None:
-        outcomes = reader.read(name, "numeric" if task == "regression" else "categorical")
-    else:
-        low, high = read_ends(reader, name, upper)
-        outcomes = low.fillna(high)
-    gaps = outcomes.index[outcomes.isna()]
-    if len(gaps) == len(outcomes):
-        raise sheet.error(name, gaps[0], "the target is missing, here and in every other row")
-    # A cell that holds something can be a gap only by --missing, which is leave enough to skip it.
-    cells = as_text(sheet.cells[name][gaps])
-    is_declared = cells.index.isin(without_gaps(cells, words_count=task != "regression").index)
-    unexpected = cells[~is_declared] if name in set().union(*reader.marked.values()) else cells
-    if len(unexpected) and not skip_missing:
-        others = f", as in {len(unexpected) - 1:,} more" if len(unexpected) > 1 else ""
-        cause = f" ({quoted(unexpected.iloc[0])} marks a gap)" if unexpected.iloc[0] else ""
-        raise sheet.error(
-            name,
-            unexpected.index[0],
-            f"the target is missing{cause}{others}; fill it in, or pass --skip-missing-target",
-        )
-    if len(gaps):
-        sheet.notes.append(f"skipped {len(gaps):,} row(s) without a target")
-        sheet.cells = sheet.cells.drop(gaps)
-    return outcomes.drop(gaps)
-
-
-def _check_outcomes(outcomes: pd.Series, task: str, where: str) -> None:
-    if task == "classification":
-        check_limit(where, outcomes.nunique(), "classes")
-    if outcomes.nunique() < 2:
-        raise InputError(f"{where}: the target is {quoted(outcomes.iloc[0])} in every row")

@@ -15,7 +15,14 @@ from priorflow.table.schema import without_arrow
 
 TEXT = pd.StringDtype("pyarrow")
 
-_GAP_AMONG_VALUES = rf"{GAP}|[-–—.*_#?:]+|none|missing|unknown|0000-00-00( 00:00:00)?"
+# What statistics offices write after a number: provisional, estimated, a break in the series...
+# Letters that are as often a unit, such as k, m and bn, are not among them.
+_LETTERS = "(?:[bdep]{1,4}[fsru]?|[cfinrsuz])"
+FLAG = rf"(?: {_LETTERS}| ?[(\[](?i:{_LETTERS})[)\]]| ?[*†‡]+)"
+_NO_VALUE = (
+    rf"{GAP}|[-–—.…*_#?:]+({FLAG}| m)?|\[[cuxz]]|none|missing|unknown|0000-00-00( 00:00:00)?"
+)
+is_gap = re.compile(_NO_VALUE, re.IGNORECASE).fullmatch  # among numbers and dates
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -47,7 +54,7 @@ def plain_forms(text: pd.Series) -> pd.Series:
 
 def without_gaps(text: pd.Series, *, words_count: bool) -> pd.Series:
     """The cells that hold something. "none" and "-" are gaps only where no `words_count`."""
-    return text[~text.str.fullmatch(f"(?i)({GAP if words_count else _GAP_AMONG_VALUES})")]
+    return text[~text.str.fullmatch(f"(?i)({GAP if words_count else _NO_VALUE})")]
 
 
 def tidy(cell: str) -> str:

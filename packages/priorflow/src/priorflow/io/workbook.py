@@ -11,9 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from priorflow.io.errors import RECOMPUTE, InputError, check_limit, listed, quoted, unreadable_as
-from priorflow.io.footer import FOOT_ROWS, count_footer
-from priorflow.io.layout import HEAD_ROWS, Layout, Row, Source, find_layout
-from priorflow.io.sheets import Area, Marks, Worksheet, open_xls, open_xlsx
+from priorflow.io.layout import HEAD_ROWS, Sheet, Source, find_table
+from priorflow.io.sheets import Area, Formula, Marks, Worksheet, open_xls, open_xlsx
 from priorflow.io.text import match_names
 
 OPENERS = {b"PK\x03\x04": open_xlsx, b"\xd0\xcf\x11\xe0": open_xls}  # by a file's first bytes
@@ -28,46 +27,34 @@ _ARROW_TYPES = {
 }
 
 
-def read_workbook(source: Source, signature: bytes) -> tuple[pd.DataFrame, Layout]:
-    """The rows under the header, indexed by row number, with their columns by position."""
+def read_workbook(source: Source, signature: bytes) -> Sheet:
+    """The cells as Python's values, with their columns by position."""
     with source.path.open("rb") as file, unreadable_as(source.path, "an Excel workbook"):
         sheets = OPENERS[signature](file)
         heads = {name: _head(sheet, source) for name, sheet in sheets.items()}
         name = _choose_sheet(sheets, heads, source)
         marks = sheets[name].marks()
-        rows = dict(_filled_rows(sheets[name], marks, source))
-    if source.last_row is not None:
-        rows = {number: row for number, row in rows.items() if number <= source.last_row}
+        filled = _filled_rows(sheets[name], marks, source)
+        rows = {number: row for number, row in filled if number <= (source.last_row or number)}
     width = max((max(row) + 1 for row in rows.values()), default=0)
     check_limit(source.path, width, "columns")
     check_limit(source.path, width * len(rows), "cells")
-
-    def as_rows(numbers: list[int]) -> list[Row]:
-        return [(number, _as_text(rows[number], width)) for number in numbers]
-
-    layout = find_layout(as_rows(list(islice(rows, HEAD_ROWS))), source, "row")
-    numbers = [number for number in rows if number >= layout.first_row]
-    first, last = as_rows(numbers[:HEAD_ROWS]), as_rows(numbers[-FOOT_ROWS:])
-    del numbers[len(numbers) - count_footer(first, last, layout, source, "row") :]
+    sheet, as_text = Sheet(source), ((n, _as_text(row, width)) for n, row in rows.items())
+    numbers = [number for number, _ in find_table(as_text, sheet)]
     for area in marks.merged:
-        _spread(area, rows, numbers, layout.names)
-    if others := [other for other in sheets if other != name and heads[other]]:
-        layout.notes.append(
-            f"read sheet {quoted(name)} and not {listed(others)} (--sheet overrules)"
-        )
+        _spread(area, rows, numbers, sheet.header)
+    if others := listed(other for other in sheets if other != name and heads[other]):
+        sheet.notes.append(f"read sheet {quoted(name)} and not {others} (--sheet overrules)")
     if marks.formula_values == {"0"}:
-        layout.notes.append(f"every formula gives 0; if that is wrong, {RECOMPUTE}")
-    layout.uncomputed = marks.uncomputed
+        sheet.notes.append(f"every formula gives 0; if that is wrong, {RECOMPUTE}")
     used = {at for number in numbers for at in rows[number]}
-    used |= {at for at, column in enumerate(layout.names) if column}
-    columns = {
-        at: pd.Series([rows[n].get(at) for n in numbers], dtype=object) for at in sorted(used)
-    }
-    return pd.DataFrame(columns).set_axis(pd.Index(numbers, dtype=int)), layout
+    used |= {at for at, column in enumerate(sheet.header) if column}
+    columns = {at: [rows[number].get(at) for number in numbers] for at in sorted(used)}
+    sheet.cells = pd.DataFrame(columns, numbers, dtype=object)
+    return sheet
 
 
 def _filled_rows(sheet: Worksheet, marks: Marks, source: Source) -> Iterator[tuple[int, _Values]]:
-    """A formula that was saved without its value stands as its text."""
     n_cells = 0
     for number, cells in enumerate(sheet.rows(), 1):
         n_cells += len(cells)
@@ -82,7 +69,7 @@ def _filled_rows(sheet: Worksheet, marks: Marks, source: Source) -> Iterator[tup
 
 
 def _as_text(row: _Values, width: int) -> list[str]:
-    return [str(row.get(at, "")) for at in range(width)]
+    return [str(row.get(at, "")) for at in range(max(row) + 1)] + [""] * (width - max(row) - 1)
 
 
 def _head(sheet: Worksheet, source: Source) -> list[list[str]]:
@@ -117,6 +104,11 @@ def _spread(area: Area, rows: dict[int, _Values], numbers: list[int], names: lis
         spread = dict.fromkeys([across.start, *named], rows[down.start][across.start])
         for number in covered:
             rows[number] |= spread
+
+
+def uncomputed_rows(column: pd.Series) -> list[int]:
+    cells = column.items() if column.dtype == object else ()
+    return [number for number, cell in cells if isinstance(cell, Formula)]
 
 
 def with_one_type(column: pd.Series) -> pd.Series:

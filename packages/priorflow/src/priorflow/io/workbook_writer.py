@@ -18,11 +18,11 @@ from openpyxl.cell.cell import WriteOnlyCell
 from priorflow.io.text import spelled
 
 _MOST_CHARACTERS = 32_767  # in UTF-16
-_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]")  # a carriage return is read as "\n"
+# What XML loses, and an underscore that could pass for the start of the escape for it, _x000D_.
+_TO_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}[_\0-\x1f\ufffe\uffff])")
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 
 _AS_TEXT = "a workbook cannot hold some values exactly, so they are text"
-_SPACED = "a workbook cannot hold control characters, so they are spaces or line breaks"
 _CUT = f"a workbook's cell holds {_MOST_CHARACTERS:,} characters, so longer text is cut"
 
 
@@ -47,12 +47,9 @@ def write_workbook(frame: pd.DataFrame, path: Path) -> list[tuple[str, str]]:
             return value.item() if isinstance(value, np.generic) else value
         if not isinstance(value, str):
             changes[_AS_TEXT, name] = None
-        whole = spelled(value)
-        clean = _NOT_IN_XML.sub(" ", re.sub(r"\r\n?", "\n", whole))
-        short = clean.encode("utf-16-le")[: 2 * _MOST_CHARACTERS].decode("utf-16-le", "ignore")
-        if clean != whole:
-            changes[_SPACED, name] = None
-        if short != clean:
+        whole = _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", spelled(value))
+        short = whole.encode("utf-16-le")[: 2 * _MOST_CHARACTERS].decode("utf-16-le", "ignore")
+        if short != whole:
             changes[_CUT, name] = None
         return typed(short, "s")
 
