@@ -58,8 +58,8 @@ cluster: .venv/.installed-cluster
 # Each wheel is built from its source distribution, which shows that this is whole.
 dist: | .venv/.created
 	$(RM) -r dist
-	$(VENV) -m pip install --quiet build
-	for package in $(PACKAGES); do $(VENV) -m build --outdir dist $$package >/dev/null || exit; done
+	$(VENV) -m pip install --quiet 'build>=1.4'
+	for package in $(PACKAGES); do $(VENV) -m build --quiet --quiet --outdir dist $$package || exit; done
 
 # An unusable .venv goes first: it is on the PATH, where it would pass for $(PYTHON).
 .venv/.created:
