@@ -40,10 +40,9 @@ def read_table(
     # Imported here, as `priorflow --help` needs this package's options but not pandas.
     from priorflow.io.reader import read_for_fit
 
+    drop = [drop] if isinstance(drop, str) else drop
     try:
-        table = read_for_fit(
-            path, kinds=column_kinds, drop=[drop] if isinstance(drop, str) else drop, **options
-        )
+        table = read_for_fit(path, kinds=column_kinds, drop=drop, **options)
     except InputError as error:
         raise InputError(respell_flags(str(error), "=")) from None
     for note in table.sheet.notes:

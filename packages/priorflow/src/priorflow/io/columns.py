@@ -151,10 +151,8 @@ class ColumnReader:
         values = numerals.values(self._decimal(name, numerals))
         is_unread = values.isna()
         like = " with the same decimal mark and unit as the rest"
-        is_unlike = numerals.unit or numerals.readable[is_unread][:1].any()
-        self._refuse_first(
-            name, text[is_unread], f"a finite number{like * bool(is_unlike)}", remedy
-        )
+        is_unlike = bool(numerals.unit or numerals.readable[is_unread][:1].any())
+        self._refuse_first(name, text[is_unread], f"a finite number{like * is_unlike}", remedy)
         for cell in numerals.flagged[:1]:
             self._note(f"read {quoted(name)} without the flags after numbers, as in {quoted(cell)}")
         if numerals.unit:

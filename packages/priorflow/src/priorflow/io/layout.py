@@ -65,9 +65,10 @@ class Sheet:
         problem = f"no column {quoted(name)}; {hint}the columns are {listed(names)}"
         raise InputError(f"{self.source.path}: {problem}")
 
-    def note_skipped(self, row: Row, what: str, flag: str) -> None:
-        text = quoted(next(filter(str.strip, row[1]), ""))
-        self.notes.append(f"skipped {self.unit} {row[0]}{what}: {text} ({flag} overrules)")
+    def note_skipped(self, what: str, row: Row, flag: str) -> None:
+        """`what` has a gap, {}, for the place of the `row`."""
+        where, text = what.format(f"{self.unit} {row[0]}"), next(filter(str.strip, row[1]), "")
+        self.notes.append(f"skipped {where}: {quoted(text)} ({flag} overrules)")
 
 
 def find_table(rows: Iterator[Row], sheet: Sheet) -> Iterator[Row]:
@@ -79,13 +80,15 @@ def find_table(rows: Iterator[Row], sheet: Sheet) -> Iterator[Row]:
     head = [(number, [tidy(cell) for cell in cells]) for number, cells in saved]
     top = _find_header(head, sheet)
     if top:
-        sheet.note_skipped(head[0], f" and all above {head[top][0]} as a title", "--header-row")
-    start = top + sheet.has_header
+        sheet.note_skipped(
+            "what is above {} as a title", (head[top][0], head[0][1]), "--header-row"
+        )
+    start = top + 1 if sheet.has_header else top
     marks = {level_key(mark.rpartition("=")[2]) for mark in source.missing or ()}
     lines = [["?" if marks and level_key(c) in marks else c for c in cells] for _, cells in head]
     may_skip = sheet.has_header and not source.first_row
     while may_skip and lines[start + 1 :] and is_extra(lines[start], lines[start + 1 :]):
-        sheet.note_skipped(head[start], ", which is unlike the data below it", "--first-row")
+        sheet.note_skipped("{}, which is unlike the data below it", head[start], "--first-row")
         start += 1
     body = (row for row in chain(saved[start:], rows) if row[0] >= (source.first_row or 0))
     return _without_footer(body, sheet)
@@ -111,7 +114,8 @@ def _find_header(head: list[Row], sheet: Sheet) -> int:
     else:
         top = _first_full_row(head)
         # Above data, the line that names the target is no title, but a header that lacks names.
-        top -= top - 1 in named and sum(map(bool, head[top - 1][1])) > 1 and _is_data(head[top:])
+        if top - 1 in named and sum(map(bool, head[top - 1][1])) > 1 and _is_data(head[top:]):
+            top -= 1
     number, sheet.header = head[top]
     if not is_known and _is_data(head[top:]):
         raise InputError(
@@ -137,7 +141,7 @@ def _without_footer(rows: Iterator[Row], sheet: Sheet) -> Iterator[Row]:
     may_have_one = sheet.source.last_row is None and len(sheet.header) > 1
     end = find_footer(first, list(last), len(sheet.header)) if may_have_one else len(last)
     if end < len(last):
-        sheet.note_skipped(last[end], " and what is below it as a footer", "--last-row")
+        sheet.note_skipped("{} and what is below it as a footer", last[end], "--last-row")
     yield from islice(last, end)
 
 

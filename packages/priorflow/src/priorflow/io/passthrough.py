@@ -37,9 +37,8 @@ def rows_to_write(table: TypedTable, suffix: str) -> pd.DataFrame:
             continue
         # A column that the model does not use may hold anything.
         with suppress(InputError):
-            may_be_decimal = name in kinds or (
-                sheet.separator == ";" and cells.str.contains(",").any()
-            )
+            is_european = sheet.separator == ";" and cells.str.contains(",").any()
+            may_be_decimal = name in kinds or is_european
             if may_be_decimal and _may_have_commas(cells) and reader.has_decimal_commas(name):
                 is_number = as_text(cells).str.fullmatch(_WITH_COMMA)
                 pointed = cells.str.replace(".", "", regex=False).str.replace(",", ".")

@@ -55,9 +55,8 @@ class TypedTable:
     def take(self, rows: NDArray[np.intp]) -> "TypedTable":
         """The rows at these positions."""
         parts = {name: getattr(self, name) for name in ("features", "target", "ranges", "weights")}
-        return replace(
-            self, **{n: part.take(rows) for n, part in parts.items() if part is not None}
-        )
+        taken = {name: part.take(rows) for name, part in parts.items() if part is not None}
+        return replace(self, **taken)
 
 
 def read_for_fit(
@@ -212,13 +211,12 @@ def _infer_task(reader: ColumnReader, target: str, kind: str | None) -> str:
     if kind == "categorical":
         labels = reader.read(target, kind).dropna()
         if labels.nunique() > max(_FEW_CLASSES, len(labels) / 2):
-            raise reader.sheet.error(
-                target,
-                labels.index[0],
+            problem = (
                 f"the target has {labels.nunique():,} different texts, such as "
                 f"{quoted(labels.iloc[0])}, in {len(labels):,} rows; if they are numbers, write "
-                "them as such and pass --task regression, or else pass --task classification",
+                "them as such and pass --task regression, or else pass --task classification"
             )
+            raise reader.sheet.error(target, labels.index[0], problem)
         return "classification"
     numbers = reader.read(target, "numeric", "; if it is a class, pass --task classification")
     return "classification" if numbers.nunique() == 2 else "regression"
