@@ -71,6 +71,7 @@ IMPOSSIBLE = [
     ("forest", "Scaling.width", lambda _: 0.0),
     ("forest", "Familiarity.whitening", cut),
     ("forest", "CategoryColumn.n_levels", huge),
+    ("forest", "Vocabulary.keys", cut),
     ("forest", "Pooling.weights", np.negative),
     ("forest", ".classes", cut),
     ("trees", "Boosted.text", cut),

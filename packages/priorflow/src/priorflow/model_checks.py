@@ -20,6 +20,7 @@ from priorflow.plain import Arrays, Plain, is_own
 from priorflow.table.schema import KINDS
 
 _MOST_DRAWS = _MOST_OUTPUTS = 10_000
+_TRIAL_ROWS = 3  # a single one would fit arrays of any shape
 _SPARE_DEPTH, _SPARE_WIDTH = 100, 1024  # a network need not use each of its keywords
 
 # By stored class, the fields whose numbers are finite, above zero, at least zero, or in order.
@@ -87,28 +88,28 @@ def check_parts(state: dict[str, Any]) -> None:
 
 
 def try_out(model: Any) -> None:
-    """Have a restored estimator answer for a row of gaps. Any exception tells of damage."""
+    """Have a restored estimator answer for a few rows of gaps. Any exception tells of damage."""
     if not set(model.column_kinds_.values()) <= set(KINDS) or not isinstance(model.metadata_, dict):
         raise ValueError("its columns or its metadata are of no known kind")
-    row = pd.DataFrame(np.nan, [0], list(model.column_kinds_))
+    rows = pd.DataFrame(np.nan, range(_TRIAL_ROWS), list(model.column_kinds_))
     if exposure := getattr(getattr(model, "_relations", None), "exposure", None):
-        row[exposure] = 1.0
+        rows[exposure] = 1.0
     # Without torch, a model that needs it still loads, and says so when it is used.
     with suppress(NeedsTorch), warnings.catch_warnings(action="ignore"):
-        if any(np.isnan(answer).any() for answer in _answers(model, row, exposure)):
+        if any(np.isnan(answer).any() for answer in _answers(model, rows, exposure)):
             raise ValueError("its answers are not numbers")
 
 
-def _answers(model: Any, row: pd.DataFrame, exposure: str | None) -> Iterator[Any]:
-    yield model.is_unfamiliar(row)
+def _answers(model: Any, rows: pd.DataFrame, exposure: str | None) -> Iterator[Any]:
+    yield model.is_unfamiliar(rows)
     if hasattr(model, "score_samples"):
-        yield model.score_samples(row)
+        yield model.score_samples(rows)
         yield model.score_samples(model.sample(2, random_state=0))
         return
-    _check_forests(model, row)
-    dist = model.predict_dist(row)
+    _check_forests(model, rows)
+    dist = model.predict_dist(rows)
     if hasattr(model, "classes_"):
-        yield dist.probabilities.reshape(len(model.classes_)) @ model.class_prior_
+        yield dist.probabilities.reshape(len(rows), len(model.classes_)) @ model.class_prior_
         return
     yield from (dist.mean, dist.std, dist.sample(1, random_state=0))
     if hasattr(dist, "sum"):
@@ -116,9 +117,9 @@ def _answers(model: Any, row: pd.DataFrame, exposure: str | None) -> Iterator[An
         yield model.baseline_dist(1, exposure and 1.0).mean
 
 
-def _check_forests(model: Any, row: pd.DataFrame) -> None:
-    """One row meets few of the nodes, and a column past the last is read from the next row."""
-    n_inputs = model._encode(row).dense().shape[1]
+def _check_forests(model: Any, rows: pd.DataFrame) -> None:
+    """The rows meet few of the nodes, and a column past the last is read from the next row."""
+    n_inputs = model._encode(rows).dense().shape[1]
     for part in _parts(vars(model)):
         if type(part).__name__ == "Grove" and part.column.max() >= n_inputs:
             raise ValueError("a Grove asks for a column that the table lacks")
@@ -212,8 +213,10 @@ def _add_up_to_one(shares: Any) -> bool:
 
 _RULES: dict[str, Callable[[Any], bool]] = {
     "Boosted": lambda trees: booster_text.is_whole(trees.text),
-    "Category": lambda column: len(column.labels) == len(column.counts),
-    "CategoryColumn": lambda column: 0 <= column.n_levels <= column.means.shape[1],
+    "Category": lambda column: len(column.labels) == len(column.counts) == len(column.levels),
+    "CategoryColumn": lambda column: (
+        0 <= column.n_levels <= column.means.shape[1] == len(column.levels)
+    ),
     "ConstantShares": lambda constant: _add_up_to_one(constant.shares),
     "Familiarity": lambda region: region.box.shape == (2, len(region.whitening)),
     "Grove": _is_grove,
