@@ -9,7 +9,7 @@ from priorflow.members.task import Examples
 from priorflow.outcome.censoring import normal_moments
 from priorflow.plain import Floats, Indices
 
-_N_ROUNDS = 12
+_N_ROUNDS, _MOST_HALVINGS = 12, 8
 
 
 def posterior(
@@ -42,6 +42,8 @@ def posterior(
         if is_curved:  # a whole step overshoots where a class is rare, or a rate is high
             moves = design @ step
             step /= max(1.0, np.sqrt(np.mean(moves**2)) / 2, examples.is_rate * moves.max() / 3)
+        if has_link:
+            step = _descending(step, mean, design, y, precisions, examples)
         mean = mean + step
         errors, information = _errors(design @ mean, y, noise, examples)
 
@@ -61,6 +63,24 @@ def posterior(
             if is_curved:
                 errors, information = _errors(design @ mean, y, noise, examples)
     return mean, root
+
+
+def _descending(
+    step: Floats, mean: Floats, design: Floats, y: Floats, precisions: Floats, examples: Examples
+) -> Floats:
+    """`step`, halved until it lowers the loss. Newton's whole steps can swing for ever."""
+
+    def loss(point: Floats) -> float:
+        fitted = design @ point
+        cumulant = np.exp(fitted) if examples.is_rate else np.logaddexp(0, fitted)
+        return float(examples.weights @ (cumulant - y * fitted) + precisions @ point**2 / 2)
+
+    before = loss(mean)
+    for _ in range(_MOST_HALVINGS):
+        if loss(mean + step) <= before:
+            break
+        step = step / 2
+    return step
 
 
 def _errors(fitted: Floats, y: Floats, noise: float, examples: Examples) -> tuple[Floats, Floats]:
