@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 from joblib import effective_n_jobs
-from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from priorflow.members import Member, Networks, Trees
@@ -58,7 +58,6 @@ def _side_by_side(task: Task, jobs: list[Job], n_workers: int) -> dict[int, list
     waiting = deque(i for i in range(len(jobs)) if not is_network[i])
     options = {name: value for name, value in task.options.items() if name != "cv"}
     silent, results = replace(task, report=_ignore, options=options), {}
-    processes = get_reusable_executor(n_workers)
 
     def work(is_here: bool) -> None:
         while True:
@@ -71,7 +70,8 @@ def _side_by_side(task: Task, jobs: list[Job], n_workers: int) -> dict[int, list
             elif not results or task.budget.left:
                 results[position] = processes.submit(_finished, silent, *jobs[position]).result()
 
-    with ThreadPoolExecutor(n_workers) as threads:
+    # Processes of its own: loky's shared ones belong to joblib, and do not survive a fork.
+    with ProcessPoolExecutor(n_workers) as processes, ThreadPoolExecutor(n_workers) as threads:
         feeders = [threads.submit(work, False) for _ in range(n_workers)]
         try:
             for position in np.flatnonzero(is_network).tolist():

@@ -25,7 +25,8 @@ _PAIRS_AT_ONCE = 14_000  # so that they stay in the cache
 class Kernel(Member):
     """Gaussian process regression with a Matérn 5/2 kernel, on at most 2,500 rows.
 
-    Classes are regressed on as flags. The fitted model holds those rows' encoded features.
+    Classes are regressed on as flags. The fitted model holds those rows, and anyone who has its
+    file can read them. So it is never among the default members.
 
     >>> from priorflow import Regressor
     >>> X = np.linspace(0, 6, 60)[:, None]
@@ -72,7 +73,9 @@ class Kernel(Member):
     def _cross_fit(
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
-        states = super()._cross_fit(task, rng)[0]
+        states, learn_all = super()._cross_fit(task, rng)
+        if type(self).learn is not Kernel.learn:
+            return states, learn_all
         logs = np.mean([state["logs"] for state in states], 0)
         return states, lambda: self.learn(task.examples.take(task.training), rng, logs)
 

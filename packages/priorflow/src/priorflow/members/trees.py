@@ -1,19 +1,23 @@
 """Gradient-boosted trees, grown by LightGBM."""
 
 import math
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import kl_div
+from sklearn.base import clone
 from sklearn.utils._param_validation import StrOptions
+from threadpoolctl import threadpool_limits
 
 from priorflow.distributions.components import Logits
 from priorflow.members.member import Member
 from priorflow.members.sieve import Sieve
-from priorflow.members.task import Examples, Task
+from priorflow.members.task import Examples, Fold, Task
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 
@@ -43,7 +47,8 @@ class Boosted(Plain):
     def booster(self) -> Any:
         import lightgbm
 
-        return lightgbm.Booster(model_str=self.text)
+        with nullcontext() if _may_use_threads() else threadpool_limits(1, "openmp"):
+            return lightgbm.Booster(model_str=self.text)
 
     @cached_property
     def sieve(self) -> Sieve | None:
@@ -75,6 +80,13 @@ class Trees(Member):
     def __init__(self, *, style: str | None = None) -> None:
         self.style = style
 
+    def learn(self, examples: Examples, rng: np.random.Generator) -> Boosted:
+        """Trees that stop by a fifth of the `examples`. The stack's own folds stop together."""
+        held, training = np.split(rng.permutation(len(examples)), [len(examples) // 5 + 1])
+        folds, options = [Fold(training, held)], {"preset": "default"}
+        task = Task(examples, np.arange(len(examples)), folds, options, lambda check: None)
+        return self._boost(task, rng)[1]()
+
     def predict(self, state: Boosted, rows: Rows) -> Floats:
         return _outputs(state.scores(_matrix(rows, self.style)), state.start, state.is_rate)
 
@@ -86,11 +98,15 @@ class Trees(Member):
         is_large = _work(task) > _WORK_FOR_ALL_STYLES * (20 if task.is_best else 1)
         if task.is_fast or is_large or (is_small_regression and not task.is_best):
             styles = styles[:1]
-        return [Trees(style=style) for style in styles]
+        return [clone(self).set_params(style=style) for style in styles]
 
     def _cross_fit(
         self, task: Task, rng: np.random.Generator
     ) -> tuple[list[Any], Callable[[], Any]]:
+        has_own_learn = type(self).learn is not Trees.learn
+        return super()._cross_fit(task, rng) if has_own_learn else self._boost(task, rng)
+
+    def _boost(self, task: Task, rng: np.random.Generator) -> tuple[list[Any], Callable[[], Any]]:
         examples, budget = task.examples, task.budget.share(0.6 if task.needs_refit else 1.0)
         load = _work(task) / _WORK_FOR_ALL_FOLDS / (10 if task.is_best else 1)
         folds = task.folds if load <= 1 or task.needs_all_folds else task.folds[:1]
@@ -142,7 +158,7 @@ class Trees(Member):
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": int(n_rows < _ROWS_FOR_THREADS),
+            "num_threads": 0 if n_rows >= _ROWS_FOR_THREADS and _may_use_threads() else 1,
             "verbose": -1,
         } | STYLES[self.style or "greedy"]
         pace = 2.0 if task.is_fast or task.budget.left < load / 4 else 0.6 if task.is_best else 1.0
@@ -180,18 +196,24 @@ class _Run:
         )
         if len(rows) < 10:  # a bag could be empty
             options = options | {"bagging_freq": 0}
-        self.booster = lightgbm.Booster(options, table)
+        self.booster, self.n_threads = lightgbm.Booster(options, table), options["num_threads"]
 
     def grow(self, held: Floats) -> Any:
         """Add some rounds, and return what they add to the scores of the rows `held`."""
         before = self.booster.current_iteration()
         for _ in range(_ROUNDS_A_CHECK):
             self.booster.update()
-        scores = self.booster.predict(held, before, raw_score=True, num_threads=1)
+        # LightGBM keeps this number of threads for the rounds that follow.
+        scores = self.booster.predict(held, before, raw_score=True, num_threads=self.n_threads)
         return scores * (self.booster.current_iteration() > before)
 
     def freeze(self, n_rounds: int) -> Boosted:
         return Boosted(self.booster.model_to_string(n_rounds), self.start, self.is_rate)
+
+
+def _may_use_threads() -> bool:
+    """On macOS, torch and LightGBM each bring an OpenMP library, and threads in both can crash."""
+    return sys.platform != "darwin"
 
 
 def _matrix(rows: Rows, style: str | None) -> Any:

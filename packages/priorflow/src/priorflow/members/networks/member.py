@@ -58,6 +58,11 @@ class Networks(Member):
         self.max_steps = max_steps
 
     def audition(self, task: Task, rng: np.random.Generator) -> list[Candidate]:
+        if type(self).learn is not Member.learn or type(self).predict is not Member.predict:
+            raise TypeError(
+                f"{type(self).__name__} has its own learn or predict, which the networks' training "
+                "would never call: subclass Member instead of Networks"
+            )
         with needing_torch("training networks"):
             from priorflow.members.networks.rounds import audition
 
