@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.datasets.splits import Split
+from experiments.datasets.splits import Split, keeping_copies_together
 from experiments.engine.cache import digest, read_json, write_json
 from experiments.errors import PipelineError
 from experiments.methods.base import Problem, Rows, side_kinds
 from experiments.methods.columns import conform
+from priorflow.table.copies import find_originals
 
 
 @dataclass
@@ -47,7 +48,8 @@ class Table:
             of_ranges = pd.util.hash_pandas_object(pd.DataFrame(self.ranges), index=False)
             row_hashes = np.stack([row_hashes, of_ranges], axis=1)
         splits = []
-        for index, split in enumerate(self.splits):
+        for index, given in enumerate(self.splits):
+            split = self._without_leaks(given, frame)
             if min(len(split.train) - 1, len(split.validation), len(split.test)) < 1:
                 sizes = ", ".join(f"{len(rows)} {part}" for part, rows in split._asdict().items())
                 raise PipelineError(
@@ -71,6 +73,18 @@ class Table:
         about["is_censored"] = self.ranges is not None
         about["has_atoms"] = self._has_atoms(frame)
         write_json(folder / "about.json", about | {"n_rows": len(frame), "splits": splits}, 1)
+
+    def _without_leaks(self, split: Split, frame: pd.DataFrame) -> Split:
+        """Copies of a row must not judge what was learned from it."""
+        is_own = self.split_kind != "standard"
+        rows = np.sort(np.concatenate(split if is_own else split[:2]))
+        y = self.ranges if self.ranges is not None else frame.get(self.target)
+        outcomes = None if y is None else np.asarray(y)[rows]
+        kinds, originals = self.column_kinds | side_kinds(self.roles), np.arange(len(frame))
+        originals[rows] = rows[
+            find_originals(frame.iloc[rows], kinds, outcomes, self.roles.values())
+        ]
+        return keeping_copies_together(split, originals, moves_test_rows=is_own)
 
     def _has_atoms(self, frame: pd.DataFrame) -> bool:
         from priorflow.outcome.atoms import detect_atoms

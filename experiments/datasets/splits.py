@@ -62,6 +62,21 @@ def shared_rows(first: list[Split], second: list[Split]) -> list[Split]:
     return [Split(*map(np.intersect1d, *pair)) for pair in zip(first, second, strict=True)]
 
 
+def keeping_copies_together(split: Split, originals: np.ndarray, moves_test_rows: bool) -> Split:
+    """`split`, with each row on the side of the first of its copies. `originals` is (N,).
+
+    A published split's test rows stay as they are, so that its scores can be compared.
+    """
+    parts = list(split if moves_test_rows else split[:2])
+    rows = np.concatenate(parts)
+    sides = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    # By position in the table: by the split's order, training would claim nearly every set.
+    in_order = np.argsort(rows)
+    _, firsts, sets = np.unique(originals[rows[in_order]], return_index=True, return_inverse=True)
+    sides[in_order] = sides[in_order][firsts][sets]
+    return Split(*(rows[sides == side] for side in range(len(parts))), *split[len(parts) :])
+
+
 def _cut(order: np.ndarray, test_fraction: float) -> list[np.ndarray]:
     n_kept = round(len(order) * (10 - 10 * test_fraction) / 10)  # exact for tenths
     return np.split(order, [n_kept - round(n_kept * VALIDATION_FRACTION), n_kept])

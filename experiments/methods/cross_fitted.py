@@ -14,6 +14,8 @@ from scipy import special
 
 from experiments.methods import recalibration
 from experiments.methods.base import Method, Problem, Report, Rows
+from priorflow.table.copies import find_originals
+from priorflow.table.schema import infer_column_kinds
 
 _SEEDS_APART = 100_003
 # The folds' mean errs less than one fold does. Chosen on benchmarks/tuning_tables.py.
@@ -23,11 +25,18 @@ _WIDTH_OF_A_POOL = 0.92
 def cut_folds(train: Rows, validation: Rows, n_folds: int) -> list[tuple[Rows, Rows]]:
     """Pairs of rows to learn from and to validate on. The first is the split's own.
 
-    The others hold out the training rows part by part: those come in random order.
+    The others hold out the training rows part by part: those come in random order. Copies of a row
+    are held out together.
     """
-    folds, positions = [(train, validation)], np.arange(len(train.X))
-    for held in np.array_split(positions, n_folds - 1) if 1 < n_folds <= len(positions) else ():
-        folds.append((train.take(np.delete(positions, held)).plus(validation), train.take(held)))
+    folds, originals = (
+        [(train, validation)],
+        find_originals(train.X, infer_column_kinds(train.X), train.y),
+    )
+    distinct = np.unique(originals)
+    for part in np.array_split(distinct, n_folds - 1) if 1 < n_folds <= len(distinct) else ():
+        is_held = np.isin(originals, part)
+        kept, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+        folds.append((train.take(kept).plus(validation), train.take(held)))
     return folds
 
 

@@ -9,6 +9,7 @@ from priorflow.ensemble.folds import Splitter
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
 from priorflow.report.memory import memory_of
+from priorflow.table.copies import find_originals
 from priorflow.table.relations import Relations
 
 _HELD_SHARE = 0.2
@@ -28,7 +29,9 @@ def hold_out(table: TypedTable, seed: int) -> tuple[TypedTable, TypedTable, str]
         groups=relations.groups(table.features),
         times=relations.times(table.features, table.kinds),
     )
-    training, held = splitter.hold_out(np.arange(n_rows))
+    originals = find_originals(table.features, table.kinds, table.outcomes, table.roles.values())
+    sides = splitter.hold_out(np.unique(originals))
+    training, held = (np.flatnonzero(np.isin(originals, side)) for side in sides)
     ways = {"the latest by": relations.order_by, "whole groups of": relations.group_by}
     way = (
         ", and ".join(f"{how} {quoted(name)}" for how, name in ways.items() if name) or "at random"

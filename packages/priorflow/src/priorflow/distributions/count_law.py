@@ -1,5 +1,7 @@
 """The law of a count: a mixture of negative binomials."""
 
+from abc import abstractmethod
+
 import numpy as np
 from scipy.special import betainc
 
@@ -10,19 +12,8 @@ from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats
 
 
-class CountLaw(Law):
-    """`rates` over `exposure`, (B,), which is the count that an average row would have."""
-
-    def __init__(self, rates: Components, exposure: Floats) -> None:
-        assert isinstance(rates, Rates)
-        self.rates, self.exposure, self.size = rates, exposure, len(rates.loc)
-        self.masses = np.exp(rates.log_weight)
-        self.means, self.excess = rates.means_and_excess(exposure)
-
-    def log_prob(self, y: Floats) -> Floats:
-        is_count = np.isfinite(y) & (y >= 0) & (y == np.floor(y))
-        observed = Observed.exactly(np.where(is_count, y, 0))._replace(exposure=self.exposure)
-        return np.select([is_count, np.isnan(y)], [self.rates.log_likelihood(observed), y], -np.inf)
+class WholeLaw(Law):
+    """A law on 0, 1, 2 and so on, which knows P(Y > y)."""
 
     def log_mass(self, low: Floats, high: Floats) -> Floats:
         return np.log((self._above(low) - self._above(high)).clip(0))
@@ -43,6 +34,24 @@ class CountLaw(Law):
             is_enough = self._above(middle) <= 1 - level
             low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
         return high
+
+    @abstractmethod
+    def _above(self, y: Floats) -> Floats: ...
+
+
+class CountLaw(WholeLaw):
+    """`rates` over `exposure`, (B,), which is the count that an average row would have."""
+
+    def __init__(self, rates: Components, exposure: Floats) -> None:
+        assert isinstance(rates, Rates)
+        self.rates, self.exposure, self.size = rates, exposure, len(rates.loc)
+        self.masses = np.exp(rates.log_weight)
+        self.means, self.excess = rates.means_and_excess(exposure)
+
+    def log_prob(self, y: Floats) -> Floats:
+        is_count = np.isfinite(y) & (y >= 0) & (y == np.floor(y))
+        observed = Observed.exactly(np.where(is_count, y, 0))._replace(exposure=self.exposure)
+        return np.select([is_count, np.isnan(y)], [self.rates.log_likelihood(observed), y], -np.inf)
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         index = pick(self.masses, n, rng), np.arange(len(self.exposure))

@@ -1,14 +1,17 @@
 """Fitted models of one number, as plain data that turn a block of rows into its law."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
 
 from priorflow.distributions.atom_law import AtomLaw
+from priorflow.distributions.components import Components
 from priorflow.distributions.count_law import CountLaw
 from priorflow.distributions.laws import AmountLaw, Law, ScaledLaw
 from priorflow.distributions.predictor import Predictor
+from priorflow.distributions.steady_law import SteadyLaw
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
@@ -89,6 +92,49 @@ class Counts(Forecast):
     @property
     def grid_step(self) -> float:
         return 1.0
+
+
+@dataclass(frozen=True)
+class Steadiness(Plain):
+    """Gives the means of negative binomials a `SteadyLaw`, bounded if the exposure `has_trials`.
+
+    `shape` holds the logs of the variance's terms in the mean and in its square, then a log-gain
+    and a shift for the log-odds of a trial. A row whose rate is in more doubt than the
+    `usual_frailty` gets the difference as well.
+    """
+
+    has_trials: bool
+    shape: Floats
+    usual_frailty: float
+
+    def law(self, rates: Components, usual: Floats, exposure: Floats) -> SteadyLaw:
+        """`usual`, (B,), is the count that an average row would have over the `exposure`."""
+        wide = CountLaw(rates, usual)
+        means, epistemic, _, departures = wide.moments()
+        frailty = (wide.masses * wide.rates.frailty).sum(0)
+        unsure = epistemic**2 + (frailty - self.usual_frailty).clip(0) * means**2
+        most = np.ceil(1000 * (means + 1))  # so far off that the beta is a gamma
+        if self.has_trials:
+            most, odds = np.ceil(exposure), logit((means / exposure).clip(1e-9, 0.995))
+            means = exposure * expit(np.exp(self.shape[2]) * odds + self.shape[3]).clip(
+                max=1 - 1e-9
+            )
+        binomial, (plain, squared) = means * (1 - means / most), np.exp(self.shape[:2])
+        # Rounding adds variance of its own: a sixth, or nearly all of a small count's.
+        variances = binomial**2 * (plain / (binomial + 1 / 6) + squared) + unsure
+        return SteadyLaw(most, means, variances, departures)
+
+
+@dataclass(frozen=True)
+class SteadyCounts(Counts):
+    """Events that are steadier than Poisson's, such as the guests who turn up of those booked."""
+
+    steadiness: Steadiness
+
+    def law(self, rows: Rows) -> Any:
+        assert rows.exposure is not None
+        rates, usual = self.predictor.components(rows), self.base_rate * rows.exposure
+        return self.steadiness.law(rates, usual, rows.exposure)
 
 
 @dataclass(frozen=True)

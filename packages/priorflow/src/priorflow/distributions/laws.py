@@ -24,6 +24,12 @@ class Moments(NamedTuple):
     aleatoric: Floats
     departures: Floats
 
+    def sharing(self, sd: Floats) -> "Moments":
+        """With so much of the noise, (B,), counted instead as one error that all rows share."""
+        sd = np.minimum(sd, self.aleatoric)
+        noise, departures = np.sqrt(self.aleatoric**2 - sd**2), np.vstack([self.departures, sd])
+        return Moments(self.mean, np.hypot(self.epistemic, sd), noise, departures)
+
 
 class Law(ABC):
     """Arrays in and out are (B,), unless said otherwise. `size` counts the components of a row."""
@@ -67,9 +73,8 @@ class AmountLaw(Law):
 
     @cached_property
     def mixture(self) -> Mixture:
-        ends = self.extremes + np.array([-0.5, 0.5]) * (self.target.grid_step or 0)
-        low, high = self.target.to_z(ends).tolist()
-        return Mixture(self.components.finished(self.target), (low, high))
+        target = self.target
+        return Mixture(self.components.finished(target), target.ends(), target.leaks)
 
     def log_prob(self, y: Floats) -> Floats:
         target = self.target
@@ -95,18 +100,23 @@ class AmountLaw(Law):
     def moments(self) -> Moments:
         target, parts = self.target, self.mixture.parts
         unit = target.width  # squares of the target's own units may leave a float's range
-        has_jumps = target.grid_step is not None or np.isfinite(target.support).any()
+        has_jumps = target.grid_step is not None or np.isfinite(self.mixture.ends).any()
         if has_jumps or target.is_bent or target.warp or parts.bend is not None:
             n_nodes = max(64 if has_jumps else 16, 1024 // len(parts.draw))
             z, node_masses = self.mixture.quadrature(n_nodes)
             y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300
             means = np.einsum("njb,njb->jb", node_masses, y) / masses
+            if target.follow_up is not None:
+                errors = target.follow_up.shared_errors(y * unit) / unit
+                of_the_tail = np.einsum("njb,njb->b", node_masses, errors)
             y -= means
             variances = np.einsum("njb,njb,njb->jb", node_masses, y, y) / masses
         else:
             masses, means = np.exp(parts.log_weight) + 1e-300, target.to_y(parts.loc) / unit
             variances = (parts.scale * target.scale) ** 2
         moments = mixture_moments(masses, means, variances, parts.draw, parts.doubt)
+        if target.follow_up is not None:
+            moments = moments.sharing(of_the_tail)
         return Moments(*(moment * unit for moment in moments))
 
     def _outcomes(self, z: Floats) -> Floats:

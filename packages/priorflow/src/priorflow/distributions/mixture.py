@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import ndtr, ndtri, softmax
@@ -18,30 +19,41 @@ _ODD = (0.797704, 0.0368194, -0.00032061)  # tanh of this odd polynomial is near
 
 
 class Mixture:
-    """The mixtures of B rows, cut off at the z values `ends`."""
+    """The mixtures of B rows, whose density beyond each of the `ends` is multiplied by its leak."""
 
-    def __init__(self, parts: Gaussians, ends: tuple[float, float]) -> None:
+    def __init__(
+        self, parts: Gaussians, ends: tuple[float, float], leaks: tuple[float, float] = (0.0, 0.0)
+    ) -> None:
+        self.ends, self.factors = ends, np.array([leaks[0], 1.0, leaks[1]])
+        self.support = -math.inf if leaks[0] else ends[0], math.inf if leaks[1] else ends[1]
         # A centre pushed out of the support, far from the training rows, would leave no mass in it.
-        self.parts, self.ends = replace(parts, loc=parts.loc.clip(*ends)), ends
-        below, up_to = (
-            self.parts.mass_below(end)
-            if math.isfinite(end)
-            else np.full(parts.loc.shape[1], float(end > 0))
-            for end in ends
-        )
-        self.below, self.mass = below, np.maximum(up_to - below, 1e-300)
+        self.parts = replace(parts, loc=parts.loc.clip(*self.support))
+        # The plain mixture's cdf where each of the three stretches begins and ends, (4, B).
+        self.cuts = np.stack([self._plain_cdf(z) for z in (-math.inf, *ends, math.inf)])
+        self.masses = self.factors[:, None] * np.diff(self.cuts, axis=0)
+        self.mass = np.maximum(self.masses.sum(0), 1e-300)
 
     def log_prob(self, observed: Observed) -> Floats:
-        return self.parts.log_likelihood(observed) - np.log(self.mass) + observed.offset
+        """Of points, or of ranges that cross neither end."""
+        log_probs = self.parts.log_likelihood(observed) - np.log(self.mass) + observed.offset
+        if self.support == self.ends:
+            return log_probs
+        middles = ((observed.low + observed.high) / 2).clip(*self.support)
+        return log_probs + np.log(self._factors_at(middles))
 
     def log_mass(self, low: Floats, high: Floats) -> Floats:
-        low, high = (end.clip(*self.ends).clip(-1e100, 1e100) for end in (low, high))
-        log_masses = self.log_prob(Observed.between(low, high))
-        return np.where(low >= high, -np.inf, log_masses)
+        log_masses = np.full(len(low), -np.inf)
+        for stretch, factor in zip(self._stretches, self.factors, strict=True):
+            if factor and stretch[0] < stretch[1]:
+                start, stop = (end.clip(*stretch).clip(-1e100, 1e100) for end in (low, high))
+                own = self.log_prob(Observed.between(start, stop))
+                log_masses = np.logaddexp(log_masses, np.where(start >= stop, -np.inf, own))
+        return log_masses
 
     def cdf(self, z: Floats) -> Floats:
-        share = ((self.parts.mass_below(z) - self.below) / self.mass).clip(0, 1)
-        return np.select([z <= self.ends[0], z >= self.ends[1]], [0.0, 1.0], share)
+        within = self.parts.mass_below(z).clip(self.cuts[:-1], self.cuts[1:]) - self.cuts[:-1]
+        share = (self.factors @ within / self.mass).clip(0, 1)
+        return np.select([z <= self.support[0], z >= self.support[1]], [0.0, 1.0], share)
 
     def quantile(self, level: Floats) -> Floats:
         """(B,) from (B,) levels inside (0, 1), by Halley's method kept inside a shrinking bracket.
@@ -49,7 +61,7 @@ class Mixture:
         A mixture's quantile lies between those of its components, which gives the first bracket.
         """
         parts, weights = self.parts, self._weights
-        goal = (self.below + level * self.mass).clip(1e-300, 1 - 1e-16)
+        goal = self._plain_levels(level).clip(1e-300, 1 - 1e-16)
         each = parts.from_noise(np.broadcast_to(ndtri(goal), parts.loc.shape))
         low, high = each.min(0), each.max(0)
         z = _rough_quantile(parts, weights, goal).clip(low, high)
@@ -84,21 +96,45 @@ class Mixture:
                     row[is_open]
                     for row in (z, low, high, goal, tolerance, last_excess, pending, last_move)
                 )
-        return result.clip(*self.ends)
+        return result.clip(*self.support)
+
+    def _plain_cdf(self, z: float) -> Floats:
+        if math.isfinite(z):
+            return self.parts.mass_below(z)
+        return np.full(self.parts.loc.shape[1], float(z > 0))
+
+    def _plain_levels(self, level: Floats) -> Floats:
+        """The plain mixture's cdf where this one's is `level`."""
+        earlier = self.masses.cumsum(0) - self.masses
+        within = (level * self.mass - earlier).clip(0, self.masses)
+        start = self.cuts[0 if self.factors[0] else 1]
+        return start + (within / np.maximum(self.factors, 1e-300)[:, None]).sum(0)
+
+    def _factors_at(self, z: Floats) -> Floats:
+        return self.factors[(z >= self.ends[0]).astype(np.intp) + (z > self.ends[1])]
+
+    @property
+    def _stretches(self) -> list[tuple[float, float]]:
+        return list(pairwise((-math.inf, *self.ends, math.inf)))
 
     @cached_property
     def _weights(self) -> Floats:
         return np.exp(self.parts.log_weight)
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        """(n, B): a component for each draw, then the inverse of its cdf inside the support."""
-        parts = self.parts
-        low, high = (ndtr(parts.to_noise(end)[0]) for end in self.ends)
-        index = pick(self._weights * (high - low), n, rng), np.arange(low.shape[1])
-        level = rng.uniform(low[index], high[index]).clip(1e-16, 1 - 1e-16)
+        """(n, B): a component and a stretch for each draw, then the inverse of its cdf there."""
+        parts, (n_parts, n_rows) = self.parts, self.parts.loc.shape
+        inner = [ndtr(parts.to_noise(end)[0]) for end in self.ends]
+        cuts = np.stack([np.zeros_like(inner[0]), *inner, np.ones_like(inner[0])])
+        stretches = np.flatnonzero(self.factors)
+        low, high = (cuts[at].reshape(-1, n_rows) for at in (stretches, stretches + 1))
+        weights = (self.factors[stretches, None, None] * self._weights).reshape(-1, n_rows)
+        chosen, rows = pick(weights * (high - low), n, rng), np.arange(n_rows)
+        level = rng.uniform(low[chosen, rows], high[chosen, rows]).clip(1e-16, 1 - 1e-16)
+        index = chosen % n_parts, rows
         shape = None if parts.shape is None else parts.shape[index]
         picked = replace(parts, loc=parts.loc[index], scale=parts.scale[index], shape=shape)
-        return picked.from_noise(ndtri(level)).clip(*self.ends)
+        return picked.from_noise(ndtri(level)).clip(*self.support)
 
     def quadrature(self, n_nodes: int) -> tuple[Floats, Floats]:
         """Values of z and their masses, both (nodes, J, B), for expectations.
@@ -113,7 +149,7 @@ class Mixture:
         z = np.concatenate([self.parts.from_noise(piece) for piece in pieces])
         masses = softmax(-0.5 * u * u, 0) * self._weights
         if any(map(math.isfinite, self.ends)):
-            masses = masses * ((self.ends[0] <= z) & (z <= self.ends[1])) + 1e-300
+            masses = masses * self._factors_at(z) + 1e-300
         return z, masses / masses.sum((0, 1))
 
 

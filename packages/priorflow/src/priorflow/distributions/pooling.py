@@ -20,6 +20,7 @@ _WIDTH_REACH = (-3.0, 4.6)  # of its logarithm, in sds of its prior
 # interval counts too, as this many measurements, with an edge made soft enough to have a slope.
 _COVERAGE_WEIGHT = 3.0
 _EDGE, _SOFTNESS = 1.645, 0.2
+_MOST_BALANCING_STEPS, _BALANCED = 100, 5e-4
 
 
 class HeldOut(NamedTuple):
@@ -139,14 +140,21 @@ def fit_pooling(
     return pooling if jointly else replace(pooling, weights=weights_under(pooling))
 
 
-def base_rate_bias(logits: Logits, held_out: HeldOut, shares: Floats) -> Floats:
-    """What to add to the `logits` so that their mean probabilities are the classes' `shares`."""
+def base_rate_bias(logits: Logits, weights: Floats, shares: Any, prior: float) -> Floats:
+    """What to add to the `logits` so that their mean probabilities are the classes' `shares`.
+
+    The rows' `weights`, (B,), add up to one. Each class gets the `prior` share on both sides, which
+    keeps one that the rows hardly show from being moved far.
+    """
+    odds, masses = softmax(logits.loc, -1), np.exp(logits.log_weight) * weights
     bias = np.zeros(len(shares))
-    for _ in range(10):
-        probabilities = np.exp(replace(logits, loc=logits.loc + bias).log_probabilities())
-        # One more row for each class keeps a class that the rows hardly show from being moved far.
-        expected = held_out.weights @ probabilities + 1
-        bias += np.log((shares * held_out.weights.sum() + 1) / expected)
+    for _ in range(_MOST_BALANCING_STEPS):
+        gains = np.exp(bias)
+        expected = gains * np.einsum("jb,jbc->c", masses / (odds @ gains), odds)
+        step = np.log((shares + prior) / (expected + prior))
+        if np.abs(step).max() < _BALANCED:
+            break
+        bias += step
     return bias
 
 

@@ -74,13 +74,16 @@ class ConstantShares(Predictor):
 
 @dataclass(frozen=True)
 class Shifted(Predictor):
-    """Adds `shift` to the centres, or the log-rates."""
+    """Adds `shift` to the centres, logits or log-rates. It is itself in doubt by `variance`."""
 
     predictor: Predictor
-    shift: float
+    shift: float | Floats
+    variance: float = 0.0
 
     def components(self, rows: Rows) -> Components:
         components = self.predictor.components(rows)
+        if self.variance:
+            components = components.drifted(np.zeros(len(rows)), np.full(len(rows), self.variance))
         return replace(components, loc=components.loc + self.shift)
 
 

@@ -11,7 +11,7 @@ from priorflow.distributions.predictor import Predictor
 from priorflow.ensemble.auditions import audition_all
 from priorflow.ensemble.marginal import marginal_of
 from priorflow.ensemble.stacking import FOR_CLASSES, FOR_NUMBERS, stack
-from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees, forest, kernel
+from priorflow.members import Forest, Linear, Member, Networks, Trees, forest
 from priorflow.members.task import Task
 from priorflow.plain import Indices
 from priorflow.progress import Progress
@@ -39,7 +39,7 @@ class Fit:
 
 
 def default_members(task: Task) -> list[Member]:
-    """The members that earn their time on a table of this size."""
+    """The members that earn their time on a table of this size. None of them stores rows."""
     n_rows, n_classes = len(task.training), task.examples.n_classes
     if n_classes == 1:
         return [Networks()]
@@ -54,7 +54,6 @@ def default_members(task: Task) -> list[Member]:
         Forest: n_outputs <= 50
         and n_rows <= forest.MOST_ROWS * (1 + 9 * task.is_best)
         and is_thorough,
-        Kernel: n_rows <= 2 * kernel.MOST_ROWS and is_thorough,
     }
     return [kind() for kind in earns if earns[kind]]
 

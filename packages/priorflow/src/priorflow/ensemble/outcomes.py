@@ -1,31 +1,36 @@
 """From what was observed of one numeric target to its forecast, part by part."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from priorflow.distributions.components import Components
+from priorflow.distributions.components import Components, Gaussians
 from priorflow.distributions.count_law import CountLaw
 from priorflow.distributions.forecasts import (
     Accrued,
     Amounts,
     Counts,
     Forecast,
+    SteadyCounts,
     WithAtoms,
     units_of,
 )
 from priorflow.distributions.laws import AmountLaw
 from priorflow.distributions.pooling import most_probable
-from priorflow.distributions.predictor import Predictor, Shifted, row_blocks
+from priorflow.distributions.predictor import Predictor, row_blocks
 from priorflow.distributions.sharing import Sharing
+from priorflow.ensemble.balance import Ledger, balanced, with_base_rates
 from priorflow.ensemble.fitting import Fit
 from priorflow.ensemble.marginal import marginal_of, spread_over_ranges
 from priorflow.ensemble.sample import Sample, shared_variance
+from priorflow.ensemble.steadiness import fit_steadiness
 from priorflow.members.networks.outputs import FLOW_MODELS
 from priorflow.members.task import Examples
+from priorflow.members.weights import effective_rows
 from priorflow.outcome.atoms import detect_atoms
+from priorflow.outcome.bounds import with_soft_bounds, with_wide_end_bins
 from priorflow.outcome.censoring import known_values
 from priorflow.outcome.observed import Observed
 from priorflow.outcome.target import Target, detect_grid_step
@@ -34,7 +39,8 @@ from priorflow.table.rows import Rows
 
 _FEWEST_ZEROS, _FEWEST_OTHER_ROWS = 5, 5
 _SMALL_COUNT = 10
-_ROWS_TO_BALANCE, _ROWS_OF_RATES_TO_BALANCE = 10_000, 60_000
+_ROWS_FOR_THE_NOISE = 64
+_MOST_LINEAR_ROWS, _ROWS_A_LINEAR_INPUT = 2000, 8
 
 
 @dataclass(frozen=True)
@@ -66,15 +72,17 @@ class Learner:
             return self._over_exposure(sample, low)
         atoms = self._atoms(low[sample.training], high[sample.training])
         if not atoms:
-            return self._amounts(sample, low, high, self.shape, self.is_baseline)
+            amounts = self._amounts(sample, low, high, self.shape)
+            return (
+                amounts if (low < high).any() else _balanced(amounts, Ledger.of(sample, low), low)
+            )
         kinds = np.where(
             np.isin(low, atoms) & (low == high), np.searchsorted(atoms, low), len(atoms)
         )
         is_rest = kinds == len(atoms)
-        chooser = self._learn(
-            sample.sharing_time(0.55),
-            sample.examples(Observed.exactly(kinds), n_classes=len(atoms) + 1),
-        )
+        choices = sample.examples(Observed.exactly(kinds), n_classes=len(atoms) + 1)
+        ledger, y = Ledger.of(sample, low), np.where(is_rest, low, 0.0)
+        chooser = with_base_rates(self._learn(sample.sharing_time(0.55), choices), ledger, kinds)
         low, high, rest = low[is_rest], high[is_rest], sample.only(is_rest)
         # An atom below all other values is a floor, and one above them a cap.
         values = known_values(low, high)[rest.training]
@@ -90,15 +98,16 @@ class Learner:
             else np.inf
         )
         support = max(floor, self.shape.support[0]), min(cap, self.shape.support[1])
-        return WithAtoms(
-            atoms,
-            chooser,
-            self._amounts(rest, low, high, replace(self.shape, support=support), True),
-        )
+        amounts = self._amounts(rest, low, high, replace(self.shape, support=support))
+        if (low == high).all():
+            blocks = ledger.answers(chooser)
+            chances = np.concatenate([np.exp(c.log_probabilities()[:, -1]) for _, c in blocks])
+            amounts = _balanced(amounts, ledger, y, chances)
+        return WithAtoms(atoms, chooser, amounts)
 
     def sharing(self, sample: Sample) -> Sharing:
         weights, within_group, within_period = sample.weights[sample.training], 0.0, 0.0
-        n_independent = weights.sum() ** 2 / (weights @ weights)
+        n_independent = effective_rows(weights)
         for fit, own in self.fits:
             errors, splitter = fit.answers.residuals(fit.held_out.observed), own.splitter
             if splitter.groups is not None:
@@ -141,12 +150,12 @@ class Learner:
             )
         return atoms
 
-    def _amounts(
-        self, sample: Sample, low: Floats, high: Floats, shape: Shape, balances: bool
-    ) -> Amounts:
+    def _amounts(self, sample: Sample, low: Floats, high: Floats, shape: Shape) -> Amounts:
         own, is_censored = sample.training, bool((low < high).any())
         if not is_censored:
-            target = Target.fit(low[own], shape.step_of(low[own]), shape.support)
+            y, inputs = low[own], _linear_inputs(sample)
+            target = Target.fit(y, shape.step_of(y), shape.support, inputs=inputs)
+            target = with_wide_end_bins(target, y)
             examples = sample.examples(target.observe(low), targets=[target])
         else:
             exact = low[own][(low == high)[own]]
@@ -158,14 +167,12 @@ class Learner:
             observed = examples.observed._replace(middle=spread_over_ranges(examples)[2])
             examples = replace(examples, observed=observed)
         predictor = self._learn(sample, examples)
-        if balances and target.is_bent and not is_censored:
-            # A long tail's mean rests on few rows, which the likelihood hardly feels.
-            def means(components: Components, rows: Rows) -> Floats:
-                return AmountLaw(components, target).moments().mean
-
-            predictor = self._balanced(
-                predictor, sample, low, means, _ROWS_TO_BALANCE, self.is_baseline
-            )
+        if not is_censored:
+            some = sample.rows.take(slice(0, sample.n_training, sample.n_training // 250 + 1))
+            answers = predictor.components(some) if self.is_baseline else self.fits[-1][0].answers
+            assert isinstance(answers, Gaussians)
+            finished = answers.finished(target)
+            target = with_soft_bounds(target, low, lambda z: float(finished.mass_below(z).mean()))
         return Amounts(predictor, target)
 
     def _over_exposure(self, sample: Sample, y: Floats) -> Forecast:
@@ -176,6 +183,7 @@ class Learner:
         if self._are_counts(seen):
             if (y != np.round(y)).any():
                 raise ValueError("the training targets are counts, but a validation target is not")
+            self._refuse_shaped_networks(sample.options)
             return self._counts(sample, y, y)
         events, units, is_some = None, exposure, np.ones(len(y), bool)
         if np.count_nonzero(seen == 0) >= _FEWEST_ZEROS and self.shape.atoms is not None:
@@ -189,7 +197,12 @@ class Learner:
         # The mean of more units says more, and weighing by them keeps the total right.
         weights = some.weights * units
         weighted = replace(some, weights=weights / weights[some.training].mean())
-        each = self._amounts(weighted, sizes, sizes, Shape((0.0, np.inf), None, None), True)
+        each = self._amounts(weighted, sizes, sizes, Shape((0.0, np.inf), None, None))
+        ledger = Ledger.of(sample, y)
+        expected = ledger.rows.exposure
+        if events is not None:
+            expected = ledger.each(lambda rows: events.law(rows).moments().mean)
+        each = _balanced(each, ledger, y, expected)
         usual = float(np.exp(np.average(np.log(units), weights=weights)))
         if self.is_baseline:
             return Accrued(events, each, usual, 1.0, 0.0)
@@ -205,6 +218,18 @@ class Learner:
         prior = np.array([0.0, 0.3]), np.array([0.1, 0.25])
         log_width, steadying = most_probable(log_likelihood, *prior, row_weights.sum())
         return Accrued(events, each, usual, float(np.exp(log_width)), float(steadying.clip(0, 0.5)))
+
+    @staticmethod
+    def _refuse_shaped_networks(options: Mapping[str, Any]) -> None:
+        for name, is_shaped in (
+            ("model", options["model"] in FLOW_MODELS),
+            ("head", options["head"] != "auto"),
+        ):
+            if is_shaped:
+                raise ValueError(
+                    f"{name}={options[name]!r} gives a density, but the targets are counts over an "
+                    f"exposure: leave {name} out, or pass grid=None to treat them as amounts"
+                )
 
     def _are_counts(self, y: Floats) -> bool:
         """Whole numbers, unless they are sums of money that start far above their zeros."""
@@ -226,50 +251,36 @@ class Learner:
         )
         predictor = self._learn(sample, sample.examples(observed, is_rate=True))
 
-        def means(components: Any, rows: Rows) -> Floats:
-            law = CountLaw(components, rate * np.asarray(rows.exposure))
-            each = components.chances_of_some(law.exposure) if is_open.any() else law.means
+        steadiness = None
+        if not (self.is_baseline or is_open.any()):
+            steadiness = fit_steadiness(self.fits[-1][0], low, exposure)
+
+        def means(rates: Any, rows: Rows) -> Floats:
+            assert rows.exposure is not None
+            if steadiness is not None:
+                return steadiness.law(rates, rate * rows.exposure, rows.exposure).means
+            law = CountLaw(rates, rate * rows.exposure)
+            each = rates.chances_of_some(law.exposure) if is_open.any() else law.means
             return (law.masses * each).sum(0)
 
-        return Counts(
-            self._balanced(predictor, sample, low, means, _ROWS_OF_RATES_TO_BALANCE, True), rate
-        )
+        ledger = Ledger.of(sample, low)
+        shifted = balanced(predictor, ledger, means, low, 1 / ledger.mean_of(counts))
+        return SteadyCounts(shifted, rate, steadiness) if steadiness else Counts(shifted, rate)
 
-    @staticmethod
-    def _balanced(
-        predictor: Predictor,
-        sample: Sample,
-        y: Floats,
-        means: Callable[[Components, Rows], Floats],
-        most_rows: int,
-        is_exact: bool,
-    ) -> Predictor:
-        """Shifted to give the training rows' total: wholly, or as far as it is clearly off."""
-        own = np.arange(sample.n_training)
-        some = (
-            own
-            if len(own) <= most_rows
-            else sample.splitter.rng.choice(own, most_rows, replace=False)
-        )
-        blocks = [
-            (rows, predictor.components(rows)) for _, rows in row_blocks(sample.rows.take(some))
-        ]
 
-        def predicted(shift: float) -> Floats:
-            return np.concatenate(
-                [means(replace(c, loc=c.loc + shift), rows) for rows, c in blocks]
-            )
+def _balanced(amounts: Amounts, ledger: Ledger, y: Floats, factors: Any = 1.0) -> Amounts:
+    """`amounts`, shifted so that its means, times the ledger's rows' `factors`, match `y`, (N,)."""
 
-        def mean_of(values: Floats, rows: Any) -> float:
-            return float(np.average(values, weights=sample.weights[rows]))
+    def means(components: Components, rows: Rows) -> Floats:
+        return AmountLaw(components, amounts.target).moments().mean
 
-        start = predicted(0.0)
-        gap = mean_of(y[own], own) - mean_of(start, some)
-        if not is_exact:
-            error = np.hypot.reduce(y[some] - start) / np.sqrt(len(some) * len(own))
-            gap *= 1 - (error / (np.hypot(gap, error) or 1)) ** 2
-        shift = 0.02
-        for _ in range(2):  # the secant rule
-            gain = mean_of(predicted(shift) - start, some)
-            shift = float(np.clip(shift * gap / gain, -0.5, 0.5)) if gain else 0.0
-        return Shifted(predictor, shift)
+    some: Any = amounts.predictor.components(ledger.rows.take(slice(_ROWS_FOR_THE_NOISE)))
+    noise = float((np.exp(some.log_weight) * some.scale**2).sum(0).mean())
+    return replace(amounts, predictor=balanced(amounts.predictor, ledger, means, y, noise, factors))
+
+
+def _linear_inputs(sample: Sample) -> Floats | None:
+    """The first training rows as a matrix, if they are enough for a plain linear fit."""
+    rows = sample.rows.take(slice(min(sample.n_training, _MOST_LINEAR_ROWS)))
+    inputs = np.nan_to_num(np.hstack([rows.straight(), rows.flags()[0]]))
+    return inputs if len(inputs) >= _ROWS_A_LINEAR_INPUT * inputs.shape[1] else None

@@ -12,6 +12,7 @@ from priorflow.ensemble.drift import fit_in_time
 from priorflow.ensemble.fitting import Fit, fit_members
 from priorflow.ensemble.folds import Splitter
 from priorflow.members.task import Examples, Task
+from priorflow.members.weights import as_evidence
 from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats, Indices
 from priorflow.progress import Progress
@@ -25,7 +26,8 @@ _ROWS_A_GROUP = 3.0  # the least that a group is worth
 class Sample:
     """The first `n_training` of the `rows` are learned from. Any others came for validation.
 
-    `clock` is the position of time among the numbers, if the rows have an order.
+    `clock` is the position of time among the numbers, if the rows have an order. `n_set_aside` of
+    the rows for validation were taken from the training table, whose total they are part of.
     """
 
     rows: Rows
@@ -36,23 +38,34 @@ class Sample:
     report: Callable[[Progress], None]
     clock: int | None = None
     budget: Budget = UNLIMITED
+    n_set_aside: int = 0
 
     @property
     def training(self) -> slice:
         return slice(self.n_training)
+
+    @property
+    def own_weights(self) -> Floats:
+        """The weights of the training table's rows, which come first."""
+        return self.weights[: self.n_training + self.n_set_aside]
 
     def only(self, is_kept: Any) -> "Sample":
         kept = np.flatnonzero(is_kept)
         splitter = replace(self.splitter, strata=None).among(kept)
         weights, n_training = self.weights[kept], int((kept < self.n_training).sum())
         rows, weights = self.rows.take(kept), weights / weights[:n_training].mean()
-        return replace(self, rows=rows, weights=weights, n_training=n_training, splitter=splitter)
+        n_set_aside = int((kept < len(self.own_weights)).sum()) - n_training
+        sizes: dict[str, Any] = {"n_training": n_training, "n_set_aside": n_set_aside}
+        return replace(self, rows=rows, weights=weights, splitter=splitter, **sizes)
 
     def sharing_time(self, fraction: float) -> "Sample":
         return replace(self, budget=self.budget.share(fraction))
 
     def examples(self, observed: Observed, **kind: Any) -> Examples:
-        return Examples(self.rows, observed, self.weights, **kind)
+        weights = np.append(
+            as_evidence(self.weights[self.training]), self.weights[self.n_training :]
+        )
+        return Examples(self.rows, observed, weights, **kind)
 
     def fit(self, examples: Examples) -> Fit:
         splitter, share = self.splitter, 1.0

@@ -86,10 +86,10 @@ def _pool(
         )
     components, owners = joined(slice(n_rows))
     if isinstance(pooled := pooling.apply(components, owners, owners), Logits):
-        shares = np.bincount(
-            everyone.observed.low.astype(int), everyone.weights, pooled.loc.shape[-1]
-        )
-        pooling = replace(pooling, bias=base_rate_bias(pooled, everyone, shares / shares.sum()))
+        evidence = everyone.weights.sum()
+        weights = everyone.weights / evidence
+        shares = np.bincount(everyone.observed.low.astype(int), weights, pooled.loc.shape[-1])
+        pooling = replace(pooling, bias=base_rate_bias(pooled, weights, shares, 1 / evidence))
 
     def finish(weight: float) -> Predictor:
         shares = weight * pooling.weights

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from priorflow.budget import Budget
 from priorflow.distributions.classes import ClassPredictive
+from priorflow.ensemble.balance import Ledger, with_base_rates
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
 from priorflow.members import Member
 from priorflow.outcome.observed import Observed
@@ -61,6 +62,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         hidden_size: int | None = None,
         n_hidden: int | None = None,
         dropout: float | None = None,
+        inference: str = "variational",
         weight_uncertainty: bool = True,
         prior_sigma_1: float = 1.0,
         prior_sigma_2: float = 0.002,
@@ -90,6 +92,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.hidden_size = hidden_size
         self.n_hidden = n_hidden
         self.dropout = dropout
+        self.inference = inference
         self.weight_uncertainty = weight_uncertainty
         self.prior_sigma_1 = prior_sigma_1
         self.prior_sigma_2 = prior_sigma_2
@@ -136,7 +139,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.class_prior_ = np.bincount(codes, weights) / weights.sum()
         options, recorder = self._options(1, validation_data is not None), Recorder(callback)
         splitter = replace(
-            self._splitter(frame, labels, groups, validation_data is not None), strata=codes
+            self._splitter(frame, labels, weights, groups, validation_data is not None),
+            strata=codes,
         )
         sample, labels = self._prepare(
             frame, labels, weights, splitter, validation_data, options, recorder, budget
@@ -146,9 +150,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
                 self._positions(labels[sample.n_training :])
             ]
             sample.weights[sample.n_training :] = factors / factors.mean()
-        observed = Observed.exactly(self._positions(labels))
-        fit = sample.fit(sample.examples(observed, n_classes=len(self.classes_)))
-        self._predictor = fit.predictor
+        positions = self._positions(labels)
+        fit = sample.fit(sample.examples(Observed.exactly(positions), n_classes=len(self.classes_)))
+        self._predictor = with_base_rates(fit.predictor, Ledger.of(sample, positions), positions)
         self._conclude([(fit, 1.0)], recorder.checks, budget)
         return self
 

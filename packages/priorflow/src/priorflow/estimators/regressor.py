@@ -18,6 +18,7 @@ from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.joint import JointForecast, JointPredictive
 from priorflow.distributions.predictive import Predictive
 from priorflow.distributions.sharing import Sharing
+from priorflow.ensemble.balance import with_joint_totals
 from priorflow.ensemble.fitting import Fit
 from priorflow.ensemble.outcomes import Learner, Shape
 from priorflow.ensemble.sample import Sample
@@ -32,7 +33,10 @@ from priorflow.outcome.survival import concordance
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats
 from priorflow.progress import Progress, Recorder
+from priorflow.table.checksums import Checksums, row_checksums
+from priorflow.table.copies import merged_weights
 from priorflow.table.rows import Rows
+from priorflow.table.sketch import Sketch
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
@@ -54,6 +58,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         n_blocks: the depth of a flow, or the number of splines in the spline head.
         dropout, kl_weight: one value for all members, in place of the ensemble's own choice. The
             loss of a row is its NLL + `kl_weight` · KL / rows, so 1 is the plain ELBO.
+        inference: how `bayes.fit` finds the posterior of a network's weights: `variational` (Bayes
+            by backprop), `sampling`, `laplace` or `ensemble`.
         weight_uncertainty: False trains point estimates, with no prior.
         prior_sigma_1, prior_sigma_2, prior_pi: the scale-mixture prior. `prior_pi=1` is a Gaussian,
             and is the ensemble's default; the other networks' is 0.8.
@@ -104,11 +110,13 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     _saved: ClassVar[tuple[str, ...]] = (
         *SupervisedEstimator._saved,
         *("_forecast", "_baseline", "_sharing", "_is_column", "_conformal_tails", "is_censored_"),
+        "_sketch",
     )
     _forecast: Forecast | JointForecast
     _baseline: Forecast | None
     _sharing: Sharing | None
     _conformal_tails: Floats | None
+    _sketch: Sketch | None
 
     def __init__(
         self,
@@ -123,6 +131,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         n_hidden: int | None = None,
         n_blocks: int | None = None,
         dropout: float | None = None,
+        inference: str = "variational",
         weight_uncertainty: bool = True,
         prior_sigma_1: float = 1.0,
         prior_sigma_2: float = 0.002,
@@ -158,6 +167,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self.n_hidden = n_hidden
         self.n_blocks = n_blocks
         self.dropout = dropout
+        self.inference = inference
         self.weight_uncertainty = weight_uncertainty
         self.prior_sigma_1 = prior_sigma_1
         self.prior_sigma_2 = prior_sigma_2
@@ -207,13 +217,17 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         shape = Shape(targets.bounds(self.support, are_times(y)), self.grid, self.atoms)
         targets.refuse_conflicts(self.get_params(deep=False), ends, validation_data is not None)
         options = self._options(ends.shape[1], validation_data is not None)
-        splitter = self._splitter(frame, ends, groups, validation_data is not None)
+        splitter = self._splitter(frame, ends, weights, groups, validation_data is not None)
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
-        recorder, tails = Recorder(callback), []
+        recorder, tails, checksums = Recorder(callback), [], self._checksums(frame, ends)
+        has_copies = bool(np.isin(checksums[weights == 0], checksums[weights > 0]).any())
 
         def learn(weights: Floats, budget: Budget) -> list[tuple[Fit, float]]:
             prepared = self._prepare(
                 frame, screened, weights, splitter, validation_data, options, recorder, budget
+            )
+            self._sketch = Sketch.of(
+                checksums[np.isin(checksums, checksums[weights > 0])], has_copies
             )
             return self._learn(*prepared, shape)
 
@@ -276,13 +290,20 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     def conformalize(self, X: Any, y: Any) -> "Regressor":
         """Calibrate `interval` on rows that the fit has not seen, with no refit. Returns `self`.
 
-        On further rows like them, an interval then covers at least its level.
+        On further rows like them, an interval then covers at least its level. Training rows would
+        make it too narrow, and are refused.
         """
-        rows = self._encode(X)
-        ends = self._matching(rows, y)
+        check_is_fitted(self)
+        frame = self._read_table(X, self._relations.group_by)
+        ends = self._matching(frame, y)
         if ends.shape[1] > 1 or not len(ends) or (ends[..., 0] < ends[..., 1]).any():
             raise ValueError("conformalize needs rows with exact outcomes, of a single target")
-        self._conformal_tails = self._one_target(rows).tails(ends[:, 0, 0])
+        kinds = {name: self.column_kinds_[name] for name in frame.columns}
+        is_fresh = merged_weights(frame, kinds, ends, np.ones(len(ends))) > 0
+        if self._sketch is not None:
+            is_fresh[is_fresh] = self._sketch.checked(self._checksums(frame, ends)[is_fresh])
+        rows = self._rows_of(frame[is_fresh])
+        self._conformal_tails = self._one_target(rows).tails(ends[is_fresh, 0, 0])
         return self
 
     def baseline_dist(self, n_rows: int, exposure: Any = None) -> Predictive:
@@ -325,6 +346,15 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         """The values that carry mass of their own, such as [0.0]."""
         return [] if isinstance(self._forecast, JointForecast) else list(self._forecast.atoms)
 
+    def _checksums(self, frame: pd.DataFrame, ends: Floats) -> Checksums:
+        features = [
+            (frame[n], kind) for n, kind in self._relations.features(self.column_kinds_).items()
+        ]
+        return row_checksums([*features, (pd.Series(ends[:, 0, 0]), "numeric")])
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore({"_sketch": None} | state)  # files before version 3 have none
+
     def _one_target(self, rows: Rows) -> Predictive:
         if isinstance(self._forecast, JointForecast):
             raise ValueError("this needs a model of a single target")
@@ -346,7 +376,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
             ]
             fit = sample.fit(sample.examples(Observed.jointly(scales, y), targets=scales))
             self._forecast, self._baseline, self._sharing = (
-                JointForecast(fit.predictor, scales),
+                JointForecast(with_joint_totals(fit.predictor, scales, sample, y), scales),
                 None,
                 None,
             )

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -30,6 +30,7 @@ from priorflow.members.task import Fold
 from priorflow.plain import Floats, Indices
 from priorflow.progress import Progress
 from priorflow.table.columns import Signal
+from priorflow.table.copies import find_originals, merged_weights
 from priorflow.table.encoder import Encoder
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.relations import Relations, group_codes
@@ -45,6 +46,7 @@ SHARED_CONSTRAINTS = {
     "embedding": [StrOptions({"auto", "none"})],
     "members": [list, tuple, None],
     **Networks._parameter_constraints,
+    "inference": [StrOptions({"variational", "sampling", "laplace", "ensemble"})],
     "weight_uncertainty": ["boolean"],
     "prior_sigma_1": [POSITIVE],
     "prior_sigma_2": [POSITIVE],
@@ -164,6 +166,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         if isinstance(y, pd.Series) and y.name is not None:
             self.target_name_ = str(y.name)
         targets, weights = self._matching(frame, y), self._read_weights(sample_weight, len(frame))
+        weights = merged_weights(frame, kinds, targets, weights, astuple(self._relations))
         some = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MOST_TYPICAL_ROWS]
         is_explained = targets.ndim == 1 or targets.shape[1] == 1
         self._typical_rows = (frame.iloc[some], weights[some]) if is_explained else None
@@ -199,7 +202,12 @@ class SupervisedEstimator(TableEstimator, ABC):
         return options
 
     def _splitter(
-        self, frame: pd.DataFrame, y: NDArray[Any], groups: Any, has_validation_data: bool
+        self,
+        frame: pd.DataFrame,
+        y: NDArray[Any],
+        weights: Floats,
+        groups: Any,
+        has_validation_data: bool,
     ) -> Splitter:
         relations, kinds = self._relations, self.column_kinds_
         if groups is not None and relations.group_by is not None:
@@ -231,7 +239,8 @@ class SupervisedEstimator(TableEstimator, ABC):
             if any(np.isin(*fold).any() for fold in given):
                 raise ValueError("cv gave a split that validates on rows that it trains on")
         elif codes is None and times is None and not has_validation_data:
-            warn_of_related_rows(frame, relations.features(kinds), self._signal(y, None)[:, 0])
+            signal = self._signal(y[weights > 0], None)[:, 0]
+            warn_of_related_rows(frame[weights > 0], relations.features(kinds), signal)
         return Splitter(self.validation_fraction, self._generator(), None, codes, times, given)
 
     def _prepare(
@@ -261,10 +270,11 @@ class SupervisedEstimator(TableEstimator, ABC):
             if not len(held_frame):
                 raise ValueError("validation_data has no rows")
             held_y = self._matching(held_frame, validation_data[1])
-            held_out = held_frame, held_y, np.ones(len(held_y))
+            is_fresh = self._are_fresh(frame, y, held_frame, held_y)
+            held_out = held_frame[is_fresh], held_y[is_fresh], np.ones(is_fresh.sum())
         elif self.model != "ensemble":
             training, held = splitter.hold_out(training)
-            held_out = frame.iloc[held], y[held], weights[held] / weights[held].mean()
+            held_out = frame.iloc[held], y[held], weights[held] / weights[training].mean()
             frame, y, weights = frame.iloc[training], y[training], weights[training]
 
         relations, exposure = self._relations, self._relations.exposures(frame)
@@ -301,8 +311,26 @@ class SupervisedEstimator(TableEstimator, ABC):
             report,
             clock,
             budget,
+            n_set_aside=0 if validation_data else len(y) - n_training,
             owners=owners,
         ), y
+
+    def _are_fresh(
+        self, frame: pd.DataFrame, y: NDArray[Any], held: pd.DataFrame, held_y: NDArray[Any]
+    ) -> NDArray[np.bool_]:
+        """Which of the user's validation rows are no copies, of training rows or of each other."""
+        both = pd.concat([frame[held.columns], held], ignore_index=True)
+        kinds = {name: self.column_kinds_[name] for name in held.columns}
+        originals = find_originals(
+            both, kinds, np.concatenate([y, held_y]), astuple(self._relations)
+        )
+        is_fresh = (originals == np.arange(len(both)))[len(frame) :]
+        if not is_fresh.any():
+            warnings.warn(
+                "every row of validation_data is a training row, so the ranges will be too narrow",
+                stacklevel=2,
+            )
+        return is_fresh if is_fresh.any() else ~is_fresh
 
     def _conclude(
         self, fits: Iterable[tuple[Fit, float]], history: list[Progress], budget: Budget

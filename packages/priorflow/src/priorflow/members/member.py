@@ -12,6 +12,8 @@ from priorflow.distributions.components import Components
 from priorflow.distributions.predictor import Predictor
 from priorflow.members.gaps import answer_of
 from priorflow.members.noise import Dispersion, Errors, Noise, Temperature
+from priorflow.members.noise_scale import NoiseScale, errors_by_column
+from priorflow.members.refit import is_sound
 from priorflow.members.task import Candidate, Examples, Task
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
@@ -97,7 +99,7 @@ class Member(BaseEstimator, Plain):
             own_task = replace(task, examples=replace(examples, weights=weights))
         elif not examples.n_classes:
             target = examples.targets[0]
-            own = self._own_scale(target)
+            own = target if target.end_bins else self._own_scale(target)
             observed = examples.observed.mapped(lambda z: own.to_z(target.to_y(z)))
             own_task = replace(task, examples=replace(examples, observed=observed, targets=[own]))
         states, learn_all = self._cross_fit(own_task, rng)
@@ -109,21 +111,32 @@ class Member(BaseEstimator, Plain):
             for state, fold in zip(states, task.folds, strict=False)
         ]
         means, doubts = map(np.concatenate, zip(*answers, strict=True))
-        held_out = own_task.held_out(len(states))
-        errors: Errors
-        if examples.n_classes:
-            errors = Temperature.fit(means, held_out, examples.take(task.training).shares)
-        elif examples.is_rate:
-            errors = Dispersion.fit(means, task.held_out(len(states)))
-        else:
-            errors = Noise.fit(means, doubts, held_out, own, target, task.needs_all_folds)
+        held_out, held = task.held_out(len(states)), examples.rows.take(task.held_rows(len(states)))
+
+        def fit_errors(factors: Floats) -> Errors:
+            if examples.n_classes:
+                return Temperature.fit(means, held_out, examples.take(task.training).shares)
+            if examples.is_rate:
+                return Dispersion.fit(means, held_out, factors)
+            judge = own_task.held_out(len(states))
+            return Noise.fit(means, doubts, judge, own, target, task.needs_all_folds, factors)
+
+        errors, scale, factors = errors_by_column(
+            fit_errors, means, doubts, held, held_out, task.credit is not None
+        )
+        validated = errors.components(means, doubts, factors)
 
         def finish(weight: float) -> Fitted:
             is_minor = weight < WEIGHT_FOR_A_REFIT and task.credit is None
-            state = states[0] if is_minor else learn_all()
-            return Fitted(self, state, errors, knows_unseen, examples.n_classes)
+            first = Fitted(self, states[0], errors, knows_unseen, examples.n_classes, scale)
+            if is_minor:
+                return first
+            final = replace(first, state=learn_all())
+            return (
+                final if final.state is first.state or is_sound(final, validated, task) else first
+            )
 
-        return Candidate(errors.components(means, doubts), len(states), finish)
+        return Candidate(validated, len(states), finish)
 
 
 @dataclass(frozen=True)
@@ -135,7 +148,9 @@ class Fitted(Predictor):
     errors: Errors
     knows_unseen: Any  # (C,): whether training had rows with a column's code 0
     n_classes: int
+    noise_scale: NoiseScale | None = None
 
     def components(self, rows: Rows) -> Components:
         answer = answer_of(self.member, self.state, rows, self.knows_unseen, self.n_classes)
-        return self.errors.components(*answer)
+        factors = 1.0 if self.noise_scale is None else self.noise_scale.factors(rows)
+        return self.errors.components(*answer, factors)

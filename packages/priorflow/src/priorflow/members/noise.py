@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -9,6 +10,8 @@ from scipy.special import expit
 
 from priorflow.distributions.components import Gaussians, Logits, Rates
 from priorflow.distributions.pooling import HeldOut, most_probable
+from priorflow.outcome.censoring import normal_moments
+from priorflow.outcome.observed import Observed
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
 
@@ -16,6 +19,8 @@ _MOST_ROWS = 2500
 # The prior on `Noise.shape`, in its order.
 _PRIOR_MEANS = np.array([0.0, 0.0, 0.0, 0.0, -1.5, 0.0, 0.5, 0.0, 0.0])
 _PRIOR_SDS = np.array([2.0, 0.25, 0.1, 1.0, 1.0, 0.5, 0.4, 0.7, 0.5])
+_LARGEST_ERROR = 5.0  # sds: a few outliers are for the tails to explain, not for a column
+_LARGEST_LOG_SD = 50.0  # far past any fit, and its square is still finite
 _SMALLEST_RATE = 0.005
 _TEMPERATURE_SD = 0.3  # of its logarithm
 
@@ -45,10 +50,11 @@ class Noise(Plain):
         own: Target,
         target: Target,
         rescales: bool,
+        factors: Floats,
     ) -> "Noise":
         """It `rescales` the means of a member that learned from ranges, or from related rows."""
         rows = slice(None, None, len(means) // _MOST_ROWS + 1)
-        means, doubts = means[rows], doubts[rows]
+        means, doubts, factors = means[rows], doubts[rows], factors[rows]
         observed, weights = held_out.observed.take(rows), held_out.weights[rows]
         unit = float(np.abs(observed.middle - means).mean()) + own.smallest_scale
         # A variance that far exceeds the errors, as a forest's does, only ranks the rows.
@@ -57,21 +63,37 @@ class Noise(Plain):
         start = cls(_PRIOR_MEANS, unit, doubt_unit, (low, high), own, own)
 
         def log_likelihood(shape: Floats) -> float:
-            components = replace(start, shape=shape).components(means, doubts)
+            components = replace(start, shape=shape).components(means, doubts, factors)
             return float(components.finished(own).log_likelihood(observed) @ weights)
 
-        n_free = len(_PRIOR_SDS) - (0 if held_out.is_censored else 1 if rescales else 2)
-        shape = most_probable(log_likelihood, _PRIOR_MEANS, _PRIOR_SDS[:n_free], weights.sum())
+        sds = _PRIOR_SDS[: None if held_out.is_censored else -1 if rescales else -2]
+        if own.end_bins is not None:
+            # The means then stand for a latent score, as in an ordered probit, on another scale.
+            spread = min(1.0, (high - low) / 4 + 0.05)
+            sds = _PRIOR_SDS * [1, 2 / spread, 2 / spread**2, 1, 1, 1, 1, 1, 2]
+        shape = most_probable(log_likelihood, _PRIOR_MEANS, sds, weights.sum())
         return replace(start, shape=shape, target=target)
 
-    def components(self, means: Floats, doubts: Floats) -> Gaussians:
+    def error_sizes(self, answers: Gaussians, observed: Observed) -> tuple[Floats, Floats]:
+        """Each row's error in sds, and the inverse of that size's relative variance, (B,) each."""
+        masses = np.exp(answers.log_weight)
+        mean = (masses * answers.loc).sum(0)
+        sd = np.sqrt((masses * (answers.scale**2 + (answers.loc - mean) ** 2)).sum(0))
+        sd = sd + self.target.floor(mean)
+        means, variances = normal_moments((observed.low - mean) / sd, (observed.high - mean) / sd)
+        sizes = np.sqrt(means**2 + variances * 2 / np.pi).clip(1e-3, _LARGEST_ERROR)
+        return sizes, np.full(len(sizes), sizes.mean() ** 2 / (sizes.var() + 0.1))
+
+    def components(self, means: Floats, doubts: Floats, factors: Floats | float = 1.0) -> Gaussians:
+        """`factors`, (B,), multiply the noise."""
         level, slope, curvature, doubt_factor, odds, distance, ratio, gain, shift = self.shape
         inside, middle = means.clip(*self.mean_range), sum(self.mean_range) / 2
         means = means + math.expm1(gain) * (means - middle) + shift
-        sd = self.unit * np.exp(level + inside * (slope + curvature * inside))
+        log_sd = level + inside * (slope + curvature * inside)
+        sd = factors * self.unit * np.exp(np.minimum(log_sd, _LARGEST_LOG_SD))
         share = expit(odds)
         loc = means + np.array([[-share], [1 - share]]) * distance * sd
-        doubt = math.exp(doubt_factor) * self.doubt_unit * doubts[:, 0] + doubts[:, 1]
+        doubt = math.exp(doubt_factor) * self.doubt_unit * doubts[:, 0] * factors**2 + doubts[:, 1]
         variance = (np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd) ** 2 + doubt
         scale = np.sqrt(variance)
         if self.own != self.target:
@@ -99,7 +121,7 @@ class Temperature(Plain):
         optimum = minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 1e-3})
         return cls(math.exp(optimum.x), np.log(shares))
 
-    def components(self, logits: Floats, doubts: Floats | None) -> Logits:
+    def components(self, logits: Floats, doubts: Any, factors: Any = 1.0) -> Logits:
         return Logits.of(self.base + self.gain * (logits - self.base))
 
 
@@ -113,19 +135,28 @@ class Dispersion(Plain):
     shape: Floats
 
     @classmethod
-    def fit(cls, rates: Floats, held_out: HeldOut) -> "Dispersion":
+    def fit(cls, rates: Floats, held_out: HeldOut, factors: Floats | float = 1.0) -> "Dispersion":
         def log_likelihood(shape: Floats) -> float:
-            components = cls(shape).components(rates, None)
+            components = cls(shape).components(rates, None, factors)
             return float(components.log_likelihood(held_out.observed) @ held_out.weights)
 
         prior = np.array([0.0, 0.0, -3.0, -2.0]), np.array([0.3, _TEMPERATURE_SD, 2.0, 2.0])
         return cls(most_probable(log_likelihood, *prior, held_out.weights.sum()))
 
-    def components(self, rates: Floats, doubts: Floats | None) -> Rates:
+    def error_sizes(self, answers: Rates, observed: Observed) -> tuple[Floats, Floats]:
+        """Each row's squared error over its variance, and that size's inverse relative variance."""
+        (means,), (excess,) = answers.means_and_excess(observed.exposure)
+        sizes = (observed.middle * observed.exposure - means) ** 2 / (means * (1 + excess))
+        return sizes.clip(1e-3, _LARGEST_ERROR**2), 1 / (2 + (1 + 6 * excess) / means)
+
+    def components(self, rates: Floats, doubts: Any, factors: Floats | float = 1.0) -> Rates:
+        """`factors`, (B,), multiply the excess over Poisson's variance by their square."""
         shift, (gain, burst, frailty) = self.shape[0], np.exp(self.shape[1:])
         loc = shift + gain * np.log(np.maximum(rates, _SMALLEST_RATE))[None]
-        zeros = np.zeros_like(loc)
-        return Rates(zeros, loc, np.zeros(1, np.intp), zeros + burst, zeros + frailty)
+        zeros, squares = np.zeros_like(loc), factors**2
+        return Rates(
+            zeros, loc, np.zeros(1, np.intp), zeros + burst * squares, zeros + frailty * squares
+        )
 
 
 Errors = Noise | Temperature | Dispersion

@@ -10,6 +10,7 @@ from priorflow.budget import UNLIMITED, Budget
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut
 from priorflow.distributions.predictor import Predictor
+from priorflow.members.weights import as_evidence
 from priorflow.outcome.observed import Observed
 from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Indices
@@ -133,7 +134,7 @@ class Task:
     def held_out(self, n_folds: int) -> HeldOut:
         rows, examples = self.held_rows(n_folds), self.examples
         target = examples.targets[0] if len(examples.targets) == 1 else None
-        weights = examples.weights[rows] * (self.credit or 1.0)
+        weights = as_evidence(examples.weights[rows]) * (self.credit or 1.0)
         return HeldOut(examples.observed.take(rows), weights, target, examples.is_censored)
 
 

@@ -5,8 +5,10 @@ import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, ndtri
 
 from priorflow.outcome.censoring import known_values, log_normal_mass, normal_moments
+from priorflow.outcome.follow_up import FollowUp
 from priorflow.outcome.observed import Observed
 from priorflow.outcome.warp import Warp
 from priorflow.plain import Floats, Plain
@@ -23,6 +25,7 @@ _GAIN_WORTH_A_BEND, _GAIN_WORTH_A_STEEP_BEND = 0.1, 0.5
 _NARROWEST_BEND = 0.05  # of the bulk's sd
 _VALUES_FOR_A_STEEP_BEND = 50
 _MOST_RANGES = 1000
+_KNOTS_OF_LOG_ODDS = 41
 OPEN_END = 100.0  # stands for infinity in z, where slopes must stay finite
 
 
@@ -79,6 +82,13 @@ def _normal_likelihood(observed: Observed) -> float:
     )
 
 
+def _linear_likelihood(target: "Target", y: Floats, inputs: Floats) -> float:
+    """The mean log-likelihood of `y`, but for a constant, if its z is linear in the `inputs`."""
+    design, z = np.column_stack([inputs, np.ones(len(y))]), target.to_z(y)
+    errors = z - design @ np.linalg.lstsq(design, z)[0]
+    return float(target.log_slope(y).mean() - np.log(errors.std() + SMALLEST_SCALE))
+
+
 @dataclass(frozen=True)
 class Target(Plain):
     """The increasing map from a target `y` to the standardised `z`, with its grid and support.
@@ -86,7 +96,9 @@ class Target(Plain):
     `z` is an affine function of `asinh((y − centre) / width)`, which draws in a long tail as a
     logarithm would. Outside `bend`, the training values' range, it goes on as a straight line, so
     that moments stay tame. An empty `bend` makes the whole map affine. `sd` is that of the bulk
-    of the values, or less where they span decades. A censored target's map ends with a `warp`.
+    of the values, or less where they span decades. A censored target's map ends with a `warp`,
+    which past its `follow_up` is an extrapolation. A grid's map may end with wide `end_bins`.
+    Beyond each of the `soft_bounds`, the density is multiplied by its one of the `leaks`.
     """
 
     centre: float
@@ -99,14 +111,24 @@ class Target(Plain):
     grid_origin: float
     support: tuple[float, float]
     warp: Warp | None = None
+    follow_up: FollowUp | None = None
+    end_bins: Warp | None = None
+    soft_bounds: tuple[float, float] = (-math.inf, math.inf)
+    leaks: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
     def fit(
-        cls, y: Floats, step: float | None, support: tuple[float, float], high: Floats | None = None
+        cls,
+        y: Floats,
+        step: float | None,
+        support: tuple[float, float],
+        high: Floats | None = None,
+        inputs: Floats | None = None,
     ) -> "Target":
         """Choose the bend that makes the training values `y` most nearly normal.
 
-        With `high`, the values are the ranges from `y` to it.
+        With `high`, the values are the ranges from `y` to it. With `inputs`, (n, P), for the first
+        n of them, the logarithm or the log-odds are taken if that suits a linear fit better.
         """
         ranges = None
         if high is not None:
@@ -131,7 +153,7 @@ class Target(Plain):
                 return _normal_likelihood(target.observe(*ranges))
             return float(target.log_slope(sample).mean())
 
-        best = candidate(float(np.median(y)), sd, is_bent=False)
+        best = plain = candidate(float(np.median(y)), sd, is_bent=False)
         if is_constant:
             return best
         # A narrower bend would win by spiking on tied values rather than by taming a tail.
@@ -151,11 +173,40 @@ class Target(Plain):
         for rivals, gain in ((bent, worth), (steep, _GAIN_WORTH_A_STEEP_BEND)):
             rival = max(rivals, key=normality, default=best)
             best = rival if normality(rival) > normality(best) + gain else best
-        return best if ranges is None else best._warped(*everyone)
+        if ranges is not None:
+            return best._warped(*everyone)
+        if inputs is None:
+            return best
+        unbounded = []
+        if not y.min() <= 0 <= y.max():
+            unbounded.append(candidate(0.0, max(float(np.abs(y).min()) / 4, 2 * (step or 0.0))))
+        whole = 1.0 if y.max() <= 1 else 100.0
+        if y.min() >= 0 and whole / 2 < y.max() <= whole and (step or 0.0) <= whole / 100:
+            unbounded.append(plain._as_log_odds(sample, whole))
+        each = [best, plain, *unbounded]
+        fits = [_linear_likelihood(target, y[: len(inputs)], inputs) for target in each]
+        fits[1] += worth
+        winner = each[np.argmax(fits)]
+        return best if winner is plain else winner
+
+    def _as_log_odds(self, y: Floats, whole: float) -> "Target":
+        """For shares of a `whole`. The map is straight for the few `y` that lie nearest a bound."""
+        distances = np.minimum(y, whole - y)
+        nearest = float(np.quantile(distances[distances > 0], 0.005)) if distances.any() else whole
+        margin = max(nearest, self.grid_step or 0.0, SMALLEST_SCALE * self.sd) / whole
+        odds = np.linspace(-1, 1, _KNOTS_OF_LOG_ODDS) * math.log(1 / margin + 1)
+        knots = self.to_z(whole * (expit(odds) * (1 + 2 * margin) - margin))
+        own = np.interp(self.to_z(y), knots, odds)
+        outputs = (odds - own.mean()) / own.std()
+        return replace(self, warp=Warp(tuple(knots.tolist()), tuple(outputs.tolist())))
 
     def _warped(self, low: Floats, high: Floats) -> "Target":
-        ends = self.to_z(self.extremes() + np.array([-0.5, 0.5]) * (self.grid_step or 0))
-        return replace(self, warp=Warp.fit(*open_ended(self.observe(low, high)), ends))
+        warp = Warp.fit(*open_ended(self.observe(low, high)), np.array(self.ends()))
+        follow_up = FollowUp.fit(low, high) if np.isinf(self.support[1]) else None
+        if warp is None or follow_up is None:
+            return replace(self, warp=warp)
+        times, scores = follow_up.quantiles(-ndtri(follow_up.left))
+        return replace(self, warp=warp.ending_with(self.edge(times), scores), follow_up=follow_up)
 
     @property
     def is_bent(self) -> bool:
@@ -181,10 +232,12 @@ class Target(Plain):
         t = (y - self.centre) / self.width
         inside = t.clip(*self.bend)
         z = (np.arcsinh(inside) + (t - inside) / np.hypot(1, inside) - self.shift) / self.scale
-        return z if self.warp is None else self.warp.forward(z)
+        warp = self.warp or self.end_bins
+        return z if warp is None else warp.forward(z)
 
     def to_y(self, z: Floats) -> Floats:
-        t = (z if self.warp is None else self.warp.inverse(z)) * self.scale + self.shift
+        warp = self.warp or self.end_bins
+        t = (z if warp is None else warp.inverse(z)) * self.scale + self.shift
         if self.is_bent:
             inside = t.clip(*np.arcsinh(self.bend))
             t = np.sinh(inside) + (t - inside) * np.cosh(inside)
@@ -229,7 +282,14 @@ class Target(Plain):
             z = self.to_z(y)
             return Observed.between(z, z, self.log_slope(y))
         low, high = (self.to_z(self.snap(y) + side * self.grid_step) for side in (-0.5, 0.5))
-        return Observed.between(low, high, -math.log(self.grid_step))
+        observed = Observed.between(low, high, -math.log(self.grid_step))
+        return observed if self.end_bins is None else observed._replace(middle=self.to_z(y))
+
+    def ends(self) -> tuple[float, float]:
+        """The z at which the support, or else a soft bound, begins and ends."""
+        ends = self.extremes() + np.array([-0.5, 0.5]) * (self.grid_step or 0)
+        low, high = self.to_z(np.where(np.isinf(ends), self.soft_bounds, ends)).tolist()
+        return low, high
 
     def extremes(self) -> Floats:
         """The lowest and highest possible outcome: the support, drawn in to the grid."""

@@ -14,6 +14,7 @@ from priorflow.plain import Floats, Plain
 _MOST_KNOTS = 12
 _OUTER_LEVEL = 0.03  # of the events, beyond the first and the last knot
 _ROWS_FOR_HALF_A_WARP = 15
+_SMALLEST_RISE = 0.03
 _AT_THE_SUPPORT = 4.0  # sds, so that hardly any mass is cut off there
 
 
@@ -47,6 +48,17 @@ class Warp(Plain):
             far = (end, side * max(_AT_THE_SUPPORT, side * z + slope * abs(end - x)))
             knots.append(far if np.isfinite(end) else (x + side, z + side * slope))
         return cls(*(tuple(map(float, own)) for own in zip(*sorted(knots), strict=True)))
+
+    def ending_with(self, inputs: Floats, outputs: Floats) -> "Warp":
+        """With these knots in place of those that lie beyond, or too close before, the first."""
+        knots = [
+            (x, z)
+            for x, z in zip(self.inputs, self.outputs, strict=True)
+            if x < inputs[0] and z < outputs[0] - _SMALLEST_RISE
+        ]
+        inputs, firsts = np.unique(inputs, return_index=True)  # on a grid, times may share a bin
+        knots += zip(inputs.tolist(), outputs[firsts].tolist(), strict=True)
+        return Warp(*zip(*knots, strict=True)) if len(knots) > 1 else self
 
     def forward(self, x: Floats) -> Floats:
         return _along(x, self.inputs, self.outputs)

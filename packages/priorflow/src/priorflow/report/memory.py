@@ -7,7 +7,8 @@ import numpy as np
 
 from priorflow.io.reader import TypedTable
 from priorflow.report.novelty import as_numbers, extents
-from priorflow.report.overlap import is_among, level_checksums, packed, row_memory
+from priorflow.report.overlap import is_among, packed, row_memory
+from priorflow.table.checksums import level_checksums
 
 
 def memory_of(table: TypedTable) -> dict[str, Any]:

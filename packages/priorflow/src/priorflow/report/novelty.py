@@ -7,7 +7,7 @@ import pandas as pd
 
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
-from priorflow.report.overlap import text_checksums
+from priorflow.table.checksums import text_checksums
 from priorflow.table.levels import level_key
 from priorflow.table.schema import read_levels
 

@@ -1,24 +1,18 @@
 """Telling which rows a model was trained on, from checksums of a bounded number of them."""
 
 import base64
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from priorflow.io.reader import TypedTable
-from priorflow.table.schema import read_days, read_levels, read_numbers
-
-Checksums = NDArray[np.uint64]
+from priorflow.table.checksums import BYTES, Checksums, row_checksums
 
 _MOST_CHECKSUMS = 20_000
-_BYTES = 6
-_DROPPED_BITS = 12  # of a float's 52: file formats differ in the last digits that they keep
 _CHANCE = 0.01
 
 
@@ -66,7 +60,7 @@ def find_overlap(table: TypedTable, memory: Mapping[str, Any]) -> Overlap:
 
 def packed(checksums: Checksums) -> str:
     """The first of the sorted `checksums`, as text."""
-    kept = checksums[:_MOST_CHECKSUMS].astype("<u8").view(np.uint8).reshape(-1, 8)[:, :_BYTES]
+    kept = checksums[:_MOST_CHECKSUMS].astype("<u8").view(np.uint8).reshape(-1, 8)[:, :BYTES]
     return base64.b64encode(kept.tobytes()).decode()
 
 
@@ -75,19 +69,8 @@ def is_among(checksums: Checksums, text: str) -> NDArray[np.bool_]:
 
 
 def _unpacked(text: str) -> Checksums:
-    kept = np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, _BYTES)
-    return np.pad(kept, [(0, 0), (0, 8 - _BYTES)]).view("<u8").ravel()
-
-
-def level_checksums(column: pd.Series) -> Checksums:
-    codes, levels = read_levels(column)
-    return text_checksums(levels)[codes]
-
-
-def text_checksums(texts: Iterable[str]) -> Checksums:
-    encoded = (text.encode(errors="surrogatepass") for text in texts)
-    digests = (hashlib.blake2b(each, digest_size=_BYTES).digest() for each in encoded)
-    return np.array([int.from_bytes(each, "little") for each in digests], np.uint64)
+    kept = np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, BYTES)
+    return np.pad(kept, [(0, 0), (0, 8 - BYTES)]).view("<u8").ravel()
 
 
 def _row_checksums(table: TypedTable) -> Checksums:
@@ -95,24 +78,4 @@ def _row_checksums(table: TypedTable) -> Checksums:
     columns = [(table.features[name], table.kinds[name]) for name in table.needed]
     if table.target is not None:
         columns.append((table.target, "numeric" if table.task == "regression" else "categorical"))
-    state = np.ones(len(table.features), np.uint64)
-    for column, kind in columns:
-        state = _scrambled(state + _cell_checksums(column, kind))
-    return state >> np.uint64(64 - 8 * _BYTES)
-
-
-def _cell_checksums(column: pd.Series, kind: str) -> Checksums:
-    if kind in ("categorical", "text"):
-        return level_checksums(column)
-    numbers = read_days(column) if kind == "date" else read_numbers(column)
-    # There are many NaNs and two zeros, each with bits of its own.
-    bits = np.where(np.isnan(numbers), np.inf, numbers + 0.0).view(np.uint64)
-    return (bits + np.uint64(1 << _DROPPED_BITS - 1)) >> np.uint64(_DROPPED_BITS)
-
-
-def _scrambled(state: Checksums) -> Checksums:
-    """SplitMix64. Model files outlive a version of pandas, whose own hashes may change."""
-    state = state + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
-    return state ^ state >> np.uint64(31)
+    return row_checksums(columns)

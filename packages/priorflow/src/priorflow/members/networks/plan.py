@@ -103,8 +103,9 @@ def choose_outputs(task: Task, options: Mapping[str, Any]) -> Outputs:
     if head == "gaussian" or (head == "auto" and model != "ensemble"):
         return Outputs("mixture", 1)
     # A long tail's map magnifies a stray component, until it rules an odd row's mean.
-    z, is_bent = task.examples.y, task.examples.targets[0].is_bent and not task.examples.is_censored
-    reach = (float(z[task.training].min()), float(z[task.training].max())) if is_bent else None
+    is_bent = task.examples.targets[0].is_bent and not task.examples.is_censored
+    low, high = task.examples.observed.take(task.training)[:2]
+    reach = (float(low.min()), float(high.max())) if is_bent else None
     return Outputs("mixture", 3 if len(task.training) < MANY_ROWS else 5, reach=reach)
 
 
