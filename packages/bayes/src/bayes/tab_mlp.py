@@ -41,6 +41,9 @@ class BayesianTabMlp(BaseBayesianModel):
         prior_sigma_1, prior_sigma_2, prior_pi: see `ScaleMixturePrior`.
         posterior_mu_init, posterior_rho_init: where `mu` and `rho` start, give or take 0.1.
         fan_in_init: scale the MLP's first means by each layer's width, as `BayesianLinear` does.
+        fan_in_prior: divide both sds of each MLP layer's prior by the root of the layer's inputs.
+            Use it with `bayes.fit`: on the weights as they are, an sd of 1 says that the outputs
+            of two wide layers are around a hundred, and few rows cannot overrule that.
 
     Attributes:
         bayesian_cat_and_cont_embed: maps the input to (B, output_dim).
@@ -77,6 +80,7 @@ class BayesianTabMlp(BaseBayesianModel):
         posterior_rho_init: float = -7.0,
         pred_dim: int = 1,
         fan_in_init: bool = False,
+        fan_in_prior: bool = False,
     ) -> None:
         super().__init__()
         check_counts(pred_dim=pred_dim)
@@ -128,7 +132,9 @@ class BayesianTabMlp(BaseBayesianModel):
         self.bayesian_cat_and_cont_embed = TableFeatures(branches, self.output_dim)
         layers = []
         for n_in, n_out in pairwise([self.output_dim, *mlp_hidden_dims, pred_dim]):
-            linear = BayesianLinear(n_in, n_out, fan_in_init=fan_in_init, **variational)  # type: ignore[arg-type]
+            shrink = n_in**-0.5 if fan_in_prior else 1
+            sds = {"prior_sigma_1": prior_sigma_1 * shrink, "prior_sigma_2": prior_sigma_2 * shrink}
+            linear = BayesianLinear(n_in, n_out, fan_in_init=fan_in_init, **variational | sds)  # type: ignore[arg-type]
             layers += [linear, _ACTIVATIONS[mlp_activation]()]
         self.bayesian_tab_mlp = nn.Sequential(*layers[:-1])
 

@@ -1,7 +1,7 @@
 """Every tuned number of `bayes.fit`. They were chosen on simulations and the tuning tables."""
 
 # The prior, where the user gives none.
-WEIGHT_GAIN = 1.0  # a weight's sd, times the root of its layer's fan-in
+WEIGHT_GAIN = 1.4  # a weight's sd, times the root of its layer's fan-in
 NORMALISATION_GAIN_SD = 0.3  # around 1
 LIKELIHOOD_PARAMETER_SD = 2.0  # around its starting value
 
@@ -17,13 +17,13 @@ LEARNING_RATE = 0.02
 # Sampling. The shares are of all the steps.
 OPTIMISING_SHARE, WARM_UP_SHARE = 0.1, 0.3
 DRAWS, DRAWS_FOR_FEW_WEIGHTS = 400, 4096
-FRICTION, DENSE_FRICTION = 0.01, 0.2
-FIRST_STEP_SIZE = 0.01
-FORCE_CHANGE = 0.5  # the mean square of a step's change in the force, over that of the force
+FRICTION, DENSE_FRICTION = 0.005, 0.1
+ENERGY_ERROR, DENSE_ENERGY_ERROR = 1e-3, 1e-4  # its variance in a step, for each weight
 MINIBATCH_HEATING = 0.1  # the most that gradient noise may add to the temperature of 1
-WARM_UP_GAIN, SAMPLING_GAIN = 0.1, 0.02
+WARM_UP_GAIN, SAMPLING_GAIN = 0.03, 0.005
 MASS_RATE = 0.03
-DIVERGENT_TEMPERATURE = 100.0
+DIVERGENT_ENERGY_ERROR = 1000.0
+LARGEST_DIVERGENCE_RATE = 0.01  # of a chain's checks
 LARGEST_R_HAT = 1.5
 
 # Laplace.

@@ -6,6 +6,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from bayes.inference import defaults
 from bayes.inference.problem import Problem
+from bayes.inference.rows import Rows
 
 _N_ROWS, _N_DRAWS = 128, 24
 _LARGEST_USUAL_SIZE = 30.0
@@ -31,7 +32,20 @@ def scale_warnings(problem: Problem) -> list[str]:
                 f"the targets are about {size:.3g} in size, and the prior's sd is {prior_sd:.3g}. "
                 "A prior of your own, or a Bayesian layer's, is not rescaled: standardise y"
             )
+        spread = _prior_spread(problem, rows)
+        if spread > _LARGEST_USUAL_SIZE * size > 0 and len(problem.rows) < model.sizes[0]:
+            warnings.append(
+                f"the prior expects outputs of about {spread:.3g}, and the targets are about "
+                f"{size:.3g}. With fewer rows than weights, predictions will be far too vague. "
+                "Narrow the prior, use prior=None, or build BayesianTabMlp with fan_in_prior=True"
+            )
     return warnings
+
+
+def _prior_spread(problem: Problem, rows: Rows) -> float:
+    network, inputs = problem.model.network, rows.spread(_N_ROWS).inputs
+    weights = problem.prior.vector(problem.noise(4, problem.size))[:, : network.flat.size]
+    return float(network.outputs(weights, inputs).square().mean().sqrt())
 
 
 @torch.no_grad()

@@ -10,12 +10,13 @@ class DiagonalMass:
     """One mass for each weight of each chain, starting from `curvature`, (chains, size).
 
     Attributes:
-        friction: the rate, for each step, at which velocities are replaced by noise.
+        friction: the rate, for each step, at which directions are replaced by noise.
+        energy_error: the target for the variance of a step's energy error, for each weight.
         period: the steps between two replacements, each of which also tunes the chains.
     """
 
     def __init__(self, curvature: Tensor) -> None:
-        self.friction, self.period = defaults.FRICTION, 5
+        self.friction, self.energy_error, self.period = defaults.FRICTION, defaults.ENERGY_ERROR, 5
         self.curvature = curvature
         self.factor = (curvature + 1).rsqrt()
 
@@ -36,7 +37,8 @@ class DenseMass:
     """One full matrix for all chains: with few weights, it takes out their correlations."""
 
     def __init__(self, curvature: Tensor) -> None:
-        self.friction, self.period = defaults.DENSE_FRICTION, 2
+        self.friction, self.energy_error = defaults.DENSE_FRICTION, defaults.DENSE_ENERGY_ERROR
+        self.period = 4
         self.curvature = curvature.double().mean(0).diag()
         self._factorise(curvature.dtype)
 

@@ -64,14 +64,12 @@ class Model:
             network.shift[: len(sd)], network.scale[: len(sd)] = mean, sd
         return replace(rows, y=y.to(self.network.dtype))
 
-    def log_probs(self, vectors: Tensor, rows: Rows) -> Tensor:
-        """Each row's log-likelihood, (chains, rows), under `vectors`, (chains, size)."""
-        weights, parameters = vectors.split_with_sizes(self.sizes, -1)
-        outputs = self.network.outputs(weights, rows.inputs)
+    def log_probs(self, outputs: Tensor, parameters: Tensor, y: Tensor) -> Tensor:
+        """Each row's log-likelihood, (chains, rows), under each chain's outputs and parameters."""
 
         def log_prob(outputs: Tensor, *tensors: Tensor) -> Tensor:
             with self.likelihood_flat.holding(tensors):
-                return self.likelihood.log_prob(outputs, rows.y)
+                return self.likelihood.log_prob(outputs, y)
 
         tensors = self.likelihood_flat.split(parameters)
         if self.likelihood.takes_chains:

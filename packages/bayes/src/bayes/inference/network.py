@@ -10,7 +10,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from bayes.embedding import BayesianEmbedding
 from bayes.inference.flat import Batched, FlatParameters
-from bayes.inference.mlp import BatchedMlp
 from bayes.posterior import BayesianModule
 
 Inputs = tuple[Tensor, ...]
@@ -56,7 +55,6 @@ class Network:
             for layer in self.module.modules()
             if isinstance(layer, BayesianEmbedding) and layer.padding_idx is not None
         ]
-        self._mlp = BatchedMlp(self.module, self.flat) if BatchedMlp.fits(self.module) else None
         self._over_chains, self._over_rows = Batched(), Batched()
         self._lock = RLock()
 
@@ -82,8 +80,6 @@ class Network:
     def outputs(self, weights: Tensor, inputs: Inputs) -> Tensor:
         """The differentiable outputs, (chains, rows, outputs), of `weights`, (chains, size)."""
         tensors = self.flat.split(weights)
-        if self._mlp is not None and len(inputs) == 1 and inputs[0].dim() == 2:
-            return torch.addcmul(self.shift, self.scale, self._mlp(tensors, inputs[0]))
         if len(weights) == 1:
             return self.call([tensor[0] for tensor in tensors], inputs)[None]
         return self._over_chains(lambda *own: self.call(own, inputs), *tensors)

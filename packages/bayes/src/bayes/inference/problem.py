@@ -1,6 +1,6 @@
 """What every method is given: a model, its prior and the rows, with the gradients they need."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bayes.inference import defaults
+from bayes.inference.mlp import BatchedMlp
 from bayes.inference.model import Model
 from bayes.inference.prior import VectorPrior
 from bayes.inference.progress import Progress
@@ -51,19 +52,26 @@ class Problem:
 
     def gradient(self, whitened: Tensor, batch: Rows | None = None) -> tuple[Tensor, Tensor]:
         """Estimate the log-likelihood of all rows, and its gradient, from the next batch."""
-        batch = next(self._batches) if batch is None else batch
-        vectors = self.prior.vector(whitened.detach()).requires_grad_()
+        batch = self.next_batch() if batch is None else batch
+        weights, parameters = self.prior.vector(whitened).split_with_sizes(self.model.sizes, 1)
+        outputs, pull_back = self._forward(weights, batch)
         try:
-            log_probs = self.model.log_probs(vectors, batch)
+            log_probs = self.model.log_probs(outputs, parameters.requires_grad_(), batch.y)
         except ValueError:
             # A torch distribution refuses the parameters of a chain that has diverged.
             if len(whitened) == 1:
                 return whitened.new_full((1,), torch.nan), torch.full_like(whitened, torch.nan)
             each = [self.gradient(chain[None], batch) for chain in whitened]
             return torch.cat([value for value, _ in each]), torch.cat([g for _, g in each])
-        weight = (batch.weight * (len(self.rows) / len(batch))).to(log_probs.dtype)
-        (gradient,) = torch.autograd.grad(log_probs, vectors, weight.expand_as(log_probs))
-        return (log_probs.detach() @ weight).to(gradient.dtype), gradient.mul_(self.prior.sd)
+        row_weights = (batch.weight * (len(self.rows) / len(batch))).to(log_probs.dtype)
+        of_outputs, of_parameters = torch.autograd.grad(
+            log_probs,
+            [outputs, parameters],
+            row_weights.expand_as(log_probs),
+            materialize_grads=True,
+        )
+        gradient = torch.cat([pull_back(of_outputs), of_parameters], 1).mul_(self.prior.sd)
+        return (log_probs.detach() @ row_weights).to(gradient.dtype), gradient
 
     def exact_gradient(self, whitened: Tensor) -> tuple[Tensor, Tensor]:
         """The same from all the rows."""
@@ -79,6 +87,23 @@ class Problem:
 
     def noise(self, *shape: int) -> Tensor:
         return self.prior.sd.new_empty(shape).normal_(generator=self.generator)
+
+    def _forward(self, weights: Tensor, batch: Rows) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The outputs, as a leaf, and the map from their gradient to that of the weights."""
+        network, mlp = self.model.network, self._mlp
+        if mlp is None:
+            outputs = network.outputs(weights.requires_grad_(), batch.inputs)
+            leaf = outputs.detach().requires_grad_()
+            return leaf, lambda gradient: torch.autograd.grad(outputs, weights, gradient)[0]
+        tensors = network.flat.split(weights)
+        outputs = (mlp.forward(tensors, batch.inputs[0]) * network.scale).add_(network.shift)
+        return outputs.requires_grad_(), lambda g: mlp.backward(tensors, g * network.scale)
+
+    @cached_property
+    def _mlp(self) -> BatchedMlp | None:
+        network = self.model.network
+        is_plain = BatchedMlp.fits(network.module) and self.rows.inputs[0].dim() == 2
+        return BatchedMlp(network.module, network.flat) if is_plain else None
 
     @cached_property
     def _batches(self) -> Iterator[Rows]:
