@@ -1,6 +1,5 @@
 """A request to a served model, as the columns that its method was trained on."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from priorflow.io.errors import listed
 from priorflow.io.text import match_names
 from priorflow.table.frames import as_pandas
 from priorflow.table.levels import level_key
+from priorflow.table.values import LARGEST_EXACT_FLOAT
 
 # For each categorical column, how the training rows spell each `level_key`.
 Spellings = dict[str, dict[str, str]]
@@ -45,6 +45,8 @@ def read_request(request: Any, column_kinds: dict[str, str], spellings: Spelling
     if not found:
         raise ValueError(f"the request has none of the model's columns, {listed(column_kinds)}")
     frame = pd.DataFrame({name: frame[found[name]] for name in found})
+    for name in spellings.keys() & found:
+        frame[name] = _with_lost_digits(frame[name], spellings[name])
     X = conform(frame.reindex(columns=list(column_kinds)), column_kinds)
     for name, known in spellings.items():
         # MLflow reads the code 01234 in a CSV request as a number.
@@ -61,6 +63,20 @@ def column_of(request: Any, name: str) -> pd.Series | None:
     return frame.get(match_names([name], frame.columns).get(name))
 
 
+def _with_lost_digits(column: pd.Series, known: dict[str, str]) -> pd.Series:
+    """Beside a gap, MLflow makes floats of long codes. Each is restored if that is certain."""
+    if column.dtype.kind != "f" or not (is_long := column.abs() >= LARGEST_EXACT_FLOAT).any():
+        return column
+    codes = [key for key in known if key.removeprefix("-").isdecimal()]
+    by_float = {float(code): code for code in codes}
+    if len(by_float) < len(codes) or not column[is_long].isin(by_float).all():
+        raise ValueError(
+            f"column {column.name!r} has long codes beside a gap, so they arrived as floats and "
+            "lost their last digits: send them as text, in quotes"
+        )
+    return column.astype(object).mask(is_long, column.map(by_float))
+
+
 def _key_as_number(text: str) -> str:
     try:
         return level_key(int(text) if text.isdecimal() else float(text)) or ""
@@ -70,10 +86,8 @@ def _key_as_number(text: str) -> str:
 
 def _as_frame(request: Any) -> pd.DataFrame:
     """A table, a list of records, a dict of columns, or one record."""
-    request = as_pandas(request)
-    if isinstance(request, Mapping | pd.Series):
-        request = {name: np.atleast_1d(np.array(each, object)) for name, each in request.items()}
-    frame = pd.DataFrame(request).reset_index(drop=True)
+    request = dict(request) if isinstance(request, pd.Series) else request
+    frame = pd.DataFrame(as_pandas(request)).reset_index(drop=True)
     for name in frame.columns[frame.dtypes == np.dtype(object)]:
         frame[name] = pd.Series([_unwrapped(value) for value in frame[name]], dtype=object)
     return frame

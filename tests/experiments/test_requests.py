@@ -45,3 +45,20 @@ def test_the_last_date_is_a_date():
     kinds = {"day": "date"}
     X = read_request({"day": ["1970-01-03", "9999-12-31", None]}, kinds, {})
     np.testing.assert_array_equal(numbers_and_text(X, kinds)["day"], [2, 2932896, np.nan])
+
+
+@pytest.mark.parametrize(
+    "as_request", [list, pd.DataFrame, lambda rows: {"code": [rows[0]["code"], None]}]
+)
+def test_a_long_code_beside_a_gap_keeps_its_digits(as_request):
+    kinds, codes = {"code": "categorical"}, [912345678901234567, 812345678901234561]
+    spellings = spellings_of(pd.DataFrame({"code": list(map(str, codes)) * 2}), kinds)
+    request = as_request([{"code": codes[0]}, {"code": None}])
+    assert read_request(request, kinds, spellings)["code"].tolist() == [str(codes[0]), None]
+
+
+def test_long_codes_that_a_float_cannot_tell_apart_are_refused():
+    kinds, codes = {"code": "categorical"}, ["912345678901234567", "912345678901234568"]
+    spellings = spellings_of(pd.DataFrame({"code": codes * 2}), kinds)
+    with pytest.raises(ValueError, match="send them as text"):
+        read_request(pd.DataFrame({"code": [int(codes[0]), None]}), kinds, spellings)

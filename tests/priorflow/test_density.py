@@ -190,7 +190,8 @@ def test_samples_look_like_the_table(shop):
     assert draws.dtypes.astype(str).equals(table.dtypes.astype(str))
     for name in ("kind", "rooms", "country", "version"):
         assert set(draws[name]) == set(table[name])
-    assert set(draws.street) <= set(table.street) and draws.street.nunique() > 400
+    streets = draws.street[~draws.street.str.startswith("rare level")]
+    assert set(streets) <= set(table.street) and draws.street.nunique() > 400
     assert draws["empty"].isna().all() and draws.price.equals(draws.price.round(2))
     assert draws.sold.equals(draws.sold.dt.normalize()) and draws.seen.dt.year.median() == 2020
     assert (draws.debt == 0).mean() == pytest.approx(0.6, abs=0.05)

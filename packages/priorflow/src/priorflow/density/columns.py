@@ -4,6 +4,7 @@ A cell has a discrete *state*, which gets a probability, and perhaps a *coordina
 density. Categories, gaps and often repeated values are states, so no density has to spike on them.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -44,7 +45,10 @@ def _log_novelty(is_new: NDArray[np.bool_], n_rows: int) -> Floats:
 
 @dataclass(frozen=True)
 class Category(Plain):
-    """`levels`, commonest first, with each one's count and its spelling in the user's table."""
+    """`levels`, commonest first, with each one's count and its spelling in the user's table.
+
+    A level that few rows carry is known by its hash, and drawn under a made-up label.
+    """
 
     levels: Vocabulary
     labels: list[Any]
@@ -57,10 +61,10 @@ class Category(Plain):
     def fit(cls, column: pd.Series) -> "Category":
         codes, levels = read_levels(column)
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-        order = np.argsort(-counts, kind="stable")
+        vocabulary, order = Vocabulary.fit(levels, counts)
         return cls(
-            Vocabulary([levels[i] for i in order]),
-            [_label(value) for value in column.iloc[firsts[order]]],
+            vocabulary,
+            _with_stand_ins([_label(v) for v in column.iloc[firsts[order]]], len(vocabulary.keys)),
             counts[order].tolist(),
             isinstance(column.dtype, pd.CategoricalDtype),
         )
@@ -88,6 +92,16 @@ class Category(Plain):
     def _pool_shares(self) -> Floats:
         counts = np.array(self.counts[self.n_states - 1 :], float)
         return counts / counts.sum()
+
+
+def _with_stand_ins(labels: list[Any], n_common: int) -> list[Any]:
+    """The labels after the first `n_common`, made up in their own type. Yes and no tell nothing."""
+    common, rare = labels[:n_common], labels[n_common:]
+    are_numbers = not any(isinstance(label, str) for label in labels)
+    taken = set(common)
+    names = (-n if are_numbers else f"rare level {n}" for n in itertools.count(1))
+    unused = (name for name in names if name not in taken)
+    return common + [own if isinstance(own, bool | None) else next(unused) for own in rare]
 
 
 def _label(value: Any) -> Any:

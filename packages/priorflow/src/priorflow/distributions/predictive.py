@@ -16,14 +16,16 @@ from priorflow.distributions.checks import checked_generator, checked_levels
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.laws import Law
-from priorflow.distributions.sharing import SharedDraws, Sharing
-from priorflow.distributions.total import Total
+from priorflow.distributions.sharing import SharedDraws, SharedMoments, Sharing
+from priorflow.distributions.total import Curve, Outcomes, Shape, Simulated, Total
 from priorflow.outcome.censoring import has_ranges, known_values, read_ranges
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 
 _FEWEST_JOINT_DRAWS = 400
-_MOST_DRAWS_OF_A_TOTAL, _VALUES_FOR_A_TOTAL = 10_000, 4_000_000
+_DRAWS_OF_A_TOTAL, _VALUES_FOR_A_TOTAL = (1000, 3000), 2_000_000
+# Beyond these, four moments say too little of a total's shape.
+_FEWEST_ROWS_FOR_A_CURVE, _LARGEST_SKEW, _LARGEST_KURTOSIS, _SHARE_AT_A_BOUND = 6, 2.5, 15.0, 0.02
 
 
 class Predictive(BasePredictive):
@@ -92,6 +94,8 @@ class Predictive(BasePredictive):
     def sample(self, n: int = 1, random_state: int | None = None, *, joint: bool = False) -> Floats:
         """Draws, (n, N). With `joint`, each takes one plausible model for all the rows."""
         rng, draws = checked_generator(n, random_state), np.empty((n, len(self)))
+        if joint:
+            self._warn_unless_shared()
         blocks = ((block, law.sample(n, rng)) for block, law in self._blocks())
         for block, values in self._joint_draws(n, rng) if joint else blocks:
             draws[:, block] = values[:n]
@@ -101,6 +105,7 @@ class Predictive(BasePredictive):
         """The distribution of the rows' total, or of their sum under `weights`, (N,).
 
         The rows share the model's uncertainty, which does not average out as their noise does.
+        A total of few rows, or a very skewed one, is simulated from `random_state`.
 
         >>> from priorflow import Regressor
         >>> X, noise = np.random.default_rng(0).normal(size=(2, 200, 1))
@@ -112,11 +117,24 @@ class Predictive(BasePredictive):
         factors = np.ones(len(self)) if weights is None else np.asarray(weights, np.float64)
         if factors.shape != (len(self),) or not np.isfinite(factors).all():
             raise ValueError(f"weights must be {len(self)} finite numbers, one a row")
-        n = min(_MOST_DRAWS_OF_A_TOTAL, _VALUES_FOR_A_TOTAL // max(1, len(self)))
-        totals = np.zeros(max(n, _FEWEST_JOINT_DRAWS))
-        for block, values in self._joint_draws(n, checked_generator(n, random_state)):
-            totals += values @ factors[block]
-        return Total(float(self.mean @ factors), totals)
+        rng = checked_generator(1, random_state)
+        self._warn_unless_shared()
+        moments = SharedMoments(self._sharing, self._rows.groups, factors)
+        for block, law in self._blocks():
+            moments.add(law, self._rows.take(block), block)
+        std, skew, kurtosis, n_rows = moments.result()
+        outcomes = self._outcomes_of_a_total(factors, moments.totals)
+        shape: Shape
+        is_mild = abs(skew) < _LARGEST_SKEW and kurtosis < _LARGEST_KURTOSIS
+        is_piled_up = np.isin(moments.totals, outcomes[:2]).mean() > _SHARE_AT_A_BOUND
+        if is_mild and not is_piled_up and n_rows >= _FEWEST_ROWS_FOR_A_CURVE:
+            shape = Curve(moments.mean, std, skew, kurtosis)
+        else:
+            totals = np.zeros(np.clip(_VALUES_FOR_A_TOTAL // max(1, len(self)), *_DRAWS_OF_A_TOTAL))
+            for block, values in self._joint_draws(len(totals), rng):
+                totals += values @ factors[block]
+            shape = Simulated(totals, outcomes.step)
+        return Total(moments.mean, std, shape, outcomes)
 
     def to_frame(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> pd.DataFrame:
         """`mean`, `std`, the interval's `lower` and `upper`, and `q10` for a quantile of 0.1.
@@ -147,7 +165,16 @@ class Predictive(BasePredictive):
             moments[:, block] = law.moments()[:3]
         return moments
 
-    def _joint_draws(self, n: int, rng: np.random.Generator) -> Iterator[tuple[slice, Floats]]:
+    def _outcomes_of_a_total(self, factors: Floats, examples: Floats) -> Outcomes:
+        ends = np.sort(np.outer(factors[factors != 0], self._forecast.extremes))
+        step = (self.grid_step or 0.0) * float(np.abs(factors[factors != 0]).min(initial=np.inf))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            steps = (examples - examples[0]) / step
+        is_on_a_grid = 0 < step < np.inf and np.allclose(steps, steps.round(), 0, 1e-6)
+        low, high = ends.sum(0)
+        return Outcomes(low, high, step if is_on_a_grid else 0.0, examples[0])
+
+    def _warn_unless_shared(self) -> None:
         if self._sharing is None:
             warnings.warn(
                 "this model does not know how far its rows err together, so a total's range will "
@@ -160,6 +187,8 @@ class Predictive(BasePredictive):
                 "share groups, a total's range will be too narrow",
                 stacklevel=3,
             )
+
+    def _joint_draws(self, n: int, rng: np.random.Generator) -> Iterator[tuple[slice, Floats]]:
         draws = SharedDraws(self._sharing, self._rows.groups, max(n, _FEWEST_JOINT_DRAWS), rng)
         for block, law in self._blocks():
             yield block, draws.of(law, self._rows.take(block), block)

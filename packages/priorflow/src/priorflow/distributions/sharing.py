@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from priorflow.distributions.laws import Law
+from priorflow.distributions.laws import Law, Moments
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
 _MOST_DIRECTIONS, _MOST_COLUMNS, _MOST_ROWS = 64, 1000, 20_000
+_FEWEST_ROWS_A_FLAG = 5
+_DRAWS_A_ROW, _DRAWS_IN_ALL, _FEWEST_DRAWS = (32, 400), 2_000_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Sharing(Plain):
     def fit(cls, rows: Rows, n_independent: float) -> "Sharing":
         """`n_independent` is how many independent rows the training `rows` are worth."""
         inputs = _inputs(rows.take(slice(None, None, len(rows) // _MOST_ROWS + 1)))
+        # A flag's covariances are the features of the rows that carry it, so a few would show.
+        is_set = inputs != np.median(inputs, 0)
+        inputs[:, is_set.sum(0) < min(_FEWEST_ROWS_A_FLAG, len(inputs) / 2)] = 0
         centre = inputs.mean(0)
         variances, axes = np.linalg.eigh((inputs - centre).T @ (inputs - centre) / len(inputs))
         # The prior holds the slopes together to about the size of the noise.
@@ -60,17 +65,9 @@ class SharedDraws:
 
     def of(self, law: Law, rows: Rows, block: slice) -> Floats:
         """(n, B)."""
-        _, epistemic, aleatoric, departures = law.moments()
-        std, sharing = np.maximum(np.hypot(epistemic, aleatoric), 1e-300), self.sharing
-        loadings, of_group = departures / std, np.zeros(len(rows))
-        if sharing is not None:
-            loadings = np.vstack([loadings, sharing.loadings(rows)])
-            used = (loadings**2).sum(0)
-            if sharing.within_period:
-                of_period = np.maximum(sharing.within_period, (epistemic / std) ** 2 - used)
-                loadings = np.vstack([loadings, np.sqrt(of_period)])
-            if self.groups is not None:
-                of_group += np.sqrt(sharing.within_group)
+        moments = law.moments()
+        std, loadings = _std(moments), _loadings(moments, rows, self.sharing)
+        of_group = np.full(len(rows), _group_loading(self.sharing, self.groups))
         if self.factors is None:
             self.factors = self.rng.standard_normal((len(loadings), self.n))
 
@@ -93,6 +90,73 @@ class SharedDraws:
         codes, positions = np.unique(groups, return_inverse=True)
         each = [np.random.default_rng([self.group_seed, c]).standard_normal(self.n) for c in codes]
         return np.array(each)[positions]
+
+
+class SharedMoments:
+    """The mean, sd, skew and excess kurtosis of a weighted sum of the rows of `SharedDraws`."""
+
+    def __init__(self, sharing: Sharing | None, groups: Indices | None, factors: Floats) -> None:
+        self.sharing, self.groups, self.factors = sharing, groups, factors
+        self.mean, self.shared = 0.0, np.zeros(1)
+        self.sds, self.alone, self.skews, self.kurtoses = np.zeros((4, len(factors)))
+        # The draws only give the rows' shapes, so their chance is no business of the caller's.
+        self.rng = np.random.default_rng(0)
+        n_rows = max(1, len(factors))
+        n_draws = np.clip(_DRAWS_IN_ALL // n_rows, *_DRAWS_A_ROW)
+        self.totals = np.zeros(max(n_draws, _FEWEST_DRAWS // max(n_rows, 10)))
+
+    def add(self, law: Law, rows: Rows, block: slice) -> None:
+        moments, factors = law.moments(), self.factors[block]
+        std, loadings = _std(moments), _loadings(moments, rows, self.sharing)
+        used = (loadings**2).sum(0) + _group_loading(self.sharing, self.groups) ** 2
+        self.mean += float(moments.mean @ factors)
+        self.sds[block] = std * factors / np.sqrt(np.maximum(used, 1))
+        self.alone[block] = (1 - used).clip(0)
+        self.shared = self.shared + loadings @ self.sds[block]
+        draws = law.sample(len(self.totals), self.rng)
+        self.totals += draws @ factors
+        z = (draws - moments.mean) / std
+        # Hermite's polynomials leave out the chance errors of the draws' mean and variance.
+        squares = z * z
+        self.skews[block] = (z * (squares - 3)).mean(0)
+        self.kurtoses[block] = (squares * (squares - 6) + 3).mean(0)
+
+    def result(self) -> tuple[float, float, float, float]:
+        """The sd, the skew, the excess kurtosis, and how many rows of equal sd they are worth."""
+        unit = np.abs(self.sds).max(initial=0)
+        if unit < 1e-290:
+            return 0.0, 0.0, 0.0, 0.0
+        sds, shared = self.sds / unit, self.shared / unit
+        # The covariance of the sum with each row's standardised outcome.
+        ties = self.alone * sds + np.sign(sds) * (shared @ shared) / np.abs(sds).sum()
+        if self.groups is not None:
+            of_group = _group_loading(self.sharing, self.groups) ** 2
+            ties += of_group * np.bincount(self.groups, sds)[self.groups]
+        variance = sds @ ties
+        skew = (self.skews * sds) @ ties**2 / variance**1.5
+        kurtosis = (self.kurtoses * sds) @ ties**3 / variance**2
+        return unit * variance**0.5, skew, kurtosis, (sds @ sds) ** 2 / (sds**4).sum()
+
+
+def _std(moments: Moments) -> Floats:
+    return np.maximum(np.hypot(moments.epistemic, moments.aleatoric), 1e-300)
+
+
+def _loadings(moments: Moments, rows: Rows, sharing: Sharing | None) -> Floats:
+    """(K, B): each row's correlation with the independent errors that all rows share."""
+    std = _std(moments)
+    loadings = moments.departures / std
+    if sharing is None:
+        return loadings
+    loadings = np.vstack([loadings, sharing.loadings(rows)])
+    if not sharing.within_period:
+        return loadings
+    unshared_doubt = (moments.epistemic / std) ** 2 - (loadings**2).sum(0)
+    return np.vstack([loadings, np.sqrt(np.maximum(sharing.within_period, unshared_doubt))])
+
+
+def _group_loading(sharing: Sharing | None, groups: Indices | None) -> float:
+    return 0.0 if sharing is None or groups is None else sharing.within_group**0.5
 
 
 def _inputs(rows: Rows) -> Floats:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from priorflow.distributions.components import Components, Gaussians, Logits, Rates, Vectors
+from priorflow.distributions.blending import blended, loosened, variance_between, variance_within
+from priorflow.distributions.components import Components, Gaussians, Vectors
 from priorflow.distributions.pooling import HeldOut, stacking_weights
 from priorflow.distributions.predictor import Predictor, row_blocks
 from priorflow.ensemble.fitting import Fit
@@ -20,7 +21,9 @@ _N_GUESSES = 20
 _UNKNOWN = [Novelty.GAP, Novelty.NEW_LEVEL]
 # The variance that a known value adds, as a multiple of that which the column's values make.
 _EXCESS = {Novelty.LONE_LEVEL: 0.5, Novelty.RARE_LEVEL: 0.15, Novelty.ODD_DATE: 4.0}
-_WIDTH_OF_AN_ODD_DATE = 1.5
+# An odd date may differ where the known ones do not: by a usual answer's variance, or by these.
+_VARIANCE_OF_LOG_ODDS, _VARIANCE_OF_LOG_RATES = 1.0, 0.1
+_SHARE_OF_A_COMMON_SORT = 0.2
 # With so many rows of a sort, the members are expected to have learned it.
 _ROWS_TO_LEARN_FROM, _SHARE_TO_LEARN_FROM = (100, 500), 0.01
 # Guesses are dear, so they serve the rarest sorts: those that so many rows hold between them.
@@ -55,20 +58,15 @@ class Guessing(Predictor):
         is_open = (trust < 1) | (excess > 0)
         at = np.flatnonzero(is_open.any(1))
         if not len(at):
-            return _loosened(self.predictor.components(rows), added)
+            return loosened(self.predictor.components(rows), added)
         # Where its own answer counts for nothing, the members need not puzzle over the cell.
         own = self.predictor.components(self._filled(rows, trust == 0, np.zeros(len(rows), int)))
-        is_odd = (rows.novelty[at] == Novelty.ODD_DATE).any(1)
-        merged = _merged(
-            own.take(at),
-            self.guessed(rows.take(at), is_open[at]),
-            trust[at].prod(1),
-            excess[at].max(1),
-            np.where(is_odd, _WIDTH_OF_AN_ODD_DATE, 1.0),
-        )
+        guessed, own_share = self.guessed(rows.take(at), is_open[at]), trust[at].prod(1)
+        shares = np.vstack([own_share, *[(1 - own_share) / len(guessed)] * len(guessed)])
+        mixed = blended([own.take(at), *guessed], shares, excess[at].max(1))
         order = np.arange(len(rows))
         order[at] = len(rows) + np.arange(len(at))
-        return _loosened(Components.join([own, merged], 1).take(order), added)
+        return loosened(Components.join([own, mixed], 1).take(order), added)
 
     def guessed(self, rows: Rows, is_open: Any) -> list[Components]:
         """An answer for each guess at the cells that are open, (B, columns)."""
@@ -110,6 +108,13 @@ def guessing(fit: Fit, examples: Examples, n_training: int, owners: Indices) -> 
     counts = np.stack([(novelty[:n_training] == sort).sum(0) for sort in Novelty], 1)
     counts[:, Novelty.NONE] = 0
     model = _before_the_evidence(fit.predictor, examples.take(slice(n_training)), owners, counts)
+    if isinstance(fit.answers, Gaussians | Vectors):
+        usual = variance_within(fit.answers.take(slice(_ROWS_TO_JUDGE)))
+    else:
+        usual = _VARIANCE_OF_LOG_ODDS if examples.n_classes else _VARIANCE_OF_LOG_RATES
+    model.added[:, Novelty.ODD_DATE] = usual
+    # Held rows make a known value look rarer than it is, so they are no judge of a common sort.
+    counts[(model.trust == 1) & (model.excess == 0) & ~np.isin(list(Novelty), _UNKNOWN)] = 0
     shown = np.argwhere(counts)[np.argsort(counts[counts > 0], kind="stable")]
     most_guessed = max(_ROWS_TO_GUESS_FOR, _SHARE_TO_GUESS_FOR * n_training)
     are_guessed = counts[tuple(shown.T)].cumsum() <= most_guessed
@@ -123,21 +128,20 @@ def guessing(fit: Fit, examples: Examples, n_training: int, owners: Indices) -> 
         asked = examples.take(np.append(fit.held[at], others)[:n_asked])
         is_open = np.tile(np.arange(len(counts)) == column, (len(asked), 1))
         guessed = model.guessed(asked.rows, is_open)
-        none = np.zeros(len(asked))
-        mixed = _merged(guessed[0], guessed, none, none, none + 1)
+        mixed = blended(guessed, np.full((len(guessed), len(asked)), 1 / len(guessed)))
         earned = _earned(fit, at[:n_asked], mixed, asked) if sort in _UNKNOWN else 1.0
         model.trust[cell] = max(model.trust[cell], earned)
         if not is_guessed:
-            unit, judges = _variance_between(guessed), at[:_ROWS_TO_JUDGE]
+            unit, judges = variance_between(guessed), at[:_ROWS_TO_JUDGE]
             lacking = 1 - model.trust[cell]
-            if isinstance(mixed, Gaussians):  # the members may have learned some of the width
-                own = fit.predictor.components(asked.rows)
-                lacking = (1 - earned**2) * np.clip(
-                    (_variance(mixed) - _variance(own)) / unit, 0, 1
-                )
+            if isinstance(mixed, Gaussians | Vectors):  # the members may have learned the width
+                own: Any = fit.predictor.components(asked.rows)
+                unlearned = (variance_within(mixed) - variance_within(own)) / unit
+                lacking = (1 - earned**2) * np.clip(unlearned, 0, 1)
             expected = float(lacking + model.excess[cell])
             multiple = _probable_multiple(fit, judges, added_so_far[judges], unit, expected)
-            model.added[cell], model.trust[cell], model.excess[cell] = multiple * unit, 1.0, 0.0
+            model.added[cell] += multiple * unit
+            model.trust[cell], model.excess[cell] = 1.0, 0.0
             added_so_far[at] += multiple * unit
     return model
 
@@ -158,7 +162,7 @@ def _before_the_evidence(
     added, excess = np.zeros((2, *counts.shape))
     trust = np.where(np.isin(list(Novelty), _UNKNOWN), learned, 1.0)
     for sort, multiple in _EXCESS.items():
-        excess[:, sort] = multiple
+        excess[:, sort] = multiple * (counts[:, sort] < _SHARE_OF_A_COMMON_SORT * len(training))
     # A few levels show less than the spread of all that there may be.
     excess[:, Novelty.NEW_LEVEL] = [4 / len(points) for points in typical.points]
     return Guessing(predictor, guesses, owners, added, trust, excess * (1 - learned))
@@ -180,83 +184,10 @@ def _probable_multiple(fit: Fit, at: Indices, added: Floats, unit: float, expect
         return expected
     answers, judge = fit.answers.take(at), fit.held_out.take(at)
     multiples = _MULTIPLES * max(1.0, expected)
-    fits = [_log_likelihoods(_loosened(answers, added + m * unit), judge).sum() for m in multiples]
+    fits = [_log_likelihoods(loosened(answers, added + m * unit), judge).sum() for m in multiples]
     surprises = (np.sqrt(multiples) - np.sqrt(expected)) / _MULTIPLE_SD
     return float(softmax(fits - surprises**2 / 2) @ multiples)
 
 
 def _log_likelihoods(answers: Components, held_out: HeldOut) -> Floats:
     return answers.finished(held_out.target).log_likelihood(held_out.observed).clip(-1e6)
-
-
-def _variance_between(guessed: list[Components]) -> float:
-    """Of the guesses' centres or log-odds, as a mean over the rows."""
-    centres = np.stack([np.einsum("jb,jb...->b...", np.exp(g.log_weight), g.loc) for g in guessed])
-    if isinstance(guessed[0], Logits):
-        centres = 2 * (centres - centres.mean(-1, keepdims=True))
-    return float(centres.var(0).mean()) + 1e-12
-
-
-def _variance(answers: Any) -> float:
-    """Of mixtures of `Gaussians`, as a mean over the rows."""
-    masses = np.exp(answers.log_weight)
-    apart = answers.loc - (masses * answers.loc).sum(0)
-    return float((masses * (apart**2 + answers.scale**2)).sum(0).mean())
-
-
-def _loosened(own: Components, variance: Floats) -> Components:
-    """With each row's centre, log-rate or log-odds in doubt by `variance`, (B,)."""
-    if not variance.any():
-        return own
-    if isinstance(own, Logits):  # the probit approximation
-        return replace(own, loc=own.loc / np.sqrt(1 + np.pi / 8 * variance)[:, None])
-    if isinstance(own, Vectors):
-        return replace(own, scale=np.sqrt(own.scale**2 + variance[:, None]))
-    return own.drifted(0 * variance, variance)
-
-
-def _merged(
-    own: Components, guessed: list[Components], trust: Floats, excess: Floats, width: Floats
-) -> Components:
-    """The mixture's mean and variance, in as many components as `own` has. The rest are (B,).
-
-    A row keeps its number of components, and so its answer, whatever the rest of its block holds.
-    """
-    every = [own, *guessed]
-    if isinstance(own, Logits):
-        trust = trust / (1 + excess)
-    shares = np.stack([trust, *[(1 - trust) / len(guessed)] * len(guessed)])[:, None]
-    locs = np.stack([each.loc for each in every])
-    if isinstance(own, Logits):
-        logs = locs - np.logaddexp.reduce(locs, -1, keepdims=True)
-        return replace(own, loc=np.log((shares[..., None] * np.exp(logs)).sum(0) + 1e-300))
-
-    masses = shares * np.exp(np.stack([each.log_weight for each in every])) + 1e-300
-    shares = masses / masses.sum(0)
-
-    def mean(values: Floats) -> Floats:
-        return np.einsum("kjb,kjb...->jb...", shares, values)
-
-    def variance(values: Floats) -> Floats:
-        added = np.einsum("b,jb...->jb...", excess, values[1:].var(0))
-        return mean((values - mean(values)) ** 2) + added
-
-    def field(name: str) -> Floats:
-        return np.stack([getattr(each, name) for each in every])
-
-    arrays = {name: mean(field(name)) for name in own._arrays()}
-    merged = replace(own, **arrays | {"log_weight": np.log(masses.sum(0))})
-    if isinstance(merged, Rates):
-        peak = locs.max(0)
-        rates = np.exp(locs - peak)
-        rate = mean(rates) + 1e-150
-        frailty = (mean(field("frailty") * rates**2) + variance(rates)) / rate**2
-        return replace(merged, loc=peak + np.log(rate), frailty=frailty * width**2)
-    if isinstance(merged, Vectors):
-        scale = np.sqrt(mean(field("scale") ** 2) + variance(locs))
-        return replace(merged, scale=scale * width[:, None])
-    if isinstance(merged, Gaussians):
-        squares = mean(field("scale") ** 2)
-        merged = replace(merged, scale=np.sqrt(squares))
-        return merged.drifted(0 * trust, variance(locs) + (width**2 - 1) * squares)
-    return merged.drifted(0 * trust, variance(locs))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -82,6 +83,13 @@ class TableEstimator(BaseEstimator):
             raise ValueError(
                 f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{len(names)} features as input"
+            )
+        if hasattr(self, "feature_names_in_"):
+            warnings.warn(  # in scikit-learn's words, which users' filters know
+                f"X does not have valid feature names, but {type(self).__name__} was fitted with "
+                f"feature names: its columns are taken to be {', '.join(map(repr, names[:5]))}"
+                f"{' and so on' * (len(names) > 5)}, in that order",
+                stacklevel=4,
             )
         return frame.set_axis(names, axis=1)
 

@@ -99,7 +99,7 @@ class Background(Plain):
         typical = self.typical
         is_sampled = np.bincount(typical.owners, typical.layout.are_numbers()) > 1
         variances = [s @ curve**2 for s, curve in zip(typical.shares, effects.curves, strict=True)]
-        return variances * np.where(is_sampled, 1 / _MOST_POINTS, 1e-6)
+        return np.array(variances) * np.where(is_sampled, 1 / _MOST_POINTS, 1e-6)
 
 
 def shares_against(
@@ -179,7 +179,7 @@ def _effects_at(rows: Rows, typical: Typical, effects: Effects) -> Floats:
         along = ((values - points[nearest]) * line).sum(1) / ((line**2).sum(1) + 1e-12)
         is_a_line = are_numbers[slots].sum() == 1
         found.append(
-            curve[nearest] + is_a_line * along.clip(-2, 1) * (curve[second] - curve[nearest])
+            curve[nearest] + is_a_line * along.clip(-8, 1) * (curve[second] - curve[nearest])
         )
     return np.stack(found, 1)
 

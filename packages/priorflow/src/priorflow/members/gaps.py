@@ -1,4 +1,8 @@
-"""A member's answer for rows with gaps and levels that it never saw."""
+"""A member's answer for rows with gaps and levels that it never saw.
+
+This serves the held-out rows of a fit, and model files up to version 2. A newer model guesses as a
+whole, in `priorflow.ensemble.guessing`.
+"""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any

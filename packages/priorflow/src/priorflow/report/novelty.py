@@ -8,6 +8,7 @@ import pandas as pd
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
 from priorflow.table.checksums import text_checksums
+from priorflow.table.encoder import are_usual
 from priorflow.table.levels import level_key
 from priorflow.table.schema import read_levels
 
@@ -16,9 +17,10 @@ _NAMED_COLUMNS = 3
 
 
 def extents(table: TypedTable) -> dict[str, dict[str, Any]]:
-    """What each column holds, for JSON: whether it has gaps, and its range or its few levels.
+    """What each column holds, for JSON: whether gaps are usual, and its range or its few levels.
 
-    Levels are kept as checksums, since a text may be long, or private.
+    Levels are kept as checksums, since a text may be long, or private. They are sorted, so that
+    those of different columns do not line up as rows.
     """
     found: dict[str, dict[str, Any]] = {}
     for name, column in table.features.items():
@@ -26,14 +28,16 @@ def extents(table: TypedTable) -> dict[str, dict[str, Any]]:
         if not is_feature or table.kinds[name] == "text":
             continue
         present = column.dropna()
-        found[name] = {"has_gaps": len(present) < len(column)}
+        found[name] = {"has_gaps": bool(are_usual(len(column) - len(present), len(column)))}
         if table.kinds[name] != "categorical" and len(present):
             found[name]["range"] = [
                 float(as_numbers(present).min()),
                 float(as_numbers(present).max()),
             ]
         elif present.nunique() <= _MOST_LEVELS:
-            found[name]["level_checksums"] = text_checksums(read_levels(present)[1]).tolist()
+            found[name]["level_checksums"] = sorted(
+                text_checksums(read_levels(present)[1]).tolist()
+            )
     return found
 
 

@@ -17,15 +17,17 @@ from numpy.typing import NDArray
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Novelty
 from priorflow.table.schema import are_gaps, read_levels, read_numbers
+from priorflow.table.values import LARGEST_EXACT_FLOAT
 from priorflow.table.vocabulary import Vocabulary
 
 MAX_EMBEDDED_LEVELS = 1000
 _LONE_ROWS, _RARE_ROWS = 2, 9  # the most that such a level has
-_LEVELS_THAT_NEED_MEANS, _RARE_LEVELS_THAT_NEED_MEANS, _FEWEST_REPEATED_LEVELS = 100, 20, 10
+_LEVELS_THAT_NEED_MEANS, _FEWEST_REPEATED_LEVELS, _MANY_LONE_LEVELS = 100, 10, 20
+# Beside a mean that leaves a row out, the code of a smaller level would give its target away.
+_ROWS_FOR_A_CODE = 3
 _RARE_ROWS_FOR_A_DOUBT = 30
 # The noise's variance over that of the levels' effects: how many rows the prior is worth.
 _PRIOR_ROWS = np.geomspace(0.01, 1000, 41)
-_LARGEST_EXACT_FLOAT = 2.0**53
 # Values are scaled linearly within about this many robust sds, and logarithmically beyond.
 _LINEAR_RANGE = 3.0
 _LARGEST_INPUT = 100.0
@@ -122,7 +124,7 @@ class NumberColumn(Plain):
 class CategoryColumn(Plain):
     """The levels, commonest first. `n_lone` and `n_rare` count the last, which few rows carry.
 
-    Where many are rare, those share the code of unseen levels and are told apart by their `means`:
+    Among many, the rarest share the code of unseen levels. They are told apart by `means`:
     random intercepts, and then how far the rows have cut each one's doubt. `rare` is None if new
     levels are the rule, and else holds the checksums of any known ones beside the `levels`.
     """
@@ -150,25 +152,24 @@ class CategoryColumn(Plain):
             return None, Features([], None)
         has_means = _needs_means(counts)
         # Nearly an identifier: too few levels come twice to tell what one row says of its level.
-        is_kept = (
-            (counts > 1) | has_means | (len(levels) - n_repeated < _RARE_LEVELS_THAT_NEED_MEANS)
-        )
-        kept = np.flatnonzero(is_kept)
+        is_identifier = n_repeated < _FEWEST_REPEATED_LEVELS
+        is_identifier &= len(levels) - n_repeated >= _MANY_LONE_LEVELS
+        kept = np.flatnonzero(counts > is_identifier)
         vocabulary, order = Vocabulary.fit([levels[i] for i in kept], counts[kept])
         order, positions = kept[order], np.full(len(levels), -1)
         positions[order] = np.arange(len(order))
         means, held_out_means = (
             _means(codes, signal) if has_means else (np.empty((0, len(levels))), [])
         )
-        n_rare = int(np.count_nonzero(counts[order] <= _RARE_ROWS))
+        n_coded = int(np.count_nonzero(counts >= _ROWS_FOR_A_CODE)) if has_means else len(order)
         fitted = cls(
             str(column.name),
             vocabulary,
-            min(n_repeated if has_means else len(order), MAX_EMBEDDED_LEVELS),
+            min(n_coded, MAX_EMBEDDED_LEVELS),
             means[:, order].astype(np.float32),
             checksums([]) if 2 * n_repeated >= len(levels) else None,
             int(np.count_nonzero(counts[order] <= _LONE_ROWS)),
-            n_rare,
+            int(np.count_nonzero(counts[order] <= _RARE_ROWS)),
         )
         features = fitted._features(positions[codes], are_gaps(codes, levels))
         features = features._replace(numbers=held_out_means)
@@ -219,8 +220,8 @@ def checksums(levels: Sequence[str]) -> NDArray[np.int64]:
 
 
 def _needs_means(counts: Indices) -> bool:
-    n_rare = np.count_nonzero(counts <= _RARE_ROWS)
-    is_large = len(counts) > _LEVELS_THAT_NEED_MEANS or n_rare >= _RARE_LEVELS_THAT_NEED_MEANS
+    n_lone = np.count_nonzero(counts <= _LONE_ROWS)
+    is_large = len(counts) > _LEVELS_THAT_NEED_MEANS or n_lone >= _MANY_LONE_LEVELS
     return bool(is_large and np.count_nonzero(counts > 1) >= _FEWEST_REPEATED_LEVELS)
 
 
@@ -231,7 +232,7 @@ def _means(codes: Indices, signal: Signal) -> tuple[Floats, list[Floats]]:
     centred = signal.values - signal.values.mean(0)
     means, held_out, priors = [], [], []
     for values in (centred / (centred.std(0) + 1e-12)).T:
-        totals = np.bincount(codes, values)
+        totals = np.bincount(codes, values).astype(np.float64)
         priors.append(prior_rows := _prior_rows(counts, totals, values @ values))
         means.append(totals / (counts + prior_rows))
         held_out.append((totals[codes] - np.bincount(cells, values)[cells]) / (others + prior_rows))
@@ -251,7 +252,7 @@ def _prior_rows(counts: Indices, totals: Floats, sum_of_squares: float) -> float
 
 
 def _warn_of_lost_digits(unknown: pd.Series) -> None:
-    if (unknown.abs() >= _LARGEST_EXACT_FLOAT).any():
+    if (unknown.abs() >= LARGEST_EXACT_FLOAT).any():
         warnings.warn(
             f"column {unknown.name!r} holds long codes as floats, which have lost their last "
             "digits, so they count as new levels: keep them as text, or as the type Int64",

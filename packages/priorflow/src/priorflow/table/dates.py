@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api import types
+from scipy.special import chdtrc
 
 from priorflow.plain import Floats, Indices
 from priorflow.table.columns import Features, NumberColumn, Signal
@@ -19,12 +20,13 @@ _DAYS_WITH_ZONE_RULES = (-25_000, 84_000)  # 1901 to 2199
 # other days; twelve months; and 24 hours.
 _FIRST_KINDS = np.array([0, 7, 10, 22])
 _SHARES = np.repeat([1 / 7, 12 / 365, 341 / 365, 1 / 12, 1 / 24], [7, 2, 1, 12, 24])
+_CHANCE_OF_A_PATTERN = 0.01
 _FEWEST_DATES, _DATES_TO_SHOW_A_KIND = 20, 3
 
 
 @dataclass(frozen=True)
 class DateColumn(NumberColumn):
-    """Dates, as elapsed time and a place in the year, the month, the week and the day.
+    """Dates, as elapsed time and a place in the year, the week, the day and perhaps the month.
 
     Those places are read in the training rows' `zone`. If the rows had only offsets from UTC, it
     `follows_offsets`: a date that has one is read as it is written. `is_odd` marks the kinds of
@@ -41,7 +43,9 @@ class DateColumn(NumberColumn):
         start = cls(str(column.name), {}, False, *_clock(without_arrow(column), days))
         local = start._local_days(column, days)
         start = replace(start, is_odd=_odd_kinds(np.unique(local[~np.isnan(local)])))
-        fitted, features = start._fitted(_parts(days, local))
+        idle = _idle_parts_of_the_month(local, signal.values)
+        parts = {part: own for part, own in _parts(days, local).items() if part not in idle}
+        fitted, features = start._fitted(parts)
         return fitted, start._with_odd_dates(features, local)
 
     def encode(self, column: pd.Series) -> Features:
@@ -84,6 +88,28 @@ def _parts(days: Floats, local: Floats) -> dict[str, Floats]:
         "starts_month": 1 - np.sign(day),
         "ends_month": is_last,
     }
+
+
+def _idle_parts_of_the_month(local: Floats, values: Floats) -> set[str]:
+    """Those that the targets' `values`, (N, T), do not clearly follow.
+
+    Most tables have no use for them, and they cost a small one its accuracy.
+    """
+    daily = pd.DataFrame(values).groupby(np.floor(local)).mean()
+    weekday, day, is_last, _ = _calendar(daily.index.to_numpy())
+    errors = daily - daily.rolling(31, center=True, min_periods=1).mean()
+    errors = (errors - errors.groupby(weekday).transform("mean")).to_numpy()
+    places = np.where(is_last, 31, day)
+    counts = np.bincount(places, minlength=32)[:, None]
+    totals = np.stack([np.bincount(places, own, 32) for own in errors.T], 1)
+    squares = totals**2 / np.maximum(counts, 1) / ((errors**2).sum(0) / max(len(errors), 1) + 1e-12)
+    within = squares[1:31]
+    chances = {
+        "starts_month": chdtrc(1, squares[0]),
+        "ends_month": chdtrc(1, squares[31]),
+        "day_of_month": np.minimum(30 * chdtrc(1, within.max(0)), chdtrc(30, within.sum(0))),
+    }
+    return {part for part, own in chances.items() if own.min() * len(own) > _CHANCE_OF_A_PATTERN}
 
 
 def _calendar(local: Floats) -> Indices:

@@ -26,7 +26,7 @@ COLUMNS: dict[str, type[Column]] = {
 }
 _SIGNALS_OF_A_CATEGORY = 4
 _MOST_NAMES_LISTED = 20
-_LEARNS_FROM_TARGETS = 2
+_TURNS = ("numeric", "date", "categorical", "large category", "text")
 _FEW_GAPS, _SMALL_SHARE_OF_GAPS = 10, 0.05
 _ROWS_FOR_A_RIDGE, _COLUMNS_FOR_A_RIDGE = 20_000, 500
 
@@ -55,7 +55,7 @@ class Encoder(Plain):
             kind, own = COLUMNS[kinds[name]], signal
             if kind is CategoryColumn:
                 own = signal._replace(values=signal.values[:, :_SIGNALS_OF_A_CATEGORY])
-            if turns[name] >= _LEARNS_FROM_TARGETS:
+            if _TURNS[turns[name]] not in ("numeric", "categorical"):
                 n_others = sum(not isinstance(column, TextColumn) for column in columns)
                 own = _unexplained(
                     own, _gather(columns[:n_others], features[:n_others], len(frame))
@@ -110,9 +110,10 @@ class Encoder(Plain):
         is_unfamiliar = self.familiarity.is_outside(
             rows.numbers[:, : len(self.familiarity.whitening)]
         )
-        is_unfamiliar |= np.equal(rows.novelty, Novelty.ODD_DATE).any(1)
+        novelty = np.asarray(rows.novelty)
+        is_unfamiliar |= (novelty == Novelty.ODD_DATE).any(1)
         if self.shows_gaps is not None:
-            is_unfamiliar |= (np.equal(rows.novelty, Novelty.GAP) & ~self.shows_gaps).any(1)
+            is_unfamiliar |= ((novelty == Novelty.GAP) & ~self.shows_gaps).any(1)
         for column in self.columns:
             is_unfamiliar |= column.is_new(frame[column.name])
         return is_unfamiliar
@@ -124,10 +125,9 @@ def are_usual(n_gaps: Any, n_rows: int) -> Any:
 
 
 def _turn(column: pd.Series, kind: str) -> int:
-    """Columns that learn from the targets come last, and learn what the others leave."""
-    if kind == "categorical":
-        return _LEARNS_FROM_TARGETS if CategoryColumn.needs_means(column) else 1
-    return _LEARNS_FROM_TARGETS + 1 if kind == "text" else 0
+    """Columns that learn from the targets come later, and learn what the others leave."""
+    has_means = kind == "categorical" and CategoryColumn.needs_means(column)
+    return _TURNS.index("large category" if has_means else kind)
 
 
 def _unexplained(signal: Signal, rows: Rows) -> Signal:

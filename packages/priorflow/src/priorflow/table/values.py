@@ -14,6 +14,7 @@ from priorflow.table.levels import level_key
 
 NUMBER_TYPES = (Real, Decimal, datetime.timedelta, np.timedelta64, datetime.time)
 MOMENT_TYPES = (datetime.date, np.datetime64, pd.Period)
+LARGEST_EXACT_FLOAT = 2.0**53  # beyond it, a float stands for several whole numbers
 NO_MOMENT = np.datetime64("NaT", "us")
 
 _DURATION = re.compile(r"(-?\d+ days?,? )?[+-]?\d+:\d\d:\d\d(\.\d+)?|-?P[\dT][\dDTHMS.]+")
