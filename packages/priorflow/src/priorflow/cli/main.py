@@ -103,6 +103,10 @@ def fit(
             "maf, realnvp and nsf. Density takes a flow, by default nsf."
         ),
     ] = None,
+    inference: Annotated[
+        Literal["variational", "sampling", "laplace", "ensemble"] | None,
+        Option(help="How bayesian_mlp or wide finds its posterior. By default, variational."),
+    ] = None,
     support: Annotated[
         str | None, Option(metavar="LOW:HIGH", help="The target's bounds, such as 0: or 0:100.")
     ] = None,
@@ -138,6 +142,7 @@ def fit(
         "time_budget": time_budget,
         "n_jobs": jobs,
         "model": model,
+        "inference": inference,
         "support": support,
         "grid": grid,
         "members": members,

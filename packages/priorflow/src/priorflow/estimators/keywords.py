@@ -35,6 +35,15 @@ def refuse_conflicts(options: Mapping[str, Any], n_targets: int) -> None:
         raise ValueError("crossed_columns is for model='wide'")
     if head != "auto" and (model in FLOW_MODELS or n_targets > 1):
         raise ValueError(f"head={head!r} needs a single target, and a model that is no flow")
+    if (inference := options["inference"]) != "variational":
+        if model not in ("bayesian_mlp", "wide"):
+            raise ValueError(
+                f"inference={inference!r} is for model='bayesian_mlp' or 'wide', not {model!r}"
+            )
+        if n_targets > 1:
+            raise ValueError(f"inference={inference!r} needs a single target")
+        if not options["weight_uncertainty"]:
+            raise ValueError(f"inference={inference!r} cannot go with weight_uncertainty=False")
     is_one_network = members is None or [type(member) for member in members] == [Networks]
     if not is_one_network and (choice := networks_only(options, n_targets)):
         raise ValueError(f"with {choice}, members can only be [Networks()]")
@@ -72,6 +81,10 @@ def idle_keywords(
             yield ("preset",), f"for model={model!r} it only sets max_steps"
     elif not has_flow and (options["patience"] or 0) >= _CHECKS_OF_THE_ENSEMBLE:
         yield ("patience",), f"the ensemble makes only {_CHECKS_OF_THE_ENSEMBLE} checks"
+    if (inference := options["inference"]) != "variational":
+        yield ("kl_weight",), f"inference={inference!r} gives the prior its full weight"
+        yield ("learning_rate",), f"inference={inference!r} chooses its own step sizes"
+        yield ("patience", "time_budget"), f"inference={inference!r} always takes all its steps"
     if model == "wide":
         yield ("n_hidden", *["hidden_size"] * (not has_flow)), "model='wide' has no hidden layers"
     if options["n_hidden"] == 0:
@@ -82,7 +95,8 @@ def idle_keywords(
         yield _OF_THE_PRIOR, "weight_uncertainty=False trains with no prior"
     if options["kl_weight"] == 0:
         yield ("prior_sigma_2",), "kl_weight=0 leaves the prior out of the loss"
-    if options["prior_pi"] == 1 or (options["prior_pi"] is None and model == "ensemble"):
+    is_gaussian_by_default = model == "ensemble" or inference != "variational"
+    if options["prior_pi"] == 1 or (options["prior_pi"] is None and is_gaussian_by_default):
         yield ("prior_sigma_2",), "the prior is one Gaussian unless prior_pi is under 1"
     if options["prior_pi"] == 0:
         yield ("prior_sigma_1",), "prior_pi=0 leaves only prior_sigma_2"

@@ -6,7 +6,14 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from bayes import BayesianEnsemble, BayesianTabMlp, BayesianWide, Member, ScaleMixturePrior
+from bayes import (
+    BayesianEnsemble,
+    BayesianLinear,
+    BayesianTabMlp,
+    BayesianWide,
+    Member,
+    ScaleMixturePrior,
+)
 from priorflow.members.networks.frozen import Blueprint
 
 MAX_CROSSED_LEVELS = 1_000_000
@@ -50,10 +57,24 @@ class _TabMlp(nn.Module):
             pred_dim=blueprint.n_outputs,
             fan_in_init=True,
         )
+        self.output_gains = blueprint.output_gains
+        self.gains = dict.fromkeys(self.model.bayesian_tab_mlp, 1.0)
+        if blueprint.hidden_gain is not None:
+            linear = [layer for layer in self.gains if isinstance(layer, BayesianLinear)]
+            for depth, layer in enumerate(linear):
+                self.gains[layer] = (blueprint.hidden_gain if depth else 1) / layer.in_features**0.5
+                layer.weight_mu.detach().mul_(layer.in_features**0.5)
+            linear[-1].mu.detach().mul_(0.1)
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         table = torch.cat([numbers.flatten(0, -2), codes.flatten(0, -2).to(numbers.dtype)], -1)
-        return self.model(table).unsqueeze(-3)
+        x = self.model.bayesian_cat_and_cont_embed(table)
+        for layer, gain in self.gains.items():
+            x = layer(x if gain == 1 else x * gain)
+        if self.output_gains:
+            bias = layer(x.new_zeros(1, layer.in_features))
+            x = bias + (x - bias) * x.new_tensor(self.output_gains)
+        return x.unsqueeze(-3)
 
 
 class _Wide(nn.Module):
@@ -71,18 +92,23 @@ class _Wide(nn.Module):
         self.register_buffer("knots", knots.clone())
         self.register_buffer("sizes", torch.tensor(sizes), persistent=False)
         self.register_buffer("starts", torch.tensor([0, *accumulate(sizes)][:-1]), persistent=False)
+        self.gains = [gain / len(sizes) ** 0.5 for gain in blueprint.output_gains] or [1.0]
         self.model = BayesianWide(sum(sizes), blueprint.n_outputs, *blueprint.prior, 0.0, -4.0)
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        columns = torch.minimum(numbers.flatten(0, -2).T, self.knots[:, -1:]).contiguous()
-        bins = torch.searchsorted((self.knots[:, 1:] + self.knots[:, :-1]) / 2, columns)
+        columns = torch.minimum(numbers.flatten(0, -2).T, self.knots[:, -1:])
+        edges = (self.knots[:, 1:] + self.knots[:, :-1]) / 2
+        bins = (columns.unsqueeze(1) > edges.unsqueeze(2)).sum(1)
         levels = [*(bins + 1), *codes.flatten(0, -2).long().T]
         for a, b in self.crosses:
             # Codes are paired as numbers, so no two pairs of levels can share a key.
             pair = (levels[a] - 1) * self.sizes[b] + levels[b]
             levels.append(pair * levels[a].sign() * levels[b].sign())
         table = torch.stack(levels, -1)
-        return self.model(table + self.starts * table.sign()).unsqueeze(-3)
+        effects = self.model.bayesian_wide_linear(table + self.starts * table.sign())
+        return (
+            effects.sum(-2) * effects.new_tensor(self.gains) + self.model.bias.unsqueeze(-2)
+        ).unsqueeze(-3)
 
 
 def _crossed_size(sizes: Sequence[int], pair: tuple[int, int]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bayes import fixed_draw
+from bayes import BayesianEmbedding, BayesianLinear, fixed_draw
 from priorflow.members.networks.bodies import build_body
 from priorflow.members.networks.frozen import DrawnMlps, TorchNetwork
 from priorflow.members.networks.heads import Head, build_head
@@ -17,6 +17,7 @@ from priorflow.plain import Arrays, Floats
 from priorflow.seeding import SeededBuilding
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
+_NUDGE = 1e-5  # the step of the finite difference that linearises a network, in float64
 
 
 def drawn(network: nn.Module, n_draws: int | None, seed: int) -> AbstractContextManager[None]:
@@ -86,15 +87,36 @@ class Thawed:
     """A `TorchNetwork` that holds its draws for good, so that threads can share it."""
 
     def __init__(self, frozen: TorchNetwork) -> None:
-        with SeededBuilding():
-            body = build_body(frozen.blueprint, torch.tensor(frozen.knots))
-        self.network, self.has_draws = with_state(body, frozen.state), frozen.n_draws is not None
-        self._holding = ExitStack()
-        self._holding.enter_context(drawn(self.network, frozen.n_draws, frozen.seed))
+        self.frozen, self._holding, self.at_mode = frozen, ExitStack(), None
+        draws = {name: torch.tensor(each).double() for name, each in frozen.draws.items()}
+        if frozen.is_linearised:
+            mode = {name: torch.tensor(frozen.state[name]).double() for name in draws}
+            self.at_mode = self._built({name: mode[name].expand_as(draws[name]) for name in draws})
+            draws = {name: mode[name].lerp(draws[name], _NUDGE) for name in draws}
+        self.network = self._built(draws)
 
     def __call__(self, numbers: Floats, codes: Any) -> Floats:
-        outputs = self.network(torch.tensor(numbers), torch.tensor(codes)).numpy()
-        return outputs if self.has_draws else outputs[None]
+        inputs = torch.tensor(numbers), torch.tensor(codes)
+        outputs = self.network(*inputs)
+        if self.at_mode is not None:
+            outputs = self.at_mode(*inputs).lerp(outputs, 1 / _NUDGE)
+        return (outputs if self.frozen.n_draws else outputs[None]).numpy()
+
+    def _built(self, draws: dict[str, Tensor]) -> nn.Module:
+        frozen = self.frozen
+        with SeededBuilding():
+            network = build_body(frozen.blueprint, torch.tensor(frozen.knots))
+        network = with_state(network, frozen.state)
+        self._holding.enter_context(drawn(network, frozen.n_draws, frozen.seed))
+        for name, values in draws.items():
+            layer = network.get_submodule(name.rpartition(".")[0])
+            if isinstance(layer, BayesianLinear):
+                layer.held_draw = values
+                continue
+            network.get_parameter(name).data = values
+            if isinstance(layer, BayesianEmbedding):  # only an unseen level keeps its noise
+                layer.rho.fill_(-math.inf)
+        return network
 
 
 def _array(tensor: Tensor) -> Any:

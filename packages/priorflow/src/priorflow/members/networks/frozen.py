@@ -31,6 +31,11 @@ class Blueprint(Plain):
     members: list[dict[str, float]] = field(default_factory=lambda: [{}])
     # Pairs of positions among the numbers, followed by the codes.
     crosses: list[tuple[int, int]] = field(default_factory=list)
+    # If given, a layer divides its inputs by the root of their number, and multiplies hidden units
+    # by this too. Weights of one size then give outputs of one size, however wide the network is.
+    hidden_gain: float | None = None
+    # With it, what multiplies each output's dependence on the features, but not its bias.
+    output_gains: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -99,13 +104,19 @@ class DrawnMlps(Plain):
 
 @dataclass(frozen=True)
 class TorchNetwork(Plain):
-    """One of the libraries' single models, with `n_draws` draws from `seed`, or None: the means."""
+    """One of the libraries' single models, with `n_draws` draws from `seed`, or None: the means.
+
+    `draws`, (n_draws, ...) by a parameter's name, replace those of the variational posterior.
+    If `is_linearised`, they act through the network's first-order expansion around `state`.
+    """
 
     blueprint: Blueprint
     state: Arrays
     knots: Floats
     n_draws: int | None
     seed: int
+    draws: Arrays = field(default_factory=dict)
+    is_linearised: bool = False
 
     def outputs(self, rows: Rows) -> Floats:
         return self._thawed(_fill_gaps(rows.numbers, 1), rows.codes)

@@ -52,10 +52,22 @@ MANY_ROWS, VERY_MANY_ROWS = 10_000, 100_000
 _WIDTH, WIDTH_FOR_MANY_ROWS, _WIDEST_AT_FULL_RATE = 64, 96, 128
 # With many columns for their rows, embeddings cost most of the time, and only add ways to overfit.
 MOST_EMBEDDED_COLUMNS, ROWS_AN_EMBEDDED_COLUMN = 40, 30
+# A posterior narrows with the root of the rows. Started far narrower, a variational one has no
+# time to widen, and learns a small table by heart.
+_FIRST_SD = 0.8
+_ROWS_FOR_THE_WHOLE_KL = 3  # the weight of the KL falls from 1 to 0.1 as rows grow past these
+_SCALED_RATE = 5e-2  # where layers scale their inputs, weights are some five times as large
+# For the methods that go through `bayes.fit`.
+_STEPS_AND_DRAWS = {"sampling": (2500, 128), "laplace": (1000, 128), "ensemble": (1000, 8)}
+_WIDTH_FOR_A_POSTERIOR, _BATCH_FOR_A_POSTERIOR = 32, 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    model: str
+    inference: str
+    device: Any
+    crosses: list[tuple[int, int]]  # pairs of positions among the numbers, followed by the codes
     settings: list[Setting]  # one member each, for each fold, in the first round
     n_finalists: int  # members of the second round
     n_folds: int
@@ -64,6 +76,8 @@ class Plan:
     hidden_dims: list[int]
     n_knots: int
     prior: tuple[float, float, float]
+    hidden_gain: float | None  # see `Blueprint`
+    first_sd: float | None  # of the variational posterior, where not the layers' own
     steps: int
     batch_size: int
     learning_rate: float
@@ -122,7 +136,8 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     has_few_labels = is_ensemble and says_little and n_rows < FEW_LABELS
     menu = _menu(task, has_few_labels)
     n_members = chosen("n_members", math.ceil(len(menu) / 2) if is_fast else len(menu))
-    settings = [Setting(1.0, 1.0) if model == "wide" else Setting(0.1, 0.1)]
+    kl_weight = float(min(1, max(0.1, _ROWS_FOR_THE_WHOLE_KL / n_rows)))
+    settings = [Setting(1.0, 1.0) if model == "wide" else Setting(kl_weight, kl_weight)]
     if is_ensemble:
         menu = (*menu, *(setting for setting in SETTINGS if setting not in menu))
         settings = [menu[member % len(menu)] for member in range(n_members)]
@@ -141,6 +156,8 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     is_thorough &= is_ensemble and not head_has_weights
     n_folds = min(5 if is_thorough else min(wanted_folds, _MOST_FOLDS), len(task.folds))
     rate = 3e-3 if model in FLOW_MODELS else 3e-2 if has_few_labels else 1e-2
+    is_scaled = model in ("bayesian_mlp", "wide") and not head_has_weights
+    rate = _SCALED_RATE if is_scaled else rate
     steps, batch_size, width = _size(task, says_little, has_few_labels)
     width = max(width if is_ensemble else _WIDTH, 128 * (n_classes > 10))
     if is_ensemble:
@@ -159,7 +176,13 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
     n_finalists = math.ceil(0.6 * n_members)
     if n_rows < MANY_ROWS and options["n_members"] is None:
         n_finalists = math.ceil(0.6 * len(SETTINGS))
-    return Plan(
+    plan = Plan(
+        model=model,
+        inference=options["inference"],
+        device=options["device"],
+        crosses=options["crosses"],
+        hidden_gain=math.sqrt(2) if is_scaled else None,
+        first_sd=_FIRST_SD / math.sqrt(n_rows) if is_scaled else None,
         settings=[replace(setting, **overrides) for setting in settings],
         n_finalists=n_finalists if has_two_rounds else 0,
         n_folds=n_folds,
@@ -177,6 +200,18 @@ def make_plan(task: Task, options: Mapping[str, Any], outputs: Outputs) -> Plan:
         patience=chosen("patience", 12 if stops_early else None),
         max_gradient_norm=5.0 if head_has_weights else None,
         may_run_longer=has_two_rounds and not is_thorough and options["max_steps"] is None,
+    )
+    if plan.inference == "variational":
+        return plan
+    steps, n_draws = _STEPS_AND_DRAWS[plan.inference]
+    return replace(
+        plan,
+        pools=plan.inference != "sampling",  # a mode says little about the noise of new rows
+        n_draws=n_draws,
+        hidden_dims=[int(chosen("hidden_size", _WIDTH_FOR_A_POSTERIOR))] * n_hidden,
+        prior=(*plan.prior[:2], chosen("prior_pi", 1.0)),
+        steps=chosen("max_steps", round(steps * (0.4 if is_fast else 2 if task.is_best else 1))),
+        batch_size=chosen("batch_size", _BATCH_FOR_A_POSTERIOR),
     )
 
 

@@ -46,7 +46,7 @@ class FirstRound:
 def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -> Candidate:
     outputs = choose_outputs(task, options)
     plan = make_plan(task, options, outputs)
-    trainer, clock = Trainer(task, options, outputs, plan, rng), _Clock(task.report)
+    trainer, clock = Trainer(task.examples, task.training, outputs, plan, rng), _Clock(task.report)
     first = _first_round(task, trainer, plan, outputs, clock)
     is_hurried = math.isfinite(task.budget.end) and task.budget.left < 4 * clock.seconds()
     if plan.may_run_longer and not is_hurried:
@@ -101,7 +101,8 @@ def _first_round(
     components, owners = drawn_components(outputs, np.concatenate(params, 2))
     pooling = Pooling(np.ones(1))
     if plan.pools:
-        prior = PoolingPrior(np.ones(n_settings), width_sd=0.3 if task.credit is None else 1.0)
+        is_trusted = task.credit is None and plan.inference == "variational"
+        prior = PoolingPrior(np.ones(n_settings), width_sd=0.3 if is_trusted else 1.0)
         held_out = task.held_out(plan.n_folds)
         pooling = fit_pooling(components, owners, components.draw, held_out, prior, jointly=False)
     return FirstRound(

@@ -1,6 +1,7 @@
 """Training one batch of members, each on its own rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -14,35 +15,46 @@ from bayes import BayesianLinear, BayesianModule, kl_divergence, quantile_knots
 from priorflow.budget import Budget
 from priorflow.distributions.components import log_sum
 from priorflow.distributions.pooling import stacking_weights
-from priorflow.distributions.predictor import block_size
+from priorflow.distributions.predictor import block_size, row_blocks
 from priorflow.members.networks.bodies import build_body
 from priorflow.members.networks.freezing import drawn, freeze_pairs, state_arrays
 from priorflow.members.networks.frozen import Blueprint, DrawnMlps, TorchNetwork
 from priorflow.members.networks.heads import build_head
 from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.networks.plan import Plan, Setting
+from priorflow.members.networks.posteriors import draw_weights
 from priorflow.members.networks.stepper import Stepper
-from priorflow.members.task import Fold, Task
+from priorflow.members.task import Examples, Fold
+from priorflow.plain import Indices
 from priorflow.progress import Progress
 from priorflow.seeding import SeededBuilding, checked_device, seeded_training
 from priorflow.training import autograd_steps, shuffled_batches, train
 
-_ROWS_FOR_KNOTS = 100_000
+_ROWS_FOR_KNOTS, _ROWS_FOR_A_LOSS = 100_000, 1000
+
+# A label says less than a number, so logits may be large. Few rows show how the noise varies.
+_LOGIT_GAIN, _CENTRE_GAIN, _NOISE_GAIN = 6.0, 2.0, 0.25
+
+
+def _output_gains(outputs: Outputs, n_params: int) -> list[float]:
+    if outputs.kind == "classes":
+        return [_LOGIT_GAIN] * n_params
+    return [_CENTRE_GAIN] * outputs.n_targets + [_NOISE_GAIN] * (n_params - outputs.n_targets)
 
 
 class Trainer:
-    """The task's examples as tensors, and the head that all its networks share."""
+    """The examples as tensors, and the head that all its networks share."""
 
     def __init__(
         self,
-        task: Task,
-        options: Mapping[str, Any],
+        examples: Examples,
+        training: Indices,
         outputs: Outputs,
         plan: Plan,
         rng: np.random.Generator,
     ) -> None:
-        self.rng, self.device = rng, checked_device(options["device"])
-        examples, rows = task.examples, task.examples.rows
+        self.rng, self.device = rng, checked_device(plan.device)
+        self.examples, rows = examples, examples.rows
         low, high, offset, _, exposure = examples.observed
         self.numbers, *self.outcomes = (
             torch.as_tensor(values, dtype=torch.float32, device=self.device)
@@ -57,19 +69,21 @@ class Trainer:
         )
         self.weights = self.outcomes[-1]
         self.codes = torch.as_tensor(rows.codes, device=self.device)
-        sample = task.training[:: len(task.training) // _ROWS_FOR_KNOTS + 1]
+        sample = training[:: len(training) // _ROWS_FOR_KNOTS + 1]
         self.knots = quantile_knots(torch.from_numpy(rows.numbers[sample]), plan.n_knots)
         with SeededBuilding(self._seed()):
             head = build_head(outputs, examples.targets[0] if examples.targets else None)
         self.head = head.to(self.device, torch.float32)
         self.blueprint = Blueprint(
-            kind="ensemble" if options["model"] in FLOW_MODELS else options["model"],
+            kind="ensemble" if plan.model in FLOW_MODELS else plan.model,
             n_numbers=rows.numbers.shape[1],
             n_levels=rows.n_levels,
             n_outputs=head.n_params,
             hidden_dims=plan.hidden_dims,
             prior=plan.prior,
-            crosses=options["crosses"],
+            crosses=plan.crosses,
+            hidden_gain=plan.hidden_gain,
+            output_gains=_output_gains(outputs, head.n_params) if plan.hidden_gain else [],
         )
 
     def run(
@@ -85,6 +99,14 @@ class Trainer:
         blueprint, draw_seed = replace(self.blueprint, members=members), self._seed()
         with SeededBuilding(self._seed()):
             network = build_body(blueprint, self.knots).to(self.device, torch.float32)
+        if plan.inference != "variational":
+            state = state_arrays(network)
+            start = TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
+            return self._posterior(start, network, plan, folds[0], report)
+        if plan.first_sd is not None:
+            for layer in network.modules():
+                if isinstance(layer, BayesianModule):
+                    layer.rho.detach().fill_(math.log(math.expm1(plan.first_sd)))
         rows = self._lines([fold.training for fold in folds], len(settings))
         held = self._lines([fold.held for fold in folds], len(settings))
         kl_weights = [[s.kl_weight, s.table_kl_weight] for _ in folds for s in settings]
@@ -117,6 +139,34 @@ class Trainer:
             state = state_arrays(network)
             return TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
         return freeze_pairs(network, plan.n_draws, draw_seed)
+
+    def _posterior(
+        self,
+        start: TorchNetwork,
+        network: nn.Module,
+        plan: Plan,
+        fold: Fold,
+        report: Callable[[Progress], None],
+    ) -> TorchNetwork:
+        numbers, codes, *observed, _, weights = (
+            column[fold.training] for column in (self.numbers, self.codes, *self.outcomes)
+        )
+        outcomes = torch.stack(observed, -1)
+        body = draw_weights(start, network, self.head, (numbers, codes), outcomes, weights, plan)
+        some = fold.training[:: len(fold.training) // _ROWS_FOR_A_LOSS + 1]
+        sd = float(np.concatenate([each.std(0).ravel() for each in body.draws.values()]).mean())
+        losses = self._nll(body, some), self._nll(body, fold.held)
+        report(Progress(plan.steps, plan.steps, *losses, sd))
+        return body
+
+    def _nll(self, body: TorchNetwork, positions: Indices) -> float:
+        if not len(positions):
+            return math.nan
+        blocks = row_blocks(self.examples.rows.take(positions))
+        params = np.concatenate([body.outputs(rows) for _, rows in blocks], 2)[:, 0]
+        *observed, offsets, weights = (column[positions] for column in self.outcomes)
+        each = self.head.eval().log_prob(torch.as_tensor(params).to(weights), *observed) + offsets
+        return math.log(len(each)) - float(each.logsumexp(0) @ weights / weights.sum())
 
     def _steps_by_hand(
         self, network: nn.Module, plan: Plan, rows: Tensor, kl_shares: Tensor | None
