@@ -116,7 +116,7 @@ SAME_AS_CLEAN = {
     "points in the time": dated("%d.%m.%Y 00.00"),
     "a narrow space before AM": dated("%m/%d/%Y 12:00\u202fAM"),
     "times": dated("%m/%d/%Y 12:00 AM"),
-    "time zone": dated("%Y-%m-%dT02:00:00+02:00"),
+    "time zone": dated("%Y-%m-%dT00:00:00Z"),
 }
 
 
@@ -446,3 +446,14 @@ def test_an_event_that_no_row_has_is_named(save, value):
     path = save("x,status,days\n1,Left,5\n2,Active,7\n3,Left,9\n")
     with pytest.raises(InputError, match=f"'status': no row has '{value}'.*'Left', 'Active'"):
         read_for_fit(path, target="days", roles={"event": f"status={value}"})
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Adelaide", "Asia/Kolkata"])
+def test_times_keep_their_moment_and_their_local_clock(tmp_path, zone, suffix):
+    times = pd.Series([None, *pd.date_range("2024-01-01", "2025-01-01", freq="7h", tz=zone)])
+    frame, path = pd.DataFrame({"at": times, "x": 1}), tmp_path / f"a.{suffix}"
+    getattr(frame, f"to_{suffix}")(path, index=False)
+    found = read_table(path)["at"]
+    assert found[1:].tolist() == times[1:].tolist()
+    pd.testing.assert_series_equal(found.dt.hour, frame["at"].dt.hour)

@@ -23,7 +23,7 @@ def read_table(
 ) -> "pd.DataFrame":
     """Read delimited text, a workbook or Parquet as the command line reads it.
 
-    Numbers are floats, dates are in UTC, and categories are text. `column_kinds` declares columns
+    Numbers are floats, dates keep their zone, and categories are text. `column_kinds` makes columns
     "numeric", "categorical", "date" or "text", and `drop` leaves some out. `options` are the fields
     of `priorflow.io.options.ReadingOptions`, such as `sheet` and `decimal`.
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from priorflow.io.dates import Dates, are_compact_dates, are_serials, in_utc, read_clock
+from priorflow.io.dates import Dates, are_compact_dates, are_serials, in_own_zone, read_clock
 from priorflow.io.errors import RECOMPUTE, quoted
 from priorflow.io.layout import Sheet
 from priorflow.io.numbers import Numerals, has_codes, read_plain
@@ -113,13 +113,13 @@ class ColumnReader:
         if kind == "text":
             return as_text(column).astype(object).where(lambda text: text != "", None)
         if kind == "date" and types.is_datetime64_any_dtype(column):
-            return in_utc(column)
+            return in_own_zone(column)
         if kind == "date":
             text, first_rows = _distinct(column)
             dates = Dates(text)
             values = dates.values(self._date_order(name, text, dates))
             self._refuse_first(name, text[values.isna()], "a date such as 2024-01-31", remedy)
-            return values.reindex(first_rows).set_axis(column.index).rename(name)
+            return in_own_zone(values, text).reindex(first_rows).set_axis(column.index).rename(name)
         if plain := self._plain(column):
             numbers, has_points = plain
             self.habits |= {"decimal": "."} if has_points else {}

@@ -1,5 +1,8 @@
 """Dates as people write them: 2024-01-31, 31/01/2024, 1/31/24 5:30 PM, 31 Jan 2024."""
 
+from datetime import timezone
+from zoneinfo import ZoneInfo, available_timezones
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -7,7 +10,7 @@ import pyarrow.compute as pc
 
 from priorflow.io.text import TEXT, plain_forms
 from priorflow.table.schema import read_moments
-from priorflow.table.values import parse_moment, to_moment
+from priorflow.table.values import parse_moment, to_moment, to_offset
 
 _TIME = r"(,?[T ] *\d{1,2}:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?)?"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
@@ -39,6 +42,7 @@ _RESPELLINGS = {
 
 # A spreadsheet counts days from this origin; the range is from 1954 to 2119.
 _SERIAL_ORIGIN, _SERIALS = "1899-12-30", (20_000, 80_000)
+_MOST_TRIED = 2000  # dates, against each time zone
 
 
 class Dates:
@@ -154,6 +158,18 @@ def read_clock(text: pd.Series) -> pd.Series:
 def in_utc(dates: pd.Series) -> pd.Series:
     """One type for dates from every source. Those without a time zone count as UTC."""
     return pd.Series(read_moments(dates), dates.index, name=dates.name)
+
+
+def in_own_zone(dates: pd.Series, written: pd.Series | None = None) -> pd.Series:
+    """In their stored zone, or one that has their `written` offsets: habits follow local clocks."""
+    is_plain = written is None or dates.dt.year.isin([1, 9999]).any()  # those overflow in a zone
+    if is_plain or not (offsets := pd.Series(written).map(to_offset)).any():
+        return in_utc(dates) if str(dates.dt.tz) in ("None", "UTC") else dates.dt.as_unit("us")
+    aware, ahead = dates.dt.tz_localize("UTC"), pd.to_timedelta(offsets, "s")
+    shown = [(aware[row], ahead[row]) for row in dates.index[:: len(dates) // _MOST_TRIED + 1]]
+    zones = [timezone(ahead.iloc[0]), *map(ZoneInfo, sorted(available_timezones()))]
+    fits = (z for z in zones if all(m.astimezone(z).utcoffset() == a for m, a in shown))
+    return aware.dt.tz_convert(zone) if (zone := next(fits, None)) else dates
 
 
 def _matches(text: pd.Series, day: str) -> pd.Series:

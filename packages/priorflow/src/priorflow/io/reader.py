@@ -113,10 +113,8 @@ def read_for_fit(
     if not names:
         raise InputError(f"{path}: no column is left to learn from; is --separator needed?")
     found = {name: declared.get(name) or reader.infer_kind(name) for name in names}
-    remedy = (
-        "; correct the cell, declare it a gap with --missing, "
-        "or pass --categorical or --drop with the column's name"
-    )
+    remedy = "; correct the cell, declare it a gap with --missing, "
+    remedy += "or pass --categorical or --drop with the column's name"
     features = pd.DataFrame({name: reader.read(name, found[name], remedy) for name in names})
     for name in names:
         is_guess = target is not None and found[name] == "categorical" and name not in declared

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorflow.io.dates import in_utc
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
 from priorflow.table.checksums import text_checksums
@@ -68,4 +69,4 @@ def _known_levels(extent: dict[str, Any]) -> list[int]:
 
 def as_numbers(column: pd.Series) -> pd.Series:
     is_dated = column.dtype.kind == "M"
-    return (column - pd.Timestamp(0, unit="s")).dt.total_seconds() if is_dated else column
+    return (in_utc(column) - pd.Timestamp(0, unit="s")).dt.total_seconds() if is_dated else column
