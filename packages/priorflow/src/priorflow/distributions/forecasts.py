@@ -30,6 +30,11 @@ class Forecast(Plain):
         return []
 
     @property
+    def follow_up(self) -> float:
+        """The time past which censored training rows show nothing."""
+        return np.inf
+
+    @property
     def extremes(self) -> Floats:
         """The lowest and the highest possible outcome."""
         return np.array([0.0, np.inf])
@@ -46,6 +51,10 @@ class Amounts(Forecast):
     @property
     def grid_step(self) -> float | None:
         return self.target.grid_step
+
+    @property
+    def follow_up(self) -> float:
+        return np.inf if self.target.follow_up is None else self.target.follow_up.end
 
     @property
     def extremes(self) -> Floats:
@@ -72,6 +81,10 @@ class WithAtoms(Forecast):
     @property
     def atoms(self) -> list[float]:
         return self.values
+
+    @property
+    def follow_up(self) -> float:
+        return self.rest.follow_up
 
     @property
     def extremes(self) -> Floats:

@@ -42,10 +42,16 @@ class Predictive(BasePredictive):
         rows: Rows,
         conformal_tails: Floats | None = None,
         sharing: Sharing | None = None,
+        follow_up: float = math.inf,
     ) -> None:
         super().__init__(rows)
         self._forecast, self._conformal_tails, self._sharing = forecast, conformal_tails, sharing
         self.grid_step, self.atoms = forecast.grid_step, list(forecast.atoms)
+        self._follow_up = follow_up
+
+    @property
+    def mean(self) -> Floats:
+        return self._noting_late(super().mean)
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The log-density of `y`, (N,) or (K, N); on a grid, log(its bin's mass / the step).
@@ -60,7 +66,7 @@ class Predictive(BasePredictive):
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y ≤ y) for `y`: one number, (N,) or (K, N)."""
-        return self._map(lambda law, y: law.cdf(y), self._read(y))
+        return self._map(lambda law, y: law.cdf(y), self._noting_late(self._read(y)))
 
     def cdf_below(self, y: ArrayLike) -> Floats:
         """P(Y < y), which is less than `cdf` at an atom and on a grid."""
@@ -69,7 +75,8 @@ class Predictive(BasePredictive):
     def sf(self, y: ArrayLike) -> Floats:
         """P(Y > y): for a time to an event, the chance of lasting past `y`."""
         log_masses = self._map(
-            lambda law, y: law.log_mass(y, np.full_like(y, np.inf)), self._read(y)
+            lambda law, y: law.log_mass(y, np.full_like(y, np.inf)),
+            self._noting_late(self._read(y)),
         )
         return np.exp(np.minimum(log_masses, 0))
 
@@ -80,7 +87,7 @@ class Predictive(BasePredictive):
         def of_block(law: Law, level: Floats) -> Floats:
             return extremes[level.astype(int)] if level[0] in (0, 1) else law.quantile(level)
 
-        return self._map(of_block, checked_levels(q)[..., None]).T
+        return self._noting_late(self._map(of_block, checked_levels(q)[..., None]).T)
 
     def interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """The central interval's ends, (N,) each. A conformal model's have its guarantee."""
@@ -173,6 +180,15 @@ class Predictive(BasePredictive):
         is_on_a_grid = 0 < step < np.inf and np.allclose(steps, steps.round(), 0, 1e-6)
         low, high = ends.sum(0)
         return Outcomes(low, high, step if is_on_a_grid else 0.0, examples[0])
+
+    def _noting_late(self, times: Floats) -> Floats:
+        if (times[np.isfinite(times)] > self._follow_up).any():
+            warnings.warn(
+                f"some of these answers lie past the end of the follow-up, at {self._follow_up:g}. "
+                "No training row shows such times, so they rest on the hazard's trend going on",
+                stacklevel=3,
+            )
+        return times
 
     def _warn_unless_shared(self) -> None:
         if self._sharing is None:

@@ -28,6 +28,7 @@ from priorflow.members.networks.freezing import state_arrays, with_state
 from priorflow.members.networks.member import COUNT
 from priorflow.progress import Progress
 from priorflow.seeding import SeededBuilding, checked_device, seeded_training
+from priorflow.table.copies import merged_weights
 from priorflow.table.familiarity import Familiarity
 from priorflow.table.frames import as_pandas
 
@@ -147,6 +148,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
             raise ValueError("a density has no column kind 'text': drop it, or call it categorical")
         supports = read_supports(self.column_support, self.column_kinds_)
         check_inside(frame, supports, "X")
+        weights = merged_weights(frame, self.column_kinds_, None, weights)
         self._gives_frames = isinstance(as_pandas(X), pd.DataFrame)
         rng, device = self._generator(), checked_device(self.device)
         if not self.model.startswith("nsf"):

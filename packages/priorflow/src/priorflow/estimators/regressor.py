@@ -270,7 +270,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         rows = self._encode(X)
         if isinstance(self._forecast, JointForecast):
             return JointPredictive(self._forecast, rows)
-        return Predictive(self._forecast, rows, self._conformal_tails, self._sharing)
+        forecast = self._forecast
+        return Predictive(forecast, rows, self._conformal_tails, self._sharing, forecast.follow_up)
 
     def explain(self, X: Any, output: str = "mean") -> pd.DataFrame:
         """What each column of `X` adds to a row's `mean` or `std`: (N, 1 + columns).

@@ -101,7 +101,9 @@ class Linear(Member):
             return [self]
         has_room = task.examples.rows.numbers.shape[1] * (1 + len(_STEP_LEVELS)) <= _MOST_TERMS / 2
         styles = ["ridge", "sparse", "additive"] if has_room else ["ridge", "sparse"]
-        if task.is_fast or task.examples.n_classes > 10:
+        if task.is_fast:  # one that is straight stays: curves flatten where a column's tail is thin
+            styles = styles[1:]
+        if task.examples.n_classes > 10:
             styles = styles[-1:]
         return [clone(self).set_params(style=style) for style in styles]
 
