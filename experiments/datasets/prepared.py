@@ -87,7 +87,7 @@ class Table:
         return keeping_copies_together(split, originals, moves_test_rows=is_own)
 
     def _has_atoms(self, frame: pd.DataFrame) -> bool:
-        from priorflow.outcome.atoms import detect_atoms
+        from priorflow.target.atoms import detect_atoms
 
         if self.task != "regression" or self.split_kind == "standard":
             return False
@@ -96,7 +96,7 @@ class Table:
         return bool(detect_atoms(y))
 
     def _learn(self, training: pd.DataFrame) -> dict[str, Any]:
-        from priorflow.outcome.target import detect_grid_step
+        from priorflow.target.target import detect_grid_step
 
         if self.task == "classification":
             return {"classes": sorted(training[self.target].unique())}

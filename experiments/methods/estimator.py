@@ -9,8 +9,8 @@ import pandas as pd
 
 from experiments.errors import unknown
 from experiments.methods.base import Method, Problem, Report, Rows
-from priorflow.model_file import load
 from priorflow.progress import Progress
+from priorflow.storage.model_file import load
 
 RELATIONS = ("group_by", "order_by", "exposure")
 _SET_BY_THE_PIPELINE = {"column_kinds", "random_state", "grid", "cv"}

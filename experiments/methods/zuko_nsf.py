@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from experiments.methods.base import Method, Problem
 from experiments.methods.density import Density
-from priorflow import DensityEstimator, version_1
+from priorflow import DensityEstimator
 from priorflow.density.columns import Category
-from priorflow.outcome import target
+from priorflow.storage import version_1
+from priorflow.target import target
 
 
 class ZukoNSF(Density):

@@ -19,7 +19,7 @@ from experiments.methods.gaussian_process import GaussianProcess
 from experiments.methods.lightgbm_quantiles import LightGBMQuantiles
 from experiments.methods.normal_mixture import NormalMixture
 from experiments.methods.recalibration import Pooled, Stretch
-from priorflow.ensemble import fitting
+from priorflow.stack import fitting
 
 PLAIN = Problem("regression", {"x": "numeric"}, seed=0)
 GRID = Problem("regression", {"x": "numeric"}, seed=0, grid_step=0.5, grid_origin=0.25)

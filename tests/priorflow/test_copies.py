@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from priorflow import Classifier, DensityEstimator, Regressor, load
-from priorflow.members.weights import as_evidence, effective_rows, trimmed
+from priorflow.likelihoods.weights import as_evidence, effective_rows, trimmed
 from priorflow.table.copies import find_originals
 from priorflow.table.schema import infer_column_kinds
 

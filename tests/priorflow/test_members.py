@@ -11,10 +11,11 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import BayesianRidge
 
 from priorflow import Classifier, Regressor, load, plain
+from priorflow.likelihoods.amounts import Amounts
+from priorflow.likelihoods.examples import Examples
 from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees
-from priorflow.members.task import Examples
-from priorflow.outcome.observed import Observed
 from priorflow.table.rows import Rows
+from priorflow.target.observed import Observed
 
 
 class Ridge(Member):
@@ -148,7 +149,7 @@ def test_a_skewed_table_that_is_really_linear_is_fitted_as_well_as_by_least_squa
 
 def examples_of(X, y):
     rows = Rows(X.astype(np.float32), np.zeros((len(X), 0), np.int32), [], np.zeros((2, len(X.T))))
-    return Examples(rows, Observed.exactly(y), np.ones(len(y)))
+    return Examples(rows, Observed.exactly(y), np.ones(len(y)), Amounts())
 
 
 def test_the_ridge_is_scikit_learns_bayesian_ridge():

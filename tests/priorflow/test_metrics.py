@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from priorflow import Classifier, DensityEstimator, Regressor, censored, metrics
-from priorflow.outcome import survival
+from priorflow.target import survival
 
 
 class FromScipy:

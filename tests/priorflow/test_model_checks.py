@@ -9,8 +9,9 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from priorflow import load, model_file
+from priorflow import load
 from priorflow.members.booster_text import is_whole
+from priorflow.storage import model_file
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

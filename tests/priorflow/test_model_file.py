@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 import torch
 
-from priorflow import Classifier, Regressor, load, model_file, plain
+from priorflow import Classifier, Regressor, load, plain
 from priorflow.members import Member
+from priorflow.storage import model_file
 
 TINY = {"n_members": 3, "hidden_size": 8, "max_steps": 5, "random_state": np.int64(0)}
 FIXTURES = Path(__file__).parent / "fixtures"

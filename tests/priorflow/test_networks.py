@@ -11,10 +11,10 @@ from priorflow.members.networks.frozen import Blueprint
 from priorflow.members.networks.heads import Head, build_head
 from priorflow.members.networks.outputs import Outputs
 from priorflow.members.networks.stepper import Stepper
-from priorflow.outcome.observed import Observed
-from priorflow.outcome.target import Target
 from priorflow.seeding import SeededBuilding
 from priorflow.table.rows import Rows
+from priorflow.target.observed import Observed
+from priorflow.target.target import Target
 
 
 @pytest.mark.parametrize("n_draws", [None, 3])

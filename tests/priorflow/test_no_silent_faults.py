@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 from priorflow import Classifier, DensityEstimator, Regressor, load
 from priorflow.distributions import base
-from priorflow.ensemble.folds import Splitter
 from priorflow.members import Linear, Networks
+from priorflow.recipe import Validation
+from priorflow.stack.folds import Splitter
 
 TINY = {"n_members": 2, "hidden_size": 8, "max_steps": 10, "preset": "fast", "random_state": 0}
 LINEAR = {"members": [Linear(style="ridge")], "random_state": 0}
@@ -173,7 +174,7 @@ def test_a_value_seen_once_is_not_stored_and_is_not_new(tmp_path):
 def test_folds_are_disjoint_and_have_each_classs_share(n, fraction, n_classes):
     rng = np.random.default_rng(n)
     strata = rng.integers(n_classes, size=n)
-    folds = Splitter(fraction, rng, strata).folds(np.arange(n))
+    folds = Splitter(Validation(fraction=fraction), rng, strata).folds(np.arange(n))
     held = np.concatenate([fold.held for fold in folds])
     assert len(set(held)) == len(held)
     for training, own in folds:

@@ -8,8 +8,8 @@ from scipy import special, stats
 from priorflow import Regressor, censored, load
 from priorflow.distributions.components import Rates
 from priorflow.distributions.count_law import CountLaw
-from priorflow.outcome.atoms import detect_atoms
-from priorflow.outcome.censoring import self_consistent
+from priorflow.target.atoms import detect_atoms
+from priorflow.target.censoring import self_consistent
 
 QUICK = {"preset": "fast", "n_members": 1, "hidden_size": 16, "max_steps": 120, "random_state": 0}
 

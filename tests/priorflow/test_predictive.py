@@ -11,8 +11,8 @@ from priorflow.distributions import base
 from priorflow.distributions.components import Gaussians
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.mixture import Mixture
-from priorflow.outcome.observed import Observed
-from priorflow.outcome.target import Target, detect_grid_step
+from priorflow.target.observed import Observed
+from priorflow.target.target import Target, detect_grid_step
 
 SMALL = {"n_members": 2, "hidden_size": 16, "max_steps": 40, "random_state": 0}
 WHOLE_LINE = (-np.inf, np.inf)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 from priorflow import Classifier, Regressor, censored, load
-from priorflow.ensemble.folds import Splitter
+from priorflow.recipe import Validation
+from priorflow.stack.folds import Splitter
 
 CHEAP = {"members": ["linear", "trees"], "preset": "fast", "random_state": 0}
 TINY = {"preset": "fast", "n_members": 1, "hidden_size": 8, "max_steps": 20, "random_state": 0}
@@ -45,7 +46,7 @@ def test_no_split_divides_a_group_or_looks_ahead(seed, has_groups, has_times):
     rng = np.random.default_rng(seed)
     groups, times = rng.integers(12, size=200), rng.integers(30, size=200).astype(float)
     splitter = Splitter(
-        0.2, rng, None, groups if has_groups else None, times if has_times else None
+        Validation(), rng, None, groups if has_groups else None, times if has_times else None
     )
     rows = np.arange(10, 200)
     for training, held in (

@@ -13,7 +13,7 @@ from priorflow.distributions.components import Gaussians
 from priorflow.distributions.mixture import Mixture
 from priorflow.distributions.steady_law import SteadyLaw
 from priorflow.members import Linear, Member, Networks, Trees
-from priorflow.outcome.observed import Observed
+from priorflow.target.observed import Observed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SEEDS = st.integers(0, 2**31 - 1)

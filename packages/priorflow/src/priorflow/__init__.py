@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from priorflow.estimators.classifier import Classifier
     from priorflow.estimators.density import DensityEstimator
     from priorflow.estimators.regressor import Regressor
-    from priorflow.model_file import load
-    from priorflow.outcome.censoring import censored
+    from priorflow.storage.model_file import load
+    from priorflow.target.censoring import censored
 
 __all__ = ["Classifier", "DensityEstimator", "Regressor", "censored", "load"]
 
@@ -19,8 +19,8 @@ _HOMES = {
     "Classifier": "priorflow.estimators.classifier",
     "DensityEstimator": "priorflow.estimators.density",
     "Regressor": "priorflow.estimators.regressor",
-    "censored": "priorflow.outcome.censoring",
-    "load": "priorflow.model_file",
+    "censored": "priorflow.target.censoring",
+    "load": "priorflow.storage.model_file",
 }
 
 

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from priorflow.outcome import survival
-from priorflow.outcome.censoring import has_ranges, known_values, read_ranges
+from priorflow.target import survival
+from priorflow.target.censoring import has_ranges, known_values, read_ranges
 
 __all__ = [
     "Distribution",

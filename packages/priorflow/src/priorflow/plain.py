@@ -1,8 +1,9 @@
 """Fitted models as plain data: JSON and arrays, and the way back. No code is ever stored."""
 
 import sys
-from dataclasses import fields
-from typing import Any
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Arrays = dict[str, NDArray[Any]]
 
-_CLASSES: dict[str, type["Plain"]] = {}  # priorflow's own, by name
+_CLASSES: dict[str, type["Plain"]] = {}  # priorflow's own, by tag
 _USER_CLASSES: dict[str, list[type["Plain"]]] = {}  # each definition of a "module:qualified.Name"
 _USER, _SCRIPT = "user.", "__main__"
 
@@ -20,18 +21,27 @@ class UnknownClass(ValueError):
     """A model has a member of the user's own, and this process does not know which."""
 
 
+class NeedsPickle(TypeError, ValueError):
+    """A model cannot be saved as plain data."""
+
+
 class Plain:
     """The base of what a model file can hold: a dataclass of JSON values, arrays and its like.
 
-    A class's name and its fields' names are part of the file format.
+    Files know one of priorflow's classes by its `tag`, so its name and module may change. A field
+    that is renamed keeps its place in files through `metadata={"tag": "the old name"}`.
     """
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
+    tag: ClassVar[str] = ""
+
+    def __init_subclass__(cls, tag: str = "", **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if is_own(cls):
-            _CLASSES[cls.__name__] = cls
-        else:
+        if not is_own(cls):
             _USER_CLASSES.setdefault(_home(cls), []).append(cls)
+            return
+        cls.tag = tag
+        if tag:
+            _CLASSES[tag] = cls
 
     def contents(self) -> dict[str, Any]:
         """The keywords that make this object again."""
@@ -45,7 +55,9 @@ class Plain:
 def pack(value: Any, arrays: Arrays) -> Any:
     """`value` as JSON, in which each array is a name. The arrays are added to `arrays`."""
     if isinstance(value, Plain):
-        return _naming(type(value)) | {"of": pack(value.contents(), arrays)}
+        tags = _field_tags(type(value))
+        contents = {tags.get(name, name): item for name, item in value.contents().items()}
+        return _naming(type(value)) | {"of": pack(contents, arrays)}
     if isinstance(value, dict):
         return {"dict": [[pack(key, arrays), pack(item, arrays)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
@@ -58,24 +70,46 @@ def pack(value: Any, arrays: Arrays) -> Any:
         return pack(value.tolist(), arrays)
     if value is None or isinstance(value, str | int | float):
         return value
+    if hasattr(value, "fit"):
+        raise NeedsPickle(
+            f"the model holds another library's estimator, {type(value).__name__}, which only a "
+            "pickle can store. A model file holds none, so use pickle or joblib for this model"
+        )
     raise TypeError(f"a model file cannot hold {value!r}, of type {type(value).__name__}")
 
 
-def unpack(value: Any, arrays: Arrays) -> Any:
-    """The inverse of `pack`. Only classes that are already imported can be named."""
+def unpack(
+    value: Any, arrays: Arrays, upgrade: Callable[[str, Any], tuple[str, Any]] | None = None
+) -> Any:
+    """The inverse of `pack`. Only classes that are already imported can be named.
+
+    `upgrade` takes the name and contents of an object of an earlier format, and gives today's.
+    """
+
+    def inner(item: Any) -> Any:
+        return unpack(item, arrays, upgrade)
+
     match value:
-        case {"class": name, "of": contents}:
-            kind = _user_class(value) if name.startswith(_USER) else _CLASSES[name]
-            return kind(**unpack(contents, arrays))
+        case {"class": name, "of": stored} if name.startswith(_USER):
+            return _user_class(value)(**inner(stored))
+        case {"class": name, "of": stored}:
+            tag, contents = upgrade(name, inner(stored)) if upgrade else (name, inner(stored))
+            names = {own: name for name, own in _field_tags(_CLASSES[tag]).items()}
+            return _CLASSES[tag](**{names.get(own, own): item for own, item in contents.items()})
         case {"dict": pairs}:
-            return {unpack(key, arrays): unpack(item, arrays) for key, item in pairs}
+            return {inner(key): inner(item) for key, item in pairs}
         case {"tuple": items}:
-            return tuple(unpack(items, arrays))
+            return tuple(inner(items))
         case {"array": name}:
             return arrays[name]
         case list():
-            return [unpack(item, arrays) for item in value]
+            return [inner(item) for item in value]
     return value
+
+
+def _field_tags(cls: type) -> dict[str, str]:
+    own = fields(cls) if is_dataclass(cls) and is_own(cls) else ()
+    return {field.name: field.metadata["tag"] for field in own if "tag" in field.metadata}
 
 
 def is_own(cls: type) -> bool:
@@ -89,7 +123,9 @@ def _home(cls: type) -> str:
 
 def _naming(cls: type["Plain"]) -> dict[str, Any]:
     if is_own(cls):
-        return {"class": cls.__name__}
+        if not cls.tag:
+            raise TypeError(f"{cls.__name__} has no tag, under which a model file could hold it")
+        return {"class": cls.tag}
     naming = {"class": _USER + cls.__name__, "home": _home(cls)}
     # A function that defines a class makes another at each call.
     namesakes = _USER_CLASSES.get(_home(cls), [])

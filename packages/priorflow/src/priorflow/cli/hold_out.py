@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from priorflow.ensemble.folds import Splitter
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
+from priorflow.recipe import Validation
 from priorflow.report.memory import memory_of
+from priorflow.stack.folds import Splitter
 from priorflow.table.copies import find_originals
 from priorflow.table.relations import Relations
 
@@ -23,7 +24,7 @@ def hold_out(table: TypedTable, seed: int) -> tuple[TypedTable, TypedTable, str]
         raise ValueError(f"--report needs at least {_FEWEST_ROWS} rows, to set some aside")
     relations = Relations.named(table.roles, table.kinds)
     splitter = Splitter(
-        _HELD_SHARE,
+        Validation(fraction=_HELD_SHARE),
         np.random.default_rng(seed),
         strata=None if labels is None else pd.factorize(labels)[0],
         groups=relations.groups(table.features),

@@ -42,7 +42,10 @@ class SavedModel:
     def read(self, data: Path, **options: Any) -> TypedTable:
         kinds = self.estimator.column_kinds_
         memory = {"target": self.estimator.target_name_} | self._memory
-        relations = {role: getattr(self.estimator, role, None) for role in RELATIONS}
+        relations = {
+            role: getattr(getattr(self.estimator, "_relations", None), role, None)
+            for role in RELATIONS
+        }
         roles = {role: str(name) for role, name in relations.items() if name is not None}
         memory["roles"] = memory.get("roles", {}) | roles
         table = read_for_model(data, kinds, self.task, memory, **options)

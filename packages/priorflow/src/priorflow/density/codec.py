@@ -30,7 +30,7 @@ class EncodedRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TableCodec(Plain):
+class TableCodec(Plain, tag="density.table"):
     columns: dict[str, Category | Quantity]
 
     @classmethod

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from priorflow.density.support import EVERYWHERE, Limits, SupportMap
-from priorflow.outcome.target import Target, detect_grid_step
 from priorflow.plain import Floats, Plain
 from priorflow.table.schema import read_days, read_levels, read_numbers
 from priorflow.table.vocabulary import Vocabulary
+from priorflow.target.target import Target, detect_grid_step
 
 States = NDArray[np.intp]
 
@@ -44,7 +44,7 @@ def _log_novelty(is_new: NDArray[np.bool_], n_rows: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Category(Plain):
+class Category(Plain, tag="density.category"):
     """`levels`, commonest first, with each one's count and its spelling in the user's table.
 
     A level that few rows carry is known by its hash, and drawn under a made-up label.
@@ -113,7 +113,7 @@ def _label(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Quantity(Plain):
+class Quantity(Plain, tag="density.quantity"):
     """Numbers, or dates as days. Its states are its `atoms`, then a gap, then any other value.
 
     The last two exist only if training showed them. Other values have a coordinate, by

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from flows import MaskedLinear, create_masks
 from priorflow.density.codec import EncodedRows
-from priorflow.outcome.target import SMALLEST_SCALE
 from priorflow.seeding import normal_like, uniform_like
+from priorflow.target.target import SMALLEST_SCALE
 
 N_POINTS = 16
 _BLOCK_CELLS = 2**17  # inputs handled at once; the flow's parameters take some 25 times as many

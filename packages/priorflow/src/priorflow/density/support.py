@@ -49,7 +49,7 @@ def check_inside(frame: pd.DataFrame, supports: dict[str, Limits], table: str) -
 
 
 @dataclass(frozen=True)
-class SupportMap(Plain):
+class SupportMap(Plain, tag="density.support"):
     """`flows.Bounded` on the values over `unit`, which keeps its softplus free of their units.
 
     A value on a bound has no image, and is taken for the nearest of the `innermost` ones.

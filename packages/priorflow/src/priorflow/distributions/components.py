@@ -7,10 +7,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 from scipy.special import gammaln, ndtr
 
-from priorflow.outcome.censoring import LOG_ROOT_TWO_PI, log_normal_mass
-from priorflow.outcome.observed import Observed
-from priorflow.outcome.target import SMALLEST_SCALE, Target
 from priorflow.plain import Floats, Indices
+from priorflow.target.censoring import LOG_ROOT_TWO_PI, log_normal_mass
+from priorflow.target.observed import Observed
+from priorflow.target.target import SMALLEST_SCALE, Target
 
 LARGEST_NOISE = 1e15  # its square is finite in float32
 LARGEST_LOG_RATE = 12.0

@@ -8,8 +8,8 @@ from scipy.special import betainc
 from priorflow.distributions.components import Components, Rates
 from priorflow.distributions.laws import Law, Moments, mixture_moments
 from priorflow.distributions.mixture import pick
-from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats
+from priorflow.target.observed import Observed
 
 
 class WholeLaw(Law):

@@ -12,9 +12,9 @@ from priorflow.distributions.count_law import CountLaw
 from priorflow.distributions.laws import AmountLaw, Law, ScaledLaw
 from priorflow.distributions.predictor import Predictor
 from priorflow.distributions.steady_law import SteadyLaw
-from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
+from priorflow.target.target import Target
 
 
 class Forecast(Plain):
@@ -41,7 +41,7 @@ class Forecast(Plain):
 
 
 @dataclass(frozen=True)
-class Amounts(Forecast):
+class AmountForecast(Forecast, tag="forecast.amounts"):
     predictor: Predictor
     target: Target
 
@@ -62,12 +62,12 @@ class Amounts(Forecast):
 
 
 @dataclass(frozen=True)
-class WithAtoms(Forecast):
+class WithAtoms(Forecast, tag="forecast.atoms"):
     """`chooser` gives the logits of each of the `values`, and then of the `rest`."""
 
     values: list[float]
     chooser: Predictor
-    rest: Amounts
+    rest: AmountForecast
 
     def law(self, rows: Rows) -> AtomLaw:
         logits = self.chooser.components(rows)
@@ -92,7 +92,7 @@ class WithAtoms(Forecast):
 
 
 @dataclass(frozen=True)
-class Counts(Forecast):
+class CountForecast(Forecast, tag="forecast.counts"):
     """Events over an exposure. `predictor`'s rates are multiples of `base_rate`."""
 
     predictor: Predictor
@@ -108,7 +108,7 @@ class Counts(Forecast):
 
 
 @dataclass(frozen=True)
-class Steadiness(Plain):
+class Steadiness(Plain, tag="underdispersion"):
     """Gives the means of negative binomials a `SteadyLaw`, bounded if the exposure `has_trials`.
 
     `shape` holds the logs of the variance's terms in the mean and in its square, then a log-gain
@@ -139,7 +139,7 @@ class Steadiness(Plain):
 
 
 @dataclass(frozen=True)
-class SteadyCounts(Counts):
+class SteadyCounts(CountForecast, tag="forecast.underdispersed"):
     """Events that are steadier than Poisson's, such as the guests who turn up of those booked."""
 
     steadiness: Steadiness
@@ -151,7 +151,7 @@ class SteadyCounts(Counts):
 
 
 @dataclass(frozen=True)
-class Accrued(Forecast):
+class Accrued(Forecast, tag="forecast.accrued"):
     """An amount that builds up over an exposure, so that its mean is proportional to it.
 
     It is a number of units times their mean size, `each`. The units are the expected `events`,
@@ -159,8 +159,8 @@ class Accrued(Forecast):
     multiplied by `width` / (units / `usual_units`) ** `steadying`.
     """
 
-    events: Counts | None
-    each: Amounts
+    events: CountForecast | None
+    each: AmountForecast
     usual_units: float
     width: float
     steadying: float

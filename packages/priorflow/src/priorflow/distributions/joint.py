@@ -14,10 +14,10 @@ from priorflow.distributions.checks import checked_generator, checked_levels
 from priorflow.distributions.components import Vectors, log_sum
 from priorflow.distributions.mixture import pick
 from priorflow.distributions.predictor import Predictor
-from priorflow.outcome.observed import Observed
-from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
+from priorflow.target.observed import Observed
+from priorflow.target.target import Target
 
 _POINTS_A_DRAW = 64
 _POINTS_A_BIN = 16
@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class JointForecast(Plain):
+class JointForecast(Plain, tag="forecast.joint"):
     predictor: Predictor
     targets: Sequence[Target]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from priorflow.distributions.components import Components, Gaussians
 from priorflow.distributions.mixture import Mixture
-from priorflow.outcome.target import Target
 from priorflow.plain import Floats
+from priorflow.target.target import Target
 
 
 class Moments(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri, softmax
 
 from priorflow.distributions.components import Gaussians
-from priorflow.outcome.observed import Observed
 from priorflow.plain import Floats
+from priorflow.target.observed import Observed
 
 _NOISE_RANGE = 6.0
 _BENT_AT_ONCE = 2**15  # a flow keeps some thirty numbers for each value, in every block

@@ -10,9 +10,9 @@ from scipy.special import expit, ndtri, softmax
 
 from priorflow.distributions.components import Components, Gaussians, Logits, log_sum
 from priorflow.distributions.predictor import Pooling
-from priorflow.outcome.observed import Observed
-from priorflow.outcome.target import Target
 from priorflow.plain import Floats, Indices
+from priorflow.target.observed import Observed
+from priorflow.target.target import Target
 
 _SPREAD_RANGE = (0.1, 1.5)
 _WIDTH_REACH = (-3.0, 4.6)  # of its logarithm, in sds of its prior

@@ -18,9 +18,9 @@ from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.laws import Law
 from priorflow.distributions.sharing import SharedDraws, SharedMoments, Sharing
 from priorflow.distributions.total import Curve, Outcomes, Shape, Simulated, Total
-from priorflow.outcome.censoring import has_ranges, known_values, read_ranges
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
+from priorflow.target.censoring import has_ranges, known_values, read_ranges
 
 _FEWEST_JOINT_DRAWS = 400
 _DRAWS_OF_A_TOTAL, _VALUES_FOR_A_TOTAL = (1000, 3000), 2_000_000

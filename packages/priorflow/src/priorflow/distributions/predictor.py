@@ -24,7 +24,7 @@ class Predictor(Plain):
 
 
 @dataclass(frozen=True)
-class Pooling(Plain):
+class Pooling(Plain, tag="stack.weights"):
     """How M members are joined: their `weights`, (M,), and a recalibration of the mixture.
 
     `spread` multiplies their disagreement, and `width` each one's own uncertainty. For classes,
@@ -43,7 +43,7 @@ class Pooling(Plain):
 
 
 @dataclass(frozen=True)
-class Pool(Predictor):
+class Pool(Predictor, tag="stack"):
     parts: list[Predictor]
     pooling: Pooling
 
@@ -53,7 +53,7 @@ class Pool(Predictor):
 
 
 @dataclass(frozen=True)
-class Constant(Predictor):
+class Constant(Predictor, tag="marginal.mixture"):
     """One mixture for every row. `summary` holds each Gaussian's share, centre and sd."""
 
     summary: list[list[float]]
@@ -65,7 +65,7 @@ class Constant(Predictor):
 
 
 @dataclass(frozen=True)
-class ConstantShares(Predictor):
+class ConstantShares(Predictor, tag="marginal.shares"):
     shares: Floats
 
     def components(self, rows: Rows) -> Logits:
@@ -73,7 +73,7 @@ class ConstantShares(Predictor):
 
 
 @dataclass(frozen=True)
-class Shifted(Predictor):
+class Shifted(Predictor, tag="shift"):
     """Adds `shift` to the centres, logits or log-rates. It is itself in doubt by `variance`."""
 
     predictor: Predictor

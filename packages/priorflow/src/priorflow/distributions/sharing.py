@@ -15,7 +15,7 @@ _DRAWS_A_ROW, _DRAWS_IN_ALL, _FEWEST_DRAWS = (32, 400), 2_000_000, 20_000
 
 
 @dataclass(frozen=True)
-class Sharing(Plain):
+class Sharing(Plain, tag="shared_errors"):
     """What rows have in common beyond the stack's own draws.
 
     All rows share the error of a linear fit to the training rows, whose sd, as a multiple of the

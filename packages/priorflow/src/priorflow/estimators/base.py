@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from priorflow.model_file import write_model
 from priorflow.progress import Progress
+from priorflow.storage.model_file import write_model
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.schema import infer_column_kinds
 
@@ -47,9 +47,8 @@ class TableEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "history_")
 
-    def _read_training_table(self, X: Any) -> pd.DataFrame:
-        """Start a fit: check the parameters, and note the columns of `X` and their kinds."""
-        self._validate_params()
+    def _read_training_table(self, X: Any, kinds: dict[Any, str] | None) -> pd.DataFrame:
+        """Note the columns of `X` and their kinds, of which some `kinds` are declared."""
         for name in ("history_", "feature_names_in_"):
             if hasattr(self, name):
                 delattr(self, name)
@@ -59,7 +58,7 @@ class TableEstimator(BaseEstimator):
             raise ValueError(f"X must have from 1 to {MAX_COLUMNS} columns, got {frame.shape[1]}")
         if len(frame) < 2:
             raise ValueError(f"fitting needs at least 2 rows, got n_samples={len(frame)}")
-        self.column_kinds_ = infer_column_kinds(frame, self.column_kinds)
+        self.column_kinds_ = infer_column_kinds(frame, kinds)
         self.n_features_in_ = frame.shape[1]
         if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
@@ -105,11 +104,11 @@ class TableEstimator(BaseEstimator):
             raise ValueError("sample_weight must be above zero for at least 2 rows")
         return weights / weights[weights > 0].mean()
 
-    def _generator(self) -> np.random.Generator:
+    def _seed(self) -> int:
         """The source of all of one fit's chance."""
         source = self.random_state
         source = np.random.RandomState() if source is None else check_random_state(source)
-        return np.random.default_rng(int(source.randint(2**31 - 1)))
+        return int(source.randint(2**31 - 1))
 
     def _finish(self, history: list[Progress], validation_nll: float) -> None:
         """End a fit. Only now does the estimator count as fitted."""

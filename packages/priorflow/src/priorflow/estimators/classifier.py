@@ -10,18 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from priorflow.budget import Budget
+from priorflow.constraints import StrOptions
 from priorflow.distributions.classes import ClassPredictive
-from priorflow.ensemble.balance import Ledger, with_base_rates
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
-from priorflow.members import Member
-from priorflow.outcome.observed import Observed
+from priorflow.outcomes.classes import learn_classes
 from priorflow.plain import Floats
 from priorflow.progress import Progress, Recorder
+from priorflow.recipe import Recipe
 from priorflow.table.rows import Rows
 
 MAX_CLASSES = 1000
@@ -56,7 +55,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         model: str = "ensemble",
         *,
         preset: str = "default",
-        members: Sequence[Member | str] | None = None,
+        members: Sequence[Any] | None = None,
+        recipe: Recipe | None = None,
         embedding: str = "auto",
         n_members: int | None = None,
         hidden_size: int | None = None,
@@ -87,6 +87,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.model = model
         self.preset = preset
         self.members = members
+        self.recipe = recipe
         self.embedding = embedding
         self.n_members = n_members
         self.hidden_size = hidden_size
@@ -127,33 +128,37 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         """Learn from `X` and the labels `y`, (N,). The rest is as in `Regressor.fit`."""
         started = time.monotonic()
         frame, labels, weights = self._read_training_set(X, y, sample_weight)
-        budget = Budget(started + (self.time_budget or math.inf))
+        budget = Budget(started + (self.recipe_.time_budget or math.inf))
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"y has {len(self.classes_)} classes, and the limit is {MAX_CLASSES}")
         given_weights = weights
-        if self.class_weight is not None:
+        if self.recipe_.shape.class_weight is not None:
             weights = self._read_weights(
                 weights * self._class_weights(codes, weights)[codes], len(codes)
             )
         self.class_prior_ = np.bincount(codes, weights) / weights.sum()
-        options, recorder = self._options(1, validation_data is not None), Recorder(callback)
+        learner, recorder = (
+            self._learner(1, validation_data is not None),
+            Recorder(callback),
+        )
+        learner.is_baseline = len(self.classes_) == 1
         splitter = replace(
             self._splitter(frame, labels, weights, groups, validation_data is not None),
             strata=codes,
         )
         sample, labels = self._prepare(
-            frame, labels, weights, splitter, validation_data, options, recorder, budget
+            frame, labels, weights, splitter, validation_data, recorder, budget
         )
-        if self.class_weight is not None and validation_data is not None:
+        if self.recipe_.shape.class_weight is not None and validation_data is not None:
             factors = self._class_weights(codes, given_weights)[
                 self._positions(labels[sample.n_training :])
             ]
             sample.weights[sample.n_training :] = factors / factors.mean()
-        positions = self._positions(labels)
-        fit = sample.fit(sample.examples(Observed.exactly(positions), n_classes=len(self.classes_)))
-        self._predictor = with_base_rates(fit.predictor, Ledger.of(sample, positions), positions)
-        self._conclude([(fit, 1.0)], recorder.checks, budget)
+        self._predictor = learn_classes(
+            learner, sample, self._positions(labels), len(self.classes_)
+        )
+        self._conclude(learner, recorder.checks, budget)
         return self
 
     def predict_dist(self, X: Any) -> ClassPredictive:
@@ -205,14 +210,14 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         return probabilities.clip(0, 1, out=probabilities)
 
     def _class_weights(self, codes: NDArray[np.intp], weights: Floats) -> Floats:
-        if not isinstance(self.class_weight, dict):
+        if isinstance(given := self.recipe_.shape.class_weight, str):
             totals = np.bincount(codes, weights)
             return weights.sum() / len(totals) / np.where(totals > 0, totals, 1)
-        names = self.classes_.tolist()
-        strangers = [label for label in self.class_weight if label not in names]
-        if strangers and not all(name in self.class_weight for name in names):
+        names, by_label = self.classes_.tolist(), dict(given or ())
+        strangers = [label for label in by_label if label not in names]
+        if strangers and not all(name in by_label for name in names):
             raise ValueError(f"class_weight names {strangers[0]!r}, which is not among y's labels")
-        return np.array([self.class_weight.get(name, 1.0) for name in names], np.float64)
+        return np.array([by_label.get(name, 1.0) for name in names], np.float64)
 
     def _signal(self, y: NDArray[Any], exposure: Floats | None) -> Floats:
         commonest = np.argsort(-self.class_prior_, kind="stable")

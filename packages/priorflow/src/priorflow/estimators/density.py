@@ -11,23 +11,24 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import DensityMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from flows import MAF, NSF, RealNVP
+from priorflow.constraints import Interval, StrOptions
 from priorflow.density.codec import EncodedRows, TableCodec
 from priorflow.density.fitting import WeightedRows, fit_density
 from priorflow.density.network import RowDensity, StateModel
 from priorflow.density.support import check_inside, read_supports
-from priorflow.ensemble.folds import Splitter
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS
 from priorflow.members.networks.freezing import state_arrays, with_state
 from priorflow.members.networks.member import COUNT
 from priorflow.progress import Progress
+from priorflow.recipe import Validation
 from priorflow.seeding import SeededBuilding, checked_device, seeded_training
+from priorflow.stack.folds import Splitter
 from priorflow.table.copies import merged_weights
 from priorflow.table.familiarity import Familiarity
 from priorflow.table.frames import as_pandas
@@ -142,7 +143,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
         callback: Callable[[Progress], None] | None = None,
     ) -> "DensityEstimator":
         """Fit to the rows of `X`. `validation_data` is a table like it; `y` is ignored."""
-        frame = self._read_training_table(X)
+        self._validate_params()
+        frame = self._read_training_table(X, self.column_kinds)
         weights = self._read_weights(sample_weight, len(frame))
         if "text" in self.column_kinds_.values():
             raise ValueError("a density has no column kind 'text': drop it, or call it categorical")
@@ -150,12 +152,14 @@ class DensityEstimator(DensityMixin, TableEstimator):
         check_inside(frame, supports, "X")
         weights = merged_weights(frame, self.column_kinds_, None, weights)
         self._gives_frames = isinstance(as_pandas(X), pd.DataFrame)
-        rng, device = self._generator(), checked_device(self.device)
+        rng, device = np.random.default_rng(self._seed()), checked_device(self.device)
         if not self.model.startswith("nsf"):
             keywords.warn_of_idle(self, [(("bins",), f"model={self.model!r} has no splines")])
         training = np.flatnonzero(weights)
         if validation_data is None:
-            training, held = Splitter(self.validation_fraction, rng).hold_out(training)
+            training, held = Splitter(Validation(fraction=self.validation_fraction), rng).hold_out(
+                training
+            )
             held_frame, held_weights = frame.iloc[held], weights[held]
         else:
             keywords.warn_of_idle(self, [keywords.IDLE_FRACTION])

@@ -33,7 +33,7 @@ class Effects(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Background(Plain):
+class Background(Plain, tag="explanation"):
     """What answers are explained against: typical values, and each output's training mean."""
 
     typical: Typical

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from priorflow.ensemble.sample import shared_variance
 from priorflow.plain import Floats
+from priorflow.stack.sample import shared_variance
 from priorflow.table.relations import group_codes
 from priorflow.table.schema import read_days, read_numbers
 

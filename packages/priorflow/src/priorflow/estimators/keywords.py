@@ -1,24 +1,129 @@
-"""Keywords that the chosen model cannot use: an error if that matters, and else a warning."""
+"""The door: an estimator's keywords are checked and translated into a draft of a `Recipe`."""
 
 import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from numbers import Integral
 from typing import Any
 
-from priorflow.members import Member, Networks
+from priorflow.members import MEMBERS, Member, Networks
+from priorflow.members.foreign import Foreign
 from priorflow.members.networks.outputs import FLOW_MODELS
+from priorflow.recipe import Recipe, Stack, Weighing
 
 _OF_THE_PRIOR = ("prior_sigma_1", "prior_sigma_2", "prior_pi", "kl_weight")
-_OF_NETWORKS = (
-    *("head", "embedding", "n_members", "hidden_size", "n_hidden", "n_blocks", "dropout"),
-    *("weight_uncertainty", "learning_rate", "batch_size", "max_steps", "patience", "device"),
-    *_OF_THE_PRIOR,
-)
+_OF_NETWORKS = tuple(each.name for each in fields(Networks) if each.name != "plan")
 _CHECKS_OF_THE_ENSEMBLE = 5
 IDLE_FRACTION = ("validation_fraction",), "fit was given validation_data"
+# The keywords that describe the table or the run, each with its place in a recipe.
+_PLACES = {
+    "column_kinds": ("columns", "kinds"),
+    "crossed_columns": ("columns", "crossed"),
+    "validation_fraction": ("validation", "fraction"),
+    "conformal": ("validation", "conformal"),
+    **{name: ("columns", name) for name in ("group_by", "order_by", "exposure")},
+    **{name: ("shape", name) for name in ("support", "grid", "atoms", "class_weight")},
+}
 
 
-def networks_only(options: Mapping[str, Any], n_targets: int) -> str | None:
+def described(estimator: Any, seed: int) -> Recipe:
+    """The estimator's recipe or a new one, with what its keywords say of the table and the run."""
+    given, recipe = (
+        _given(estimator),
+        estimator.recipe or Recipe(seed=seed, preset=estimator.preset),
+    )
+    for name in given.keys() & _PLACES.keys():
+        part, place = _PLACES[name]
+        recipe = replace(
+            recipe, **{part: replace(getattr(recipe, part), **{place: _frozen(given[name])})}
+        )
+    if isinstance(estimator.cv, Integral):
+        recipe = replace(recipe, validation=replace(recipe.validation, n_splits=int(estimator.cv)))
+    return replace(
+        recipe,
+        seed=seed if "random_state" in given else recipe.seed,
+        time_budget=given.get("time_budget", recipe.time_budget),
+    )
+
+
+def with_members(estimator: Any, recipe: Recipe, n_targets: int) -> Recipe:
+    """`recipe`, with the stack that the estimator's keywords ask for."""
+    if estimator.recipe is not None:
+        if tuned := sorted(_given(estimator).keys() & {"preset", "members", *_OF_NETWORKS}):
+            raise ValueError(
+                f"{tuned[0]} cannot go with a recipe: edit a copy of the recipe instead"
+            )
+        return recipe
+    options = estimator.get_params(deep=False)
+    if estimator.members is not None:
+        options["members"] = _read_members(estimator.members)
+    _refuse_conflicts(options, n_targets)
+    warn_of_idle(estimator, _idle_keywords(options, n_targets))
+    chosen = options["members"] or ([Networks()] if _networks_only(options, n_targets) else None)
+    of_networks = {name: options.get(name) for name in _OF_NETWORKS}
+    members = tuple(
+        member.with_defaults(**of_networks)
+        if isinstance(member, Networks) and not member.plan
+        else member
+        for member in chosen or Stack.usual().members
+    )
+    is_single = estimator.model != "ensemble"
+    stack = Stack(
+        members=members, are_optional=not chosen, weighing=Weighing(calibrates=not is_single)
+    )
+    return replace(
+        recipe, stack=stack, validation=replace(recipe.validation, sets_rows_aside=is_single)
+    )
+
+
+def warn_of_idle(estimator: Any, reasons: Iterable[tuple[tuple[str, ...], str]]) -> None:
+    """Warn once of each keyword among the `reasons` that is not at its default."""
+    given = _given(estimator)
+    for names, reason in reasons:
+        for name in (name for name in names if name in given):
+            warnings.warn(f"{name}={given.pop(name)!r} has no effect: {reason}", stacklevel=2)
+
+
+def _given(estimator: Any) -> dict[str, Any]:
+    """The keywords that are not at their defaults."""
+    own = next(kind for kind in type(estimator).__mro__ if kind.__module__.startswith("priorflow."))
+    values = {
+        name: (getattr(estimator, name), each.default)
+        for name, each in inspect.signature(own).parameters.items()
+    }
+    return {name: value for name, (value, default) in values.items() if _frozen(value) != default}
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return tuple(value.items())
+    is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
+    return tuple(map(_frozen, value)) if is_list else value
+
+
+def _read_members(given: Any) -> list[Member]:
+    named = {kind().name: kind for kind in MEMBERS}
+
+    def read(member: Any) -> Any:
+        if isinstance(member, str):
+            return named[member]() if member in named else None
+        if isinstance(member, Member):
+            member._validate_params()
+            return member
+        is_estimator = hasattr(member, "fit") and not isinstance(member, type)
+        return Foreign(member) if is_estimator else None
+
+    members = [read(member) for member in given]
+    if not members or None in members:
+        raise ValueError(
+            "members must be a list of members, such as [Networks(), Trees()], of their names "
+            f"({', '.join(named)}), or of scikit-learn estimators; got {given!r}"
+        )
+    return members
+
+
+def _networks_only(options: Mapping[str, Any], n_targets: int) -> str | None:
     """The choice that rules other members out, if there is one."""
     if options["model"] != "ensemble":
         return f"model={options['model']!r}"
@@ -27,7 +132,7 @@ def networks_only(options: Mapping[str, Any], n_targets: int) -> str | None:
     return "several targets" if n_targets > 1 else None
 
 
-def refuse_conflicts(options: Mapping[str, Any], n_targets: int) -> None:
+def _refuse_conflicts(options: Mapping[str, Any], n_targets: int) -> None:
     model, head, members = options["model"], options.get("head", "auto"), options["members"]
     if options["dropout"] and model in ("bayesian_mlp", "wide"):
         raise ValueError(f"model={model!r} has no dropout")
@@ -45,22 +150,11 @@ def refuse_conflicts(options: Mapping[str, Any], n_targets: int) -> None:
         if not options["weight_uncertainty"]:
             raise ValueError(f"inference={inference!r} cannot go with weight_uncertainty=False")
     is_one_network = members is None or [type(member) for member in members] == [Networks]
-    if not is_one_network and (choice := networks_only(options, n_targets)):
+    if not is_one_network and (choice := _networks_only(options, n_targets)):
         raise ValueError(f"with {choice}, members can only be [Networks()]")
 
 
-def warn_of_idle(estimator: Any, reasons: Iterable[tuple[tuple[str, ...], str]]) -> None:
-    """Warn once of each keyword among the `reasons` that is not at its default."""
-    defaults, warned = inspect.signature(type(estimator)).parameters, set()
-    for names, reason in reasons:
-        for name in names:
-            value = getattr(estimator, name, None)
-            if name in defaults and name not in warned and value != defaults[name].default:
-                warned.add(name)
-                warnings.warn(f"{name}={value!r} has no effect: {reason}", stacklevel=2)
-
-
-def idle_keywords(
+def _idle_keywords(
     options: Mapping[str, Any], n_targets: int
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     """Keywords of a `Regressor` or `Classifier` that would do nothing, with the reason."""
@@ -68,7 +162,7 @@ def idle_keywords(
     members: list[Member] = options["members"] or [Networks()]
     own = [member.get_params() for member in members if isinstance(member, Networks)]
     if not own:
-        yield _OF_NETWORKS, "it is for the networks, which are not among the members"
+        yield _OF_NETWORKS[1:], "it is for the networks, which are not among the members"
         return
     given = tuple(name for name in own[0] if all(each[name] is not None for each in own))
     yield given, "Networks has its own value"

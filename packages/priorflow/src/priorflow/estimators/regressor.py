@@ -10,33 +10,30 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from priorflow.budget import Budget
+from priorflow.constraints import COUNT, POSITIVE, StrOptions
 from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.joint import JointForecast, JointPredictive
 from priorflow.distributions.predictive import Predictive
 from priorflow.distributions.sharing import Sharing
-from priorflow.ensemble.balance import with_joint_totals
-from priorflow.ensemble.fitting import Fit
-from priorflow.ensemble.outcomes import Learner, Shape
-from priorflow.ensemble.sample import Sample
 from priorflow.estimators import targets
 from priorflow.estimators.supervised import COLUMN_NAME, SHARED_CONSTRAINTS, SupervisedEstimator
-from priorflow.members import Member
-from priorflow.members.networks.member import COUNT, POSITIVE
 from priorflow.members.networks.outputs import FLOW_MODELS
-from priorflow.outcome.censoring import are_times, has_ranges
-from priorflow.outcome.observed import Observed
-from priorflow.outcome.survival import concordance
-from priorflow.outcome.target import Target
+from priorflow.outcomes import Observations, outcome_for
+from priorflow.outcomes.joint import learn_jointly
 from priorflow.plain import Floats
 from priorflow.progress import Progress, Recorder
+from priorflow.recipe import Recipe
+from priorflow.stack.learner import Learner
+from priorflow.stack.sample import Sample
 from priorflow.table.checksums import Checksums, row_checksums
 from priorflow.table.copies import merged_weights
 from priorflow.table.rows import Rows
 from priorflow.table.sketch import Sketch
+from priorflow.target.censoring import are_times, has_ranges
+from priorflow.target.survival import concordance
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
@@ -48,8 +45,9 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         model: `ensemble`, one `bayesian_mlp`, the linear `wide` model, or a conditional flow:
             `maf`, `realnvp` or `nsf`.
         preset: `fast` trains fewer members for fewer steps, and `best` more of both.
-        members: what the ensemble stacks, from `priorflow.members`, as objects or by name. The
-            keywords from `head` to `patience` are those of its networks.
+        members: what the ensemble stacks: those of `priorflow.members`, as objects or by name, or
+            scikit-learn estimators. The keywords from `head` to `patience` are its networks'.
+        recipe: a fitted model's `recipe_`, or an edited copy, in place of the keywords that tune.
         head: `gaussian`, `mixture` or `spline`. `auto` is the mixture for the ensemble, and the
             Gaussian for the other networks.
         embedding: `none` feeds the ensemble plain numbers, without their embeddings.
@@ -80,6 +78,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         crossed_columns: pairs of column names whose interaction the `wide` model learns.
 
     Attributes:
+        recipe_: every choice of the fit, as a `priorflow.recipe.Recipe`.
         member_weights_: each kind of member's weight in the stack, by name.
         history_: a dict for each validation check of the networks, with the fields of `Progress`.
         validation_nll_: the NLL of the held-out rows, in the target's units.
@@ -123,7 +122,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         model: str = "ensemble",
         *,
         preset: str = "default",
-        members: Sequence[Member | str] | None = None,
+        members: Sequence[Any] | None = None,
+        recipe: Recipe | None = None,
         head: str = "auto",
         embedding: str = "auto",
         n_members: int | None = None,
@@ -160,6 +160,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self.model = model
         self.preset = preset
         self.members = members
+        self.recipe = recipe
         self.head = head
         self.embedding = embedding
         self.n_members = n_members
@@ -211,40 +212,40 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         """
         started = time.monotonic()
         frame, ends, weights = self._read_training_set(X, y, sample_weight)
-        budget = Budget(started + (self.time_budget or math.inf))
+        budget = Budget(started + (self.recipe_.time_budget or math.inf))
         self._is_column = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
         self.is_censored_ = has_ranges(y)
-        shape = Shape(targets.bounds(self.support, are_times(y)), self.grid, self.atoms)
-        targets.refuse_conflicts(self.get_params(deep=False), ends, validation_data is not None)
-        options = self._options(ends.shape[1], validation_data is not None)
+        support = targets.bounds(self.recipe_.shape.support, are_times(y))
+        targets.refuse_conflicts(self.recipe_, ends)
+        learner = self._learner(ends.shape[1], validation_data is not None)
         splitter = self._splitter(frame, ends, weights, groups, validation_data is not None)
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
         recorder, tails, checksums = Recorder(callback), [], self._checksums(frame, ends)
         has_copies = bool(np.isin(checksums[weights == 0], checksums[weights > 0]).any())
 
-        def learn(weights: Floats, budget: Budget) -> list[tuple[Fit, float]]:
+        def learn(weights: Floats, budget: Budget) -> None:
             prepared = self._prepare(
-                frame, screened, weights, splitter, validation_data, options, recorder, budget
+                frame, screened, weights, splitter, validation_data, recorder, budget
             )
             self._sketch = Sketch.of(
                 checksums[np.isin(checksums, checksums[weights > 0])], has_copies
             )
-            return self._learn(*prepared, shape)
+            self._learn(learner, *prepared, support)
 
-        if self.conformal:
+        if splitter.rules.conformal:
             if np.count_nonzero(weights) < 3:
                 raise ValueError("conformal=True needs at least 3 rows")
             folds = replace(splitter, given=None).conformal_folds(np.flatnonzero(weights))
             for turn, (training, held) in enumerate(folds):
                 own = budget.share(1 / (len(folds) + splitter.relates_rows - turn))
-                fits = learn(weights * np.isin(np.arange(len(weights)), training), own)
+                learn(weights * np.isin(np.arange(len(weights)), training), own)
                 tails.append(
                     self._one_target(self._rows_of(frame.iloc[held])).tails(ends[held, 0, 0])
                 )
-        if splitter.relates_rows or not self.conformal:
-            fits = learn(weights, budget)
+        if splitter.relates_rows or not splitter.rules.conformal:
+            learn(weights, budget)
         self._conformal_tails = np.concatenate(tails) if tails else None
-        self._conclude(fits, recorder.checks, budget)
+        self._conclude(learner, recorder.checks, budget)
         return self
 
     def predict(self, X: Any, *, return_std: bool = False, quantiles: Any = None) -> Any:
@@ -353,37 +354,33 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         ]
         return row_checksums([*features, (pd.Series(ends[:, 0, 0]), "numeric")])
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore({"_sketch": None} | state)  # files before version 3 have none
-
     def _one_target(self, rows: Rows) -> Predictive:
         if isinstance(self._forecast, JointForecast):
             raise ValueError("this needs a model of a single target")
         return Predictive(self._forecast, rows)
 
     def _read_target(self, y: Any) -> Floats:
-        is_positive = are_times(y) or self.exposure is not None
-        return targets.read_ends(y, targets.bounds(self.support, is_positive))
+        is_positive = are_times(y) or self._relations.exposure is not None
+        support = self.recipe_.shape.support if self.recipe_ else self.support
+        return targets.read_ends(y, targets.bounds(support, is_positive))
 
     def _signal(self, y: Floats, exposure: Floats | None) -> Floats:
         return targets.signal(y, exposure)
 
-    def _learn(self, sample: Sample, ends: Floats, shape: Shape) -> list[tuple[Fit, float]]:
-        """Fit the forecast. Returns the fits of its parts, with their shares of the rows."""
-        if ends.shape[1] > 1:
-            y = ends[..., 0]
-            scales = [
-                Target.fit(own, shape.step_of(own), shape.support) for own in y[sample.training].T
-            ]
-            fit = sample.fit(sample.examples(Observed.jointly(scales, y), targets=scales))
-            self._forecast, self._baseline, self._sharing = (
-                JointForecast(with_joint_totals(fit.predictor, scales, sample, y), scales),
-                None,
-                None,
-            )
-            return [(fit, 1.0)]
-        learner, (low, high) = Learner(shape), ends[:, 0].T
-        self._forecast = learner.forecast(sample, low, high)
-        self._baseline = Learner(shape, is_baseline=True).forecast(sample, low, high)
+    def _learn(
+        self, learner: Learner, sample: Sample, ends: Floats, support: tuple[float, float]
+    ) -> None:
+        shape, learner.fits = learner.recipe.shape, []
+        each = [
+            Observations(sample, low, high, support, shape.grid, shape.atoms)
+            for low, high in np.moveaxis(ends, 0, -1)
+        ]
+        self._baseline = self._sharing = None
+        if len(each) > 1:
+            self._forecast = learn_jointly(learner, each)
+            return
+        outcome = outcome_for(each[0], self.recipe_.shape.kind)
+        self._forecast = outcome.learn(learner, each[0])
+        self._baseline = outcome.learn(replace(learner, is_baseline=True, fits=[]), each[0])
         self._sharing = learner.sharing(sample)
-        return [(fit, own.n_training / sample.n_training) for fit, own in learner.fits]
+        learner.recipe = replace(learner.recipe, shape=replace(shape, kind=outcome.name))

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -12,23 +12,22 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from priorflow.budget import Budget
-from priorflow.ensemble.fitting import Fit
-from priorflow.ensemble.folds import Splitter
-from priorflow.ensemble.guessing import GuessingSample
-from priorflow.ensemble.sample import Sample
+from priorflow.constraints import COUNT, POSITIVE, Interval, StrOptions
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.explanation import Background, shares_against
 from priorflow.estimators.hints import warn_of_related_rows
-from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees
-from priorflow.members.networks.member import COUNT, POSITIVE
+from priorflow.members import Networks
 from priorflow.members.task import Fold
 from priorflow.plain import Floats, Indices
 from priorflow.progress import Progress
+from priorflow.recipe import Recipe, Stack
+from priorflow.stack.folds import Splitter
+from priorflow.stack.learner import Learner
+from priorflow.stack.sample import Machine, Sample
 from priorflow.table.columns import Signal
 from priorflow.table.copies import find_originals, merged_weights
 from priorflow.table.encoder import Encoder
@@ -40,10 +39,10 @@ from priorflow.table.schema import is_free_text
 _TOLERATED_OVERRUN = 0.2
 _MOST_TYPICAL_ROWS = 10_000
 COLUMN_NAME = [str, Integral, None]
-_MEMBERS = {kind().name: kind for kind in (Networks, Trees, Linear, Forest, Kernel)}
 SHARED_CONSTRAINTS = {
     "preset": [StrOptions({"default", "fast", "best"})],
     "embedding": [StrOptions({"auto", "none"})],
+    "recipe": [Recipe, None],
     "members": [list, tuple, None],
     **Networks._parameter_constraints,
     "inference": [StrOptions({"variational", "sampling", "laplace", "ensemble"})],
@@ -74,14 +73,13 @@ class SupervisedEstimator(TableEstimator, ABC):
 
     _saved: ClassVar[tuple[str, ...]] = (
         *TableEstimator._saved,
-        *("_encoder", "_relations", "_references", "member_weights_"),
+        *("_encoder", "_relations", "_references", "member_weights_", "recipe_"),
     )
     _references: Background | Rows | None
-    model: str
+    recipe_: Recipe
+    recipe: Recipe | None
     cv: Any
-    time_budget: float | None
-    members: Sequence[Member | str] | None
-    crossed_columns: list[tuple[str, str]] | None
+    n_jobs: int | None
 
     @abstractmethod
     def _read_target(self, y: Any) -> NDArray[Any]:
@@ -99,6 +97,16 @@ class SupervisedEstimator(TableEstimator, ABC):
         """
         check_is_fitted(self)
         return self._encoder.is_unfamiliar(self._read_table(X, self._relations.group_by))
+
+    def draft_recipe(self) -> Recipe:
+        """The keywords as a recipe to edit, in which what depends on the table is still open.
+
+        >>> from priorflow import Regressor
+        >>> Regressor(members=["trees"], validation_fraction=0.1).draft_recipe().validation.fraction
+        0.1
+        """
+        self._validate_params()
+        return keywords.with_members(self, keywords.described(self, self._seed()), n_targets=1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -154,15 +162,19 @@ class SupervisedEstimator(TableEstimator, ABC):
     def _read_training_set(
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[pd.DataFrame, NDArray[Any], Floats]:
-        frame, y = self._read_training_table(X), as_pandas(y)
+        """Start a fit, whose recipe is `recipe_` from here on."""
+        self._validate_params()
+        self.recipe_ = keywords.described(self, self._seed())
+        columns = self.recipe_.columns
+        frame, y = self._read_training_table(X, dict(columns.kinds)), as_pandas(y)
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
-        declared, kinds = set(map(str, self.column_kinds or ())), self.column_kinds_
+        declared, kinds = {str(name) for name, _ in columns.kinds}, self.column_kinds_
         for name, kind in kinds.items():
             if kind == "categorical" and name not in declared and is_free_text(frame[name]):
                 kinds[name] = "text"
-        self._relations = Relations.named(self.get_params(deep=False), kinds)
+        self._relations = Relations.named(vars(columns), kinds)
         if isinstance(y, pd.Series) and y.name is not None:
             self.target_name_ = str(y.name)
         targets, weights = self._matching(frame, y), self._read_weights(sample_weight, len(frame))
@@ -178,28 +190,13 @@ class SupervisedEstimator(TableEstimator, ABC):
             raise ValueError(f"X has {len(frame)} rows, but y has {len(targets)}")
         return targets
 
-    def _options(self, n_targets: int, has_validation_data: bool) -> dict[str, Any]:
-        """The parameters, checked against each other, with `members` as objects."""
-        options = self.get_params(deep=False)
-        if self.members is not None:
-            members = [
-                _MEMBERS[m]() if isinstance(m, str) and m in _MEMBERS else m for m in self.members
-            ]
-            if not members or not all(isinstance(member, Member) for member in members):
-                raise ValueError(
-                    "members must be a list of members, such as [Networks(), Trees()], or of their "
-                    f"names ({', '.join(_MEMBERS)}); got {self.members!r}"
-                )
-            for member in members:
-                member._validate_params()  # type: ignore[union-attr]
-            options["members"] = members
-        keywords.refuse_conflicts(options, n_targets)
-        keywords.warn_of_idle(self, keywords.idle_keywords(options, n_targets))
-        if has_validation_data and not options.get("conformal"):
+    def _learner(self, n_targets: int, has_validation_data: bool) -> Learner:
+        if has_validation_data and not self.recipe_.validation.conformal:
             keywords.warn_of_idle(self, [keywords.IDLE_FRACTION])
-        if keywords.networks_only(options, n_targets):
-            options["members"] = options["members"] or [Networks()]
-        return options
+        self.recipe_ = recipe = keywords.with_members(self, self.recipe_, n_targets)
+        # A stack that was settled for the outcome would not suit its events.
+        is_settled = recipe.shape.kind is not None
+        return Learner(recipe, Stack.usual() if is_settled else recipe.stack)
 
     def _splitter(
         self,
@@ -209,10 +206,11 @@ class SupervisedEstimator(TableEstimator, ABC):
         groups: Any,
         has_validation_data: bool,
     ) -> Splitter:
-        relations, kinds = self._relations, self.column_kinds_
+        relations, kinds, rules = self._relations, self.column_kinds_, self.recipe_.validation
+        cv = rules.n_splits if self.cv is None else self.cv
         if groups is not None and relations.group_by is not None:
             raise ValueError("give either group_by or fit's groups, not both")
-        if self.cv is not None and has_validation_data:
+        if cv is not None and has_validation_data:
             raise ValueError("give either cv or validation_data, not both")
         if groups is not None and np.shape(groups) != (len(frame),):
             raise ValueError(f"groups must have shape ({len(frame)},), got {np.shape(groups)}")
@@ -224,15 +222,15 @@ class SupervisedEstimator(TableEstimator, ABC):
         if codes is not None and codes.min() == codes.max():
             raise ValueError("all rows are in one group, so none is left to validate on")
         times, given = relations.times(frame, kinds), None
-        if self.cv is not None:
+        if cv is not None:
             from sklearn.model_selection import check_cv
 
-            if isinstance(self.cv, Integral) and (codes is not None or times is not None):
+            if isinstance(cv, Integral) and (codes is not None or times is not None):
                 raise ValueError(
                     "a number as cv splits without regard to groups and time: leave it out"
                 )
             labels = y if is_classifier(self) else y[:, 0, 0]
-            splits = check_cv(self.cv, labels, classifier=is_classifier(self)).split(
+            splits = check_cv(cv, labels, classifier=is_classifier(self)).split(
                 frame, labels, codes
             )
             given = [Fold(*(np.arange(len(frame))[part] for part in split)) for split in splits]
@@ -241,7 +239,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         elif codes is None and times is None and not has_validation_data:
             signal = self._signal(y[weights > 0], None)[:, 0]
             warn_of_related_rows(frame[weights > 0], relations.features(kinds), signal)
-        return Splitter(self.validation_fraction, self._generator(), None, codes, times, given)
+        return Splitter(rules, np.random.default_rng(self.recipe_.seed), None, codes, times, given)
 
     def _prepare(
         self,
@@ -250,7 +248,6 @@ class SupervisedEstimator(TableEstimator, ABC):
         weights: Floats,
         splitter: Splitter,
         validation_data: tuple[Any, Any] | None,
-        options: dict[str, Any],
         report: Callable[[Progress], None],
         budget: Budget,
     ) -> tuple[Sample, NDArray[Any]]:
@@ -272,7 +269,7 @@ class SupervisedEstimator(TableEstimator, ABC):
             held_y = self._matching(held_frame, validation_data[1])
             is_fresh = self._are_fresh(frame, y, held_frame, held_y)
             held_out = held_frame[is_fresh], held_y[is_fresh], np.ones(is_fresh.sum())
-        elif self.model != "ensemble":
+        elif splitter.rules.sets_rows_aside:
             training, held = splitter.hold_out(training)
             held_out = frame.iloc[held], y[held], weights[held] / weights[training].mean()
             frame, y, weights = frame.iloc[training], y[training], weights[training]
@@ -295,25 +292,26 @@ class SupervisedEstimator(TableEstimator, ABC):
                 groups = np.append(groups[training], groups.max() + 1 + new)
             times = None if splitter.times is None else np.zeros(len(y))
             given = [Fold(np.arange(n_training), np.arange(n_training, len(y)))]
-            splitter = Splitter(splitter.fraction, splitter.rng, None, groups, times, given)
+            splitter = Splitter(splitter.rules, splitter.rng, None, groups, times, given)
         crosses = [
             (self._encoder.position(str(a)), self._encoder.position(str(b)))
-            for a, b in self.crossed_columns or ()
+            for a, b in self.recipe_.columns.crossed
         ]
         clock = None if relations.order_by is None else self._encoder.position(relations.order_by)
         owners = self._encoder.owners(replace(rows, exposure=None, novelty=None))
-        return GuessingSample(
-            rows,
-            weights,
-            n_training,
-            splitter,
-            options | {"crosses": crosses},
-            report,
-            clock,
-            budget,
+        sample = Sample(
+            rows=rows,
+            weights=weights,
+            n_training=n_training,
             n_set_aside=0 if validation_data else len(y) - n_training,
+            splitter=splitter,
             owners=owners,
-        ), y
+            clock=clock,
+            crosses=crosses,
+            budget=budget,
+            machine=Machine(report, self.device, self.n_jobs),
+        )
+        return sample, y
 
     def _are_fresh(
         self, frame: pd.DataFrame, y: NDArray[Any], held: pd.DataFrame, held_y: NDArray[Any]
@@ -332,28 +330,28 @@ class SupervisedEstimator(TableEstimator, ABC):
             )
         return is_fresh if is_fresh.any() else ~is_fresh
 
-    def _conclude(
-        self, fits: Iterable[tuple[Fit, float]], history: list[Progress], budget: Budget
-    ) -> None:
-        """End a fit of several parts, each with its share of the rows."""
-        parts = list(fits)
+    def _conclude(self, learner: Learner, history: list[Progress], budget: Budget) -> None:
+        """End a fit. Its first part learned from all the rows, and any other from a share."""
+        self.recipe_, fits = learner.recipe, learner.fits
+        parts = [(fit, sample.n_training / fits[0][1].n_training) for fit, sample in fits]
         nll = sum(fit.validation_nll * share for fit, share in parts)
         self.member_weights_ = {
             name: float(np.mean([fit.member_weights.get(name, 0.0) for fit, _ in parts]))
             for name in dict.fromkeys(name for fit, _ in parts for name in fit.member_weights)
         }
         marginals = [f.marginal_nll * share for f, share in parts if f.marginal_nll is not None]
-        if len(marginals) == len(parts):
+        if parts and len(marginals) == len(parts):
             warnings.warn(
                 f"on {len(parts[0][0].held):,} held-out rows the model does no better than "
                 f"ignoring the features: its NLL is {nll:.3f}, and that of the training targets' "
                 f"own distribution {sum(marginals):.3f}",
                 stacklevel=2,
             )
-        if self.time_budget is not None and budget.overrun > _TOLERATED_OVERRUN * self.time_budget:
+        seconds = self.recipe_.time_budget
+        if seconds is not None and budget.overrun > _TOLERATED_OVERRUN * seconds:
             warnings.warn(
-                f"time_budget={self.time_budget:g} was too short for this table: the smallest "
-                f"model took {self.time_budget + budget.overrun:.2g} seconds",
+                f"time_budget={seconds:g} was too short for this table: the smallest "
+                f"model took {seconds + budget.overrun:.2g} seconds",
                 stacklevel=2,
             )
         self._references = self._background()

@@ -1,7 +1,6 @@
 """A regressor's `y`, read as the ends of each outcome's range: (N, T, 2)."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from priorflow.outcome.censoring import has_ranges, known_values, read_ranges, self_consistent
-from priorflow.outcome.screening import screen
 from priorflow.plain import Floats
+from priorflow.recipe import Recipe
 from priorflow.table.schema import read_numbers
+from priorflow.target.censoring import has_ranges, known_values, read_ranges, self_consistent
+from priorflow.target.screening import screen
 
 MAX_TARGETS = 100
 
@@ -55,22 +55,19 @@ def read_ends(y: Any, support: tuple[float, float]) -> Floats:
     return ends.clip(floor, ceiling)
 
 
-def refuse_conflicts(options: Mapping[str, Any], ends: Floats, has_validation_data: bool) -> None:
+def refuse_conflicts(recipe: Recipe, ends: Floats) -> None:
     """Refuse what cannot work with these outcomes."""
     low, high = ends[..., 0], ends[..., 1]
-    has_exposure, is_censored = options["exposure"] is not None, (low < high).any()
-    atoms = (
-        []
-        if options["atoms"] is None or isinstance(options["atoms"], str)
-        else list(options["atoms"])
-    )
-    floor, ceiling = bounds(options["support"], False)
+    has_exposure, is_censored = recipe.columns.exposure is not None, (low < high).any()
+    shape, is_conformal = recipe.shape, recipe.validation.conformal
+    atoms = () if isinstance(shape.atoms, str) else shape.atoms or ()
+    floor, ceiling = bounds(shape.support, False)
     conflicts = {
         "conformal and support need a single target": ends.shape[1] > 1
-        and (options["conformal"] or options["support"] is not None),
+        and (is_conformal or shape.support is not None),
         "exposure and atoms need a single target": ends.shape[1] > 1 and (has_exposure or atoms),
         "conformal needs exact outcomes: whether an interval holds a censored one is unknown": (
-            is_censored and options["conformal"]
+            is_censored and is_conformal
         ),
         "exposure cannot be combined with censored outcomes: a time is its own exposure": (
             is_censored and has_exposure
@@ -82,10 +79,10 @@ def refuse_conflicts(options: Mapping[str, Any], ends: Floats, has_validation_da
             has_exposure and (floor > 0 or ceiling < math.inf or any(atoms))
         ),
         "with exposure, grid is 1 for counts, None for amounts, or 'auto'": (
-            has_exposure and options["grid"] not in ("auto", None, 1)
+            has_exposure and shape.grid not in ("auto", None, 1)
         ),
         "grid=1 with exposure is for counts, but a target is no whole number": (
-            has_exposure and options["grid"] == 1 and (low != np.round(low)).any()
+            has_exposure and shape.grid == 1 and (low != np.round(low)).any()
         ),
         "atoms must be finite numbers inside the support": not all(
             math.isfinite(atom) and floor <= atom <= ceiling for atom in atoms

@@ -11,8 +11,8 @@ from priorflow.io.columns import INFINITY, ColumnReader
 from priorflow.io.errors import InputError, check_choice, listed, quoted
 from priorflow.io.layout import Sheet
 from priorflow.io.text import as_text, match_names, read_categories, without_gaps
-from priorflow.outcome.censoring import censored, read_ranges
 from priorflow.table.levels import level_key
+from priorflow.target.censoring import censored, read_ranges
 
 # The estimators find the first three among the columns of X. The others never reach X.
 RELATIONS = ("group_by", "order_by", "exposure")

@@ -1,4 +1,4 @@
-"""The kinds of model that the default estimators stack, and the base of a kind of your own."""
+"""The kinds of base model that the default estimators stack, and the base of a kind of your own."""
 
 from priorflow.members.forest import Forest
 from priorflow.members.kernel import Kernel
@@ -7,4 +7,7 @@ from priorflow.members.member import Member
 from priorflow.members.networks.member import Networks
 from priorflow.members.trees import Trees
 
-__all__ = ["Forest", "Kernel", "Linear", "Member", "Networks", "Trees"]
+# The members that `members=` knows by name. Each is in the default stack where it `is_default`.
+MEMBERS: list[type[Member]] = [Networks, Trees, Linear, Forest, Kernel]
+
+__all__ = ["MEMBERS", "Forest", "Kernel", "Linear", "Member", "Networks", "Trees"]

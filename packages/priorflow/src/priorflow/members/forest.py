@@ -2,25 +2,24 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import config_context
 
+from priorflow.likelihoods.classes import class_shares
+from priorflow.likelihoods.examples import Examples
 from priorflow.members.member import Member
-from priorflow.members.task import Examples
+from priorflow.members.task import Task
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
-_N_TREES = 64
-MOST_ROWS = 10_000
-_MOST_LEAF_VALUES = 4000  # for each tree, which bounds the model's size
-_PRIOR_SHARE = 0.02
+_MOST_SCORES, _SECONDS_NEEDED = 50, 8.0
 _STEPS_A_SORTING = 4
 
 
 @dataclass(frozen=True)
-class Grove(Plain):
+class Grove(Plain, tag="forest.nodes"):
     """The nodes of all trees. A leaf's `children` are itself. `shares` are the classes', if any."""
 
     roots: Indices
@@ -52,8 +51,15 @@ class Grove(Plain):
         return self.children.astype(np.intp).ravel(), self.column.astype(np.intp), is_inner
 
 
-class Forest(Member):
+@dataclass(kw_only=True, eq=False)
+class Forest(Member, tag="member.forest"):
     """The mean of deep random trees. Their disagreement tells which rows are hard.
+
+    Args:
+        most_rows: it learns from a sample of so many rows.
+        most_leaf_values: for each tree, which bounds the model's size.
+        column_factor: each cut tries this many times the root of the number of columns.
+        prior_share: of the base rates, added to the probabilities of classes.
 
     >>> from priorflow import Classifier
     >>> X = np.arange(100.0)[:, None]
@@ -61,29 +67,47 @@ class Forest(Member):
     array([False,  True])
     """
 
-    _rows_for_all_folds: ClassVar[int] = 2000
+    n_trees: int = 64
+    most_rows: int = 10_000
+    most_leaf_values: int = 4000
+    column_factor: float | None = None
+    prior_share: float = 0.02
+    cv_folds: int | None = None
+
+    rows_for_all_folds: ClassVar[int] = 2000
+
+    def is_default(self, task: Task, preset: str) -> bool:
+        n_rows, likelihood = len(task.training), task.likelihood
+        has_time = preset != "fast" and task.budget.left >= _SECONDS_NEEDED + n_rows / 1000
+        is_small = n_rows <= self.most_rows * (10 if preset == "best" else 1)
+        return (
+            has_time and is_small and likelihood.n_scores <= _MOST_SCORES and not likelihood.is_rate
+        )
+
+    def variants(self, task: Task, preset: str) -> list[Self]:
+        factor = _column_factor(task.examples)
+        return [each.with_defaults(column_factor=factor) for each in super().variants(task, preset)]
 
     def learn(self, examples: Examples, rng: np.random.Generator) -> Grove:
         from sklearn.tree import ExtraTreeRegressor
 
-        examples = examples.at_most(MOST_ROWS, rng)
-        inputs, outcomes = (
-            examples.rows.dense(),
-            examples.columns[:, int(examples.n_classes == 2) :],
-        )
+        examples = examples.at_most(self.most_rows, rng)
+        inputs, outcomes = examples.rows.dense(), examples.columns
         # Sums of these are exact, so rounding errors do not decide between equally good cuts.
         outcomes = np.round(outcomes * 1024) / 1024
         inputs = np.asfortranarray(inputs, np.float32)
         # One estimator, fitted again and again: a forest's copies and checks cost more than a tree.
         grower = ExtraTreeRegressor(
-            min_samples_leaf=max(2, outcomes.size // _MOST_LEAF_VALUES),
-            max_features=min(1.0, (1.5 if examples.n_classes else 3.0) / np.sqrt(inputs.shape[1])),
+            min_samples_leaf=max(2, outcomes.size // self.most_leaf_values),
+            max_features=min(
+                1.0, (self.column_factor or _column_factor(examples)) / np.sqrt(inputs.shape[1])
+            ),
             random_state=np.random.RandomState(rng.integers(2**31)),
         )
         with config_context(assume_finite=True, skip_parameter_validation=True):
             trees = [
                 grower.fit(inputs, outcomes, examples.weights, check_input=False).tree_
-                for _ in range(_N_TREES)
+                for _ in range(self.n_trees)
             ]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = np.concatenate(
@@ -100,7 +124,7 @@ class Forest(Member):
             column.clip(0).astype(np.int32),
             np.concatenate([tree.threshold for tree in trees]).astype(np.float32),
             np.concatenate([tree.value[..., 0] for tree in trees]).astype(np.float32),
-            examples.shares if examples.n_classes else None,
+            class_shares(examples.y, examples.weights, n) if (n := examples.n_classes) else None,
         )
 
     def predict(self, state: Grove, rows: Rows) -> Floats | tuple[Floats, Floats]:
@@ -109,4 +133,8 @@ class Forest(Member):
         if shares is None:
             return means[:, 0], values.var(0)[:, 0]
         means = np.hstack([1 - means, means]) if len(shares) == 2 else means
-        return np.log(means + _PRIOR_SHARE * shares)
+        return np.log(means + self.prior_share * shares)
+
+
+def _column_factor(examples: Examples) -> float:
+    return 1.5 if examples.n_classes else 3.0

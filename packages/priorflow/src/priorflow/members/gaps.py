@@ -1,11 +1,11 @@
 """A member's answer for rows with gaps and levels that it never saw.
 
 This serves the held-out rows of a fit, and model files up to version 2. A newer model guesses as a
-whole, in `priorflow.ensemble.guessing`.
+whole, in `priorflow.stack.guessing`.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,14 +13,11 @@ from scipy.special import ndtri
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 
-if TYPE_CHECKING:
-    from priorflow.members.member import Member
-
 _N_GUESSES = 7
 
 
 def answer_of(
-    member: "Member", state: Any, rows: Rows, knows_unseen: Any, n_classes: int
+    member: Any, state: Any, rows: Rows, knows_unseen: Any, n_classes: int
 ) -> tuple[Floats, Floats]:
     """Means or logits, and doubts, (N, 2): the member's own variance, and that of `_guesses`."""
 

@@ -1,7 +1,7 @@
 """A Gaussian process with a length for each column, for small tables."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,24 +9,27 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 
+from priorflow.likelihoods.examples import Examples
 from priorflow.members.member import Member
-from priorflow.members.task import Examples, Task
+from priorflow.members.task import Task
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 
-MOST_ROWS = 2500
-_ROWS_FOR_LENGTHS = 300
-_LENGTH_SD = 1.0  # of each column's log-length, around their mean
 _LOG_NOISE_RANGE = (-12.0, 5.0)
-_SMALLEST_PROBABILITY = 0.02
 _PAIRS_AT_ONCE = 14_000  # so that they stay in the cache
 
 
-class Kernel(Member):
+@dataclass(kw_only=True, eq=False)
+class Kernel(Member, tag="member.kernel"):
     """Gaussian process regression with a Matérn 5/2 kernel, on at most 2,500 rows.
 
     Classes are regressed on as flags. The fitted model holds those rows, and anyone who has its
     file can read them. So it is never among the default members.
+
+    Args:
+        rows_for_lengths: the lengths and the noise are those that suit so many rows best.
+        length_sd: the prior's sd of each column's log-length, around their mean.
+        softness: a class's regressed probability levels off at about this much.
 
     >>> from priorflow import Regressor
     >>> X = np.linspace(0, 6, 60)[:, None]
@@ -35,16 +38,26 @@ class Kernel(Member):
     array([1.])
     """
 
-    _rows_for_all_folds: ClassVar[int] = 2000
+    most_rows: int = 2500
+    rows_for_lengths: int = 300
+    length_sd: float = 1.0
+    softness: float = 0.02
+    cv_folds: int | None = None
+
+    rows_for_all_folds: ClassVar[int] = 2000
+
+    def is_default(self, task: Task, preset: str) -> bool:
+        return False
 
     def learn(
         self, examples: Examples, rng: np.random.Generator, logs: Floats | None = None
     ) -> dict[str, Any]:
         """`logs` are those of each input's inverse length, and then of the noise's share."""
-        examples = examples.at_most(MOST_ROWS, rng)
+        examples = examples.at_most(self.most_rows, rng)
         if logs is None:
-            logs = _most_likely_logs(examples.at_most(_ROWS_FOR_LENGTHS, rng))
-        inputs, outcomes = examples.rows.dense().astype(np.float32), examples.columns
+            logs = _most_likely_logs(examples.at_most(self.rows_for_lengths, rng), self.length_sd)
+        inputs = examples.rows.dense().astype(np.float32)
+        outcomes = examples.likelihood.columns(examples.observed)
         centre = np.average(outcomes, 0, examples.weights)
         scaled = inputs.astype(np.float64) * np.exp(logs[:-1])
         covariance = _matern(np.matmul(*_lifted(scaled, scaled)))[0]
@@ -65,19 +78,18 @@ class Kernel(Member):
             means[block], nearest[block] = similarities @ state["loads"], similarities.max(1)
         means += state["centre"]
         if state["has_classes"]:
-            softness = _SMALLEST_PROBABILITY * (2 * state["centre"] + 0.01)
+            softness = self.softness * (2 * state["centre"] + 0.01)
             return np.log((means + np.hypot(means, 2 * softness)) / 2)
         # What the nearest row alone would leave: the exact variance costs the rows squared.
         return means[:, 0], state["variance"] * (1 - nearest**2).clip(0)
 
-    def _cross_fit(
-        self, task: Task, rng: np.random.Generator
-    ) -> tuple[list[Any], Callable[[], Any]]:
-        states, learn_all = super()._cross_fit(task, rng)
-        if type(self).learn is not Kernel.learn:
-            return states, learn_all
-        logs = np.mean([state["logs"] for state in states], 0)
-        return states, lambda: self.learn(task.examples.take(task.training), rng, logs)
+    def _learn_folds(self, task: Task, rng: np.random.Generator) -> tuple[list[Any], Any]:
+        states = super()._learn_folds(task, rng)[0]
+        has_own_learn = type(self).learn is not Kernel.learn
+        return states, {} if has_own_learn else {"logs": np.mean([s["logs"] for s in states], 0)}
+
+    def _learn_again(self, task: Task, tuned: Any, rng: np.random.Generator) -> Any:
+        return self.learn(task.examples.take(task.training), rng, **tuned)
 
 
 def _lifted(a: Floats, b: Floats) -> tuple[Floats, Floats]:
@@ -101,9 +113,8 @@ def _matern(squares: Floats) -> tuple[Floats, Floats]:
     return squares, slopes
 
 
-def _most_likely_logs(examples: Examples) -> Floats:
+def _most_likely_logs(examples: Examples, length_sd: float) -> Floats:
     inputs, outcomes = examples.rows.dense(), examples.columns
-    outcomes = outcomes[:, int(examples.n_classes == 2) :]
     outcomes = outcomes - np.average(outcomes, 0, examples.weights)
     (n_rows, n_outcomes), n_numbers = outcomes.shape, examples.rows.numbers.shape[1]
     # The flags of one column share a length.
@@ -123,8 +134,8 @@ def _most_likely_logs(examples: Examples) -> Floats:
         by_input = weighted.sum(1) @ scaled**2 - (scaled * (weighted @ scaled)).sum(0)
         slope = np.append(np.bincount(groups, -2 / 3 * by_input), pull.diagonal() @ noise)
         mean = logs[:-1].mean()
-        apart = (logs[:-1] - mean) / _LENGTH_SD
-        slope[:-1] += apart / _LENGTH_SD + (mean - usual) / n_groups
+        apart = (logs[:-1] - mean) / length_sd
+        slope[:-1] += apart / length_sd + (mean - usual) / n_groups
         return (loss + apart @ apart / 2 + (mean - usual) ** 2 / 2) / n_rows, slope / n_rows
 
     logs = minimize(

@@ -1,37 +1,37 @@
 """Bayesian linear and logistic regression, shrunk as far as the evidence asks."""
 
-from dataclasses import replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import log_expit
-from sklearn.base import clone
-from sklearn.utils._param_validation import StrOptions
 
-from priorflow.distributions.components import LARGEST_LOG_RATE
+from priorflow.constraints import StrOptions
+from priorflow.likelihoods.examples import Examples
 from priorflow.members.evidence import posterior
 from priorflow.members.member import Member
-from priorflow.members.task import Examples, Task
-from priorflow.outcome.target import Target
+from priorflow.members.task import Task
 from priorflow.plain import Floats, Indices
 from priorflow.table.rows import Rows
+from priorflow.target.target import Target
 
 # How many weights' worth of evidence ties a column's shrinkage to that of its like.
-_TIE_OF_RIDGE, _TIE_OF_SPARSE, _TIE_OF_CURVES = 1000.0, 0.3, 1.0
-_N_DRAWS = 24
-_STEP_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)
-_MOST_TERMS = 600
-_MOST_WORK = 4e8  # rows · terms² for each class: what a round of logistic regression costs
-_MOST_VALUES = 2e7
-_FEWEST_ROWS = 3000
+_TIES = {"ridge": 1000.0, "sparse": 0.3, "additive": 1.0}
+_MOST_WORK = 4e8  # rows · terms² for each score: what a round of logistic regression costs
+_MOST_VALUES, _FEWEST_ROWS = 2e7, 3000
+_SCORES_FOR_ALL_STYLES, _MOST_SCORES = 10, 50
 
 
-class Linear(Member):
+@dataclass(kw_only=True, eq=False)
+class Linear(Member, tag="member.linear"):
     """A linear model whose shrinkage maximises the evidence (MacKay 1992).
 
     Args:
         style: `ridge` shrinks all columns alike, and `sparse` each on its own. `additive` also
             lets each number's effect curve. None enters all three in the stack.
+        tie: how many weights' worth of evidence ties a column's shrinkage to the others'.
+        step_levels: the quantiles at which an additive model's smooth steps lie.
+        most_terms: only so many terms are kept, the ones most correlated with the outcome.
+        n_draws: the draws of the weights that give each answer's variance.
 
     >>> from priorflow import Regressor
     >>> X = np.random.default_rng(0).normal(size=(100, 3))
@@ -44,22 +44,38 @@ class Linear(Member):
         "style": [StrOptions({"ridge", "sparse", "additive"}), None]
     }
 
-    def __init__(self, *, style: str | None = None) -> None:
-        self.style = style
+    style: str | None = None
+    tie: float | None = None
+    step_levels: tuple[float, ...] = (0.1, 0.3, 0.5, 0.7, 0.9)
+    most_terms: int = 600
+    n_draws: int = 24
+    cv_folds: int | None = None
+
+    def is_default(self, task: Task, preset: str) -> bool:
+        return task.likelihood.n_scores <= _MOST_SCORES
+
+    def variants(self, task: Task, preset: str) -> list[Self]:
+        n_terms = task.examples.rows.numbers.shape[1] * (1 + len(self.step_levels))
+        styles = ["ridge", "sparse", "additive"][: 3 if n_terms <= self.most_terms / 2 else 2]
+        if preset == "fast":  # one that is straight stays: curves flatten where a tail is thin
+            styles = styles[1:]
+        if task.likelihood.n_scores > _SCORES_FOR_ALL_STYLES:
+            styles = styles[-1:]
+        (sized,), styles = super().variants(task, preset), [self.style] if self.style else styles
+        return [sized.with_defaults(style=style, tie=_TIES[style]) for style in styles]
 
     def learn(self, examples: Examples, rng: np.random.Generator) -> dict[str, Any]:
-        n_numbers, n_classes = examples.rows.numbers.shape[1], examples.n_classes
-        n_steps = len(_STEP_LEVELS) * (self.style == "additive")
-        n_terms = n_numbers * (1 + n_steps) + examples.rows.take([]).flags()[0].shape[1]
+        n_numbers, likelihood = examples.rows.numbers.shape[1], examples.likelihood
+        levels = self.step_levels if self.style == "additive" else ()
+        n_terms = n_numbers * (1 + len(levels)) + examples.rows.take([]).flags()[0].shape[1]
         n_rows = _MOST_VALUES / n_terms
-        if n_classes or examples.is_rate or examples.is_censored:
-            n_rows = min(
-                n_rows, _MOST_WORK / min(n_terms, _MOST_TERMS) ** 2 / max(1, n_classes - 1)
-            )
+        if likelihood.is_weak:  # each round then passes over all rows again
+            work_a_row = min(n_terms, self.most_terms) ** 2 * max(1, likelihood.n_scores - 1)
+            n_rows = min(n_rows, _MOST_WORK / work_a_row)
         examples = examples.at_most(max(_FEWEST_ROWS, int(n_rows)), rng)
-        knots = np.quantile(examples.rows.numbers, _STEP_LEVELS[:n_steps], 0).T
+        knots = np.quantile(examples.rows.numbers, levels, 0).T
         terms, groups, families = self._terms(examples.rows, knots)
-        weights, outcomes = examples.weights, examples.columns[:, int(n_classes == 2) :]
+        weights, outcomes = examples.weights, examples.columns
         centres = np.average(terms, 0, weights)
         terms -= centres
         sds = np.sqrt(np.average(terms**2, 0, weights))
@@ -69,43 +85,25 @@ class Linear(Member):
         relevance = np.abs((terms.T * weights) @ (outcomes - outcomes.mean(0))).max(1) / (
             sds + 1e-9
         )
-        kept = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_TERMS])
+        kept = np.sort(np.argsort(-relevance, kind="stable")[: self.most_terms])
         kept = kept[sds[kept] > 1e-9]
         design = np.column_stack([terms[:, kept] / scales[kept], np.ones(len(terms))])
-        tie = {"sparse": _TIE_OF_SPARSE, "additive": _TIE_OF_CURVES}.get(
-            str(self.style), _TIE_OF_RIDGE
-        )
+        tie = self.tie or _TIES[self.style or "ridge"]
         posteriors = [
             posterior(design, outcome, groups[kept], families, tie, examples)
             for outcome in outcomes.T
         ]
-        noise = rng.standard_normal((design.shape[1], _N_DRAWS))
+        noise = rng.standard_normal((design.shape[1], self.n_draws))
         draws = np.stack([np.column_stack([mean, root @ noise]) for mean, root in posteriors])
         draws[:, :-1] /= scales[kept, None]
         state = {"knots": knots, "kept": kept, "centres": centres[kept], "draws": draws}
-        return state | {"n_classes": n_classes, "is_rate": examples.is_rate}
+        return state | {"likelihood": likelihood}
 
     def predict(self, state: dict[str, Any], rows: Rows) -> Floats | tuple[Floats, Floats]:
         terms = self._terms(rows, state["knots"])[0][:, state["kept"]] - state["centres"]
         outputs = terms @ state["draws"][:, :-1] + state["draws"][:, -1:]
         means, variances = outputs[..., 0].T, (outputs[..., 1:] ** 2).mean(-1).T
-        if state["is_rate"]:
-            return np.exp(np.minimum(means[:, 0], LARGEST_LOG_RATE))
-        if not state["n_classes"]:
-            return means[:, 0], variances[:, 0]
-        odds = means / np.sqrt(1 + np.pi / 8 * variances)  # the probit approximation of the mean
-        return log_expit(np.hstack([-odds, odds]) if state["n_classes"] == 2 else odds)
-
-    def _variants(self, task: Task) -> list["Linear"]:
-        if self.style is not None:
-            return [self]
-        has_room = task.examples.rows.numbers.shape[1] * (1 + len(_STEP_LEVELS)) <= _MOST_TERMS / 2
-        styles = ["ridge", "sparse", "additive"] if has_room else ["ridge", "sparse"]
-        if task.is_fast:  # one that is straight stays: curves flatten where a column's tail is thin
-            styles = styles[1:]
-        if task.examples.n_classes > 10:
-            styles = styles[-1:]
-        return [clone(self).set_params(style=style) for style in styles]
+        return state["likelihood"].from_normal_scores(means, variances)
 
     def _own_scale(self, target: Target) -> Target:
         if self.style == "additive" or target.warp or not target.is_bent:

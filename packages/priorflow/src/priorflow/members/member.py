@@ -1,30 +1,30 @@
 """The contract of a member."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from priorflow.distributions.components import Components
 from priorflow.distributions.predictor import Predictor
+from priorflow.likelihoods.base import Answer, Likelihood, Validated
+from priorflow.likelihoods.errors import Errors
+from priorflow.likelihoods.examples import Examples
 from priorflow.members.gaps import answer_of
-from priorflow.members.noise import Dispersion, Errors, Noise, Temperature
 from priorflow.members.noise_scale import NoiseScale, errors_by_column
 from priorflow.members.refit import is_sound
-from priorflow.members.task import Candidate, Examples, Task
-from priorflow.outcome.target import Target
+from priorflow.members.task import CrossValidation, Task
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
+from priorflow.target.target import Target
 
-WEIGHT_FOR_A_REFIT = 0.06  # with less of the stack, what a member learned on one fold will do
 _SHARE_FOR_FOLDS = 0.15  # of a budget of time
 
 
 class Member(BaseEstimator, Plain):
-    """One kind of model in the stack. A subclass writes `learn` and `predict`.
+    """One kind of base model in the stack. A subclass writes `learn` and `predict`.
 
     The stack cross-validates it, turns its answers into whole distributions by their out-of-fold
     errors, weighs it against the other members, and has it learn once more from all the rows.
@@ -42,7 +42,16 @@ class Member(BaseEstimator, Plain):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
-    _rows_for_all_folds: ClassVar[int] = 10_000  # a larger table's first fold is judge enough
+
+    # What it costs. A larger table's first fold is judge enough.
+    rows_for_all_folds: ClassVar[int] = 10_000
+    # Under a time budget: its share of what is left, and the seconds without which it is skipped.
+    time_share: ClassVar[float] = 1.0
+    least_seconds: ClassVar[float] = 0.0
+    # A slow member goes last, takes the time that is left, and stays in the caller's process.
+    is_slow: ClassVar[bool] = False
+
+    cv_folds: int | None = None
 
     @property
     def name(self) -> str:
@@ -58,89 +67,95 @@ class Member(BaseEstimator, Plain):
         """
         raise NotImplementedError
 
-    def predict(self, state: Any, rows: Rows) -> Floats | tuple[Floats, Floats]:
+    def predict(self, state: Any, rows: Rows) -> Answer:
         """Logits, (N, n_classes), or means of `y`, (N,), alone or with their variances."""
         raise NotImplementedError
 
-    def audition(self, task: Task, rng: np.random.Generator) -> list[Candidate]:
-        """Cross-validate. Only a member that shapes its own distributions replaces this."""
-        return [self._candidate(task, rng)]
+    def is_default(self, task: Task, preset: str) -> bool:
+        """Whether a registered member earns its time in the default stack."""
+        return True
+
+    def check(self, likelihood: Likelihood) -> None:
+        """Raise ValueError if it cannot learn such outcomes as it was asked to."""
+
+    def variants(self, task: Task, preset: str) -> list[Self]:
+        """Copies with every choice made, each to be weighed on its own."""
+        is_cheap = len(task.training) <= self.rows_for_all_folds * (5 if preset == "best" else 1)
+        return [
+            self.with_defaults(cv_folds=len(task.folds) if is_cheap or task.needs_all_folds else 1)
+        ]
+
+    def with_defaults(self, **values: Any) -> Self:
+        """A copy, in which those of its options that are None have these `values`."""
+        chosen = copy.copy(self)
+        vars(chosen).update({n: value for n, value in values.items() if getattr(self, n) is None})
+        return chosen
+
+    def cross_validate(self, task: Task, rng: np.random.Generator) -> CrossValidation:
+        """Only a member that shapes its own distributions replaces this and `refit`."""
+        examples, scaled = task.examples, self._on_own_scale(task)
+        states, tuned = self._learn_folds(_by_exposure(scaled), rng)
+        knows_unseen = (examples.rows.codes[task.training] == 0).any(0)
+        answers = [
+            answer_of(self, state, examples.rows.take(fold.held), knows_unseen, examples.n_classes)
+            for state, fold in zip(states, task.folds, strict=False)
+        ]
+        n_folds, (means, variances) = len(states), map(np.concatenate, zip(*answers, strict=True))
+        validated = Validated(means, variances, scaled.held_out(n_folds), task.are_rows_related)
+        errors, scale, factors = errors_by_column(validated, scaled.likelihood, task, n_folds)
+        first = Fitted(self, states[0], errors, knows_unseen, examples.n_classes, scale)
+        return CrossValidation(
+            errors.components(means, variances, factors), n_folds, (first, tuned)
+        )
+
+    def refit(
+        self, task: Task, cv: CrossValidation, weight: float, rng: np.random.Generator
+    ) -> Predictor:
+        """The model to keep, given the `weight` that it earned."""
+        first, tuned = cv.learned
+        if not task.needs_refit:
+            return first
+        state = self._learn_again(_by_exposure(self._on_own_scale(task)), tuned, rng)
+        final = replace(first, state=state)
+        return final if is_sound(final, cv.answers, task) else first
 
     def contents(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))
 
-    def _variants(self, task: Task) -> list[Any]:
-        """Copies with every choice made, each to be weighed on its own."""
-        return [self]
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and self.contents() == other.contents()
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def _own_scale(self, target: Target) -> Target:
         """The scale on which it learns a numeric target."""
         return target
 
-    def _cross_fit(
-        self, task: Task, rng: np.random.Generator
-    ) -> tuple[list[Any], Callable[[], Any]]:
-        """The states that the first folds give, and a way to learn the final one."""
-        is_cheap = len(task.training) <= self._rows_for_all_folds * (5 if task.is_best else 1)
-        folds = task.folds if is_cheap or task.needs_all_folds else task.folds[:1]
-        budget = task.budget.share(_SHARE_FOR_FOLDS)
-        states: list[Any] = []
-        for fold in folds:
+    def _learn_folds(self, task: Task, rng: np.random.Generator) -> tuple[list[Any], Any]:
+        """The states that the first folds give, and what they tuned for `_learn_again`."""
+        budget, states = task.budget.share(_SHARE_FOR_FOLDS), list[Any]()
+        for fold in task.folds[: self.cv_folds]:
             if budget.left or not states:
                 states.append(self.learn(task.examples.take(fold.training), rng))
-        if not task.needs_refit:
-            return states, lambda: states[0]
-        return states, lambda: self.learn(task.examples.take(task.training), rng)
+        return states, None
 
-    def _candidate(self, task: Task, rng: np.random.Generator) -> Candidate:
-        examples, own_task = task.examples, task
-        if examples.is_rate:  # a rate, weighted by its exposure, has the Poisson likelihood
-            weights = examples.weights * examples.observed.exposure
-            own_task = replace(task, examples=replace(examples, weights=weights))
-        elif not examples.n_classes:
-            target = examples.targets[0]
-            own = target if target.end_bins else self._own_scale(target)
-            observed = examples.observed.mapped(lambda z: own.to_z(target.to_y(z)))
-            own_task = replace(task, examples=replace(examples, observed=observed, targets=[own]))
-        states, learn_all = self._cross_fit(own_task, rng)
-        learn_all = cache(learn_all)  # a worker finishes twice, and a second fit would draw anew
-        codes = examples.rows.codes[task.training]
-        knows_unseen = (codes == 0).any(0)
-        answers = [
-            answer_of(self, state, examples.rows.take(fold.held), knows_unseen, examples.n_classes)
-            for state, fold in zip(states, task.folds, strict=False)
-        ]
-        means, doubts = map(np.concatenate, zip(*answers, strict=True))
-        held_out, held = task.held_out(len(states)), examples.rows.take(task.held_rows(len(states)))
+    def _learn_again(self, task: Task, tuned: Any, rng: np.random.Generator) -> Any:
+        return self.learn(task.examples.take(task.training), rng)
 
-        def fit_errors(factors: Floats) -> Errors:
-            if examples.n_classes:
-                return Temperature.fit(means, held_out, examples.take(task.training).shares)
-            if examples.is_rate:
-                return Dispersion.fit(means, held_out, factors)
-            judge = own_task.held_out(len(states))
-            return Noise.fit(means, doubts, judge, own, target, task.needs_all_folds, factors)
-
-        errors, scale, factors = errors_by_column(
-            fit_errors, means, doubts, held, held_out, task.credit is not None
+    def _on_own_scale(self, task: Task) -> Task:
+        likelihood, observed = task.likelihood.on_scale(self._own_scale, task.examples.observed)
+        return replace(
+            task, examples=replace(task.examples, likelihood=likelihood, observed=observed)
         )
-        validated = errors.components(means, doubts, factors)
 
-        def finish(weight: float) -> Fitted:
-            is_minor = weight < WEIGHT_FOR_A_REFIT and task.credit is None
-            first = Fitted(self, states[0], errors, knows_unseen, examples.n_classes, scale)
-            if is_minor:
-                return first
-            final = replace(first, state=learn_all())
-            return (
-                final if final.state is first.state or is_sound(final, validated, task) else first
-            )
 
-        return Candidate(validated, len(states), finish)
+def _by_exposure(task: Task) -> Task:
+    return replace(task, examples=task.examples.by_exposure())
 
 
 @dataclass(frozen=True)
-class Fitted(Predictor):
+class Fitted(Predictor, tag="base_model"):
     """A member with its state, and what its out-of-fold errors were like."""
 
     member: Member
@@ -152,5 +167,7 @@ class Fitted(Predictor):
 
     def components(self, rows: Rows) -> Components:
         answer = answer_of(self.member, self.state, rows, self.knows_unseen, self.n_classes)
-        factors = 1.0 if self.noise_scale is None else self.noise_scale.factors(rows)
+        factors: Floats | float = (
+            1.0 if self.noise_scale is None else self.noise_scale.factors(rows)
+        )
         return self.errors.components(*answer, factors)

@@ -1,18 +1,19 @@
 """How the size of a member's errors follows the columns."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from priorflow.distributions.pooling import HeldOut
+from priorflow.likelihoods.base import Likelihood, Validated
+from priorflow.likelihoods.counts import Counts
+from priorflow.likelihoods.errors import Errors, Temperature
+from priorflow.likelihoods.examples import Examples
 from priorflow.members.evidence import posterior
-from priorflow.members.noise import Errors, Temperature
-from priorflow.members.task import Examples
-from priorflow.outcome.observed import Observed
+from priorflow.members.task import Task
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
+from priorflow.target.observed import Observed
 
 _FEWEST_ROWS, _MOST_TERMS = 40, 60
 # Nats, over all held rows. Related rows err together, which a column can seem to explain.
@@ -22,7 +23,7 @@ _LARGEST_LOG_FACTOR = 3.0
 
 
 @dataclass(frozen=True)
-class NoiseScale(Plain):
+class NoiseScale(Plain, tag="errors.scale"):
     """A log-linear model of the errors' size, in the `kept` terms, less their `centres`.
 
     The terms are each number, its distance from the centre, and the levels' flags. Numbers count
@@ -43,7 +44,7 @@ class NoiseScale(Plain):
         relevance = np.abs((weights * (sizes - 1)) @ terms) / (terms.std(0) + 1e-9)
         kept = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_TERMS])
         design = np.column_stack([terms[:, kept], np.ones(len(rows))])
-        as_rates = Examples(rows, Observed.exactly(sizes), weights, is_rate=True)
+        as_rates = Examples(rows, Observed.exactly(sizes), weights, Counts())
         slopes = posterior(design, sizes, groups[kept], families, _TIE, as_rates)[0][:-1]
         return cls(kept, centres[kept], slopes)
 
@@ -55,16 +56,13 @@ class NoiseScale(Plain):
 
 
 def errors_by_column(
-    fit_errors: Callable[[Floats], Errors],
-    means: Floats,
-    doubts: Floats,
-    rows: Rows,
-    held_out: HeldOut,
-    are_related: bool,
+    validated: Validated, likelihood: Likelihood, task: Task, n_folds: int
 ) -> tuple[Errors, NoiseScale | None, Floats]:
-    """A member's errors, with a scale if that helps, and the held `rows`' out-of-fold factors."""
+    """A member's errors, with a scale if that helps, and the held rows' out-of-fold factors."""
+    rows, held_out = task.examples.rows.take(task.held_rows(n_folds)), task.held_out(n_folds)
+    means, doubts, _, are_related = validated
     ones = np.ones(len(rows))
-    plain = fit_errors(ones)
+    plain = likelihood.fit_errors(validated, ones, task.noise_prior)
     if isinstance(plain, Temperature) or len(rows) < _FEWEST_ROWS:
         return plain, None, ones
 
@@ -78,7 +76,7 @@ def errors_by_column(
     needed = _GAIN_AMONG_RELATED_ROWS if are_related else _GAIN_WORTH_A_SCALE
     if _explained(sizes, factors, weights) < needed / 2:
         return plain, None, ones
-    scaled = fit_errors(factors)
+    scaled = likelihood.fit_errors(validated, factors, task.noise_prior)
     if total_nll(scaled, factors) > total_nll(plain, ones) - needed:
         return plain, None, ones
     return scaled, NoiseScale.fit(rows, sizes, weights), factors

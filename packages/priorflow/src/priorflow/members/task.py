@@ -1,7 +1,7 @@
 """What a member is given, and what it hands back."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,75 +9,12 @@ import numpy as np
 from priorflow.budget import UNLIMITED, Budget
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut
-from priorflow.distributions.predictor import Predictor
-from priorflow.members.weights import as_evidence
-from priorflow.outcome.observed import Observed
-from priorflow.outcome.target import Target
-from priorflow.plain import Floats, Indices
+from priorflow.likelihoods.base import Likelihood
+from priorflow.likelihoods.errors import NoisePrior
+from priorflow.likelihoods.examples import Examples
+from priorflow.likelihoods.weights import as_evidence
+from priorflow.plain import Indices
 from priorflow.progress import Progress
-from priorflow.table.rows import Rows
-
-_MANY_ROWS = 10_000
-
-
-@dataclass(frozen=True)
-class Examples:
-    """N `rows` with their outcomes and `weights`, (N,). `n_classes` is 0 for a numeric target.
-
-    `is_rate` marks counts over an exposure, and `is_censored` outcomes of which some are ranges.
-    """
-
-    rows: Rows
-    observed: Observed
-    weights: Floats
-    n_classes: int = 0
-    targets: Sequence[Target] = ()
-    is_rate: bool = False
-    is_censored: bool = False
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def y(self) -> Any:
-        """(N,): the standardised target, the class's position, or a rate whose mean is 1."""
-        middle = self.observed.middle
-        return middle.astype(np.intp) if self.n_classes else middle
-
-    @property
-    def shares(self) -> Floats:
-        """Each class's share of the weight, kept above zero by half a row."""
-        counts = np.bincount(self.y, self.weights, self.n_classes) + 0.5
-        return counts / counts.sum()
-
-    @property
-    def columns(self) -> Floats:
-        """The outcome as something to regress on: (N, 1), or a flag for each class, (N, C)."""
-        if not self.n_classes:
-            return self.y[:, None]
-        return (self.y[:, None] == np.arange(self.n_classes)).astype(np.float64)
-
-    def take(self, rows: Any) -> "Examples":
-        return replace(
-            self,
-            rows=self.rows.take(rows),
-            observed=self.observed.take(rows),
-            weights=self.weights[rows],
-        )
-
-    def plus(self, *more: "Examples") -> "Examples":
-        observed = zip(*(each.observed for each in (self, *more)), strict=True)
-        return replace(
-            self,
-            rows=self.rows.plus(*(each.rows for each in more)),
-            observed=Observed(*map(np.concatenate, observed)),
-            weights=np.concatenate([each.weights for each in (self, *more)]),
-        )
-
-    def at_most(self, n_rows: int, rng: np.random.Generator) -> "Examples":
-        if len(self) <= n_rows:
-            return self
-        return self.take(rng.choice(len(self), n_rows, replace=False))
 
 
 class Fold(NamedTuple):
@@ -87,63 +24,65 @@ class Fold(NamedTuple):
     held: Indices
 
 
+def ignore(check: Progress) -> None:
+    """Report to nobody."""
+
+
 @dataclass(frozen=True)
 class Task:
     """One fit. The final model learns from the `examples` at `training`.
 
-    `options` are the estimator's parameters, and `report` takes each check of training. Where new
-    rows differ from the old, in group or in time, `credit` is what a held row is worth as evidence.
+    Where new rows differ from the old, in group or in time, `effective_share` is what a held row is
+    worth as evidence. Without `needs_refit`, the first fold's model has seen rows enough. `report`
+    takes each check of training, and `crosses` are pairs of positions among the rows' columns.
     """
 
     examples: Examples
     training: Indices
     folds: list[Fold]
-    options: Mapping[str, Any]
-    report: Callable[[Progress], None]
-    credit: float | None = None
+    effective_share: float | None = None
+    needs_refit: bool = True
+    noise_prior: NoisePrior = field(default_factory=NoisePrior)
+    report: Callable[[Progress], None] = ignore
     budget: Budget = UNLIMITED
+    device: str = "cpu"
+    crosses: Sequence[tuple[int, int]] = ()
 
     @property
-    def is_fast(self) -> bool:
-        return bool(self.options["preset"] == "fast")
+    def likelihood(self) -> Likelihood:
+        return self.examples.likelihood
 
     @property
-    def is_best(self) -> bool:
-        return bool(self.options["preset"] == "best")
-
-    @property
-    def needs_refit(self) -> bool:
-        """Whether the first fold leaves out enough rows for a model of all of them to be better."""
-        n_first = len(self.folds[0].training)
-        return self.credit is not None or n_first < max(_MANY_ROWS, 0.9 * len(self.training))
+    def are_rows_related(self) -> bool:
+        return self.effective_share is not None
 
     @property
     def n_informative(self) -> float:
         """The training rows, of which those with an event count where events are rare."""
-        share = self.examples.observed.exposure.mean() if self.examples.is_rate else 1.0
-        return len(self.training) * min(1.0, float(share))
+        return len(self.training) * min(1.0, float(self.examples.observed.exposure.mean()))
 
     @property
     def needs_all_folds(self) -> bool:
         """Whether one fold says too little to judge by, however many rows it holds."""
-        return self.credit is not None or self.examples.is_censored
+        return self.are_rows_related or self.likelihood.is_censored
 
     def held_rows(self, n_folds: int) -> Indices:
         return np.concatenate([fold.held for fold in self.folds[:n_folds]])
 
     def held_out(self, n_folds: int) -> HeldOut:
-        rows, examples = self.held_rows(n_folds), self.examples
-        target = examples.targets[0] if len(examples.targets) == 1 else None
-        weights = as_evidence(examples.weights[rows]) * (self.credit or 1.0)
-        return HeldOut(examples.observed.take(rows), weights, target, examples.is_censored)
+        rows, likelihood = self.held_rows(n_folds), self.likelihood
+        weights = as_evidence(self.examples.weights[rows]) * (self.effective_share or 1.0)
+        observed = self.examples.observed.take(rows)
+        return HeldOut(observed, weights, likelihood.scale, likelihood.is_censored)
 
 
-class Candidate(NamedTuple):
-    """A model's answers for the held rows of the task's first `n_folds` folds, in their order.
+class CrossValidation(NamedTuple):
+    """A member's `answers` for the held rows of the task's first `n_folds` folds, in their order.
 
-    `finish` takes the weight that it earned, and makes the model that is kept.
+    `learned` is what its refit starts from. `nll` is the held rows', if its training measured that.
     """
 
-    held_out: Components
+    answers: Components
     n_folds: int
-    finish: Callable[[float], Predictor]
+    learned: Any
+    nll: float | None = None

@@ -2,46 +2,43 @@
 
 import math
 import sys
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import kl_div
-from sklearn.base import clone
-from sklearn.utils._param_validation import StrOptions
 from threadpoolctl import threadpool_limits
 
-from priorflow.distributions.components import Logits
+from priorflow.constraints import StrOptions
+from priorflow.likelihoods.base import Likelihood
+from priorflow.likelihoods.examples import Examples
 from priorflow.members.member import Member
-from priorflow.members.sieve import Sieve
-from priorflow.members.task import Examples, Fold, Task
+from priorflow.members.packed_trees import Sieve
+from priorflow.members.task import Fold, Task
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 
-STYLES: dict[str, dict[str, Any]] = {
-    "greedy": {"feature_fraction_bynode": 0.5, "bagging_fraction": 0.8, "bagging_freq": 1},
-    "random": {"extra_trees": True, "feature_fraction_bynode": 0.7},
-    "shallow": {"num_leaves": 4, "bagging_fraction": 0.7, "bagging_freq": 1},
+_STYLES: dict[str, dict[str, Any]] = {
+    "greedy": {"column_share": 0.5, "row_share": 0.8},
+    "random": {"column_share": 0.7, "row_share": 1.0},
+    "shallow": {"column_share": 1.0, "row_share": 0.7, "num_leaves": 4},
 }
-_RATE, _ROOT_ROWS_A_LEAF = 0.05, 2.5
-_STRIDE, _ROWS_FOR_SHORT_STEPS = 1.6, 20_000
-_MOST_ROUNDS, _ROUNDS_A_CHECK = 1000, 10
+_ROUNDS_A_CHECK = 10
 _ROWS_FOR_THREADS, _ROWS_FOR_A_SIEVE = 50_000, 250
-# Over this many rows · columns · classes, only one fold is run, and it learns faster.
-_WORK_FOR_ALL_FOLDS = 70_000
-_WORK_FOR_ALL_STYLES = 500_000
+_ROWS_FOR_SHORT_STEPS = 20_000
+# In rows · columns · scores. With more, only one fold or one style is run, and it learns faster.
+_WORK_FOR_ALL_FOLDS, _WORK_FOR_ALL_STYLES = 70_000, 500_000
+_FEW_SCORES, _MOST_VALUES_OF_MANY_SCORES = 10, 50_000  # boosting grows a tree for each score
 
 
 @dataclass(frozen=True)
-class Boosted(Plain):
+class Boosted(Plain, tag="trees.booster"):
     """LightGBM's text model, which holds no code, and the logits or mean that it starts from."""
 
     text: str
     start: Floats
-    is_rate: bool
+    likelihood: Likelihood
 
     @cached_property
     def booster(self) -> Any:
@@ -57,17 +54,21 @@ class Boosted(Plain):
     def scores(self, matrix: Floats) -> Floats:
         if len(matrix) < _ROWS_FOR_A_SIEVE or self.sieve is None:
             return np.asarray(self.booster.predict(matrix, raw_score=True, num_threads=1))
-        if len(self.start) > 2:
-            return self.sieve.scores(matrix, len(self.start))
-        return self.sieve.scores(matrix, 1)[:, 0]
+        scores = self.sieve.scores(matrix, self.likelihood.n_scores)
+        return scores if scores.shape[1] > 1 else scores[:, 0]
 
 
-class Trees(Member):
+@dataclass(kw_only=True, eq=False)
+class Trees(Member, tag="member.trees"):
     """Boosted trees. All folds stop together, at the round that suits their held rows best.
+
+    An option that is None is chosen from the table's size. Those not listed are LightGBM's.
 
     Args:
         style: `greedy` trees take the best of all cuts, `random` ones the best of one random cut
-            for each column, and `shallow` ones have four leaves. None lets the table's size choose.
+            for each column, and `shallow` ones have four leaves.
+        column_share, row_share: of the columns that a cut tries, and of the rows that a tree sees.
+        patience: boosting stops after this many rounds, over the learning rate, without a gain.
 
     >>> from priorflow import Classifier
     >>> X = np.arange(100.0)[:, None]
@@ -75,82 +76,115 @@ class Trees(Member):
     array([False,  True])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {"style": [StrOptions(set(STYLES)), None]}
+    _parameter_constraints: ClassVar[dict[str, Any]] = {"style": [StrOptions(set(_STYLES)), None]}
 
-    def __init__(self, *, style: str | None = None) -> None:
-        self.style = style
+    style: str | None = None
+    learning_rate: Any = None
+    num_leaves: int | None = None
+    min_data_in_leaf: int | None = None
+    max_bin: int | None = None
+    lambda_l2: float = 1.0
+    column_share: float | None = None
+    row_share: Any = None
+    most_rounds: Any = None
+    patience: float = 2.5
+    cv_folds: int | None = None
+
+    time_share: ClassVar[float] = 0.4
+
+    def is_default(self, task: Task, preset: str) -> bool:
+        n_scores = task.likelihood.n_scores
+        return (
+            n_scores <= _FEW_SCORES or n_scores * len(task.training) <= _MOST_VALUES_OF_MANY_SCORES
+        )
+
+    def variants(self, task: Task, preset: str) -> list[Self]:
+        is_best, work, n_rows = preset == "best", _work(task), task.n_informative
+        load = work / _WORK_FOR_ALL_FOLDS / (10 if is_best else 1)
+        has_classes = task.likelihood.n_classes > 0
+        styles = list(_STYLES) if has_classes else ["greedy", "random"]
+        is_large = work > _WORK_FOR_ALL_STYLES * (20 if is_best else 1)
+        if preset == "fast" or is_large or not (has_classes or is_best or load > 1):
+            styles = styles[:1]
+        # On a small table of numbers the networks give most of the answer, so trees may hurry.
+        is_minor = task.likelihood.has_noise and len(task.training) < _ROWS_FOR_SHORT_STEPS
+        stride = 1.6 if is_minor and not is_best else 1.0
+        pace = 2.0 if preset == "fast" or task.budget.left < load else 0.6 if is_best else 1.0
+        haste = pace * float(np.clip(load, 1, 30)) ** 0.3
+        sized = {
+            "num_leaves": int(np.clip(math.sqrt(n_rows) / 2.5, 6, 255)),
+            "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
+            "max_bin": 63 if n_rows < 2000 else 127 if n_rows < 20_000 else 255,
+            "most_rounds": round(1000 * (1 + is_best) / stride),
+            "cv_folds": len(task.folds) if load <= 1 or task.needs_all_folds else 1,
+        }
+        return [
+            self.with_defaults(
+                style=style,
+                learning_rate=0.05 * stride * (1 if style == "greedy" else 1.6) * haste,
+                **sized | _STYLES[style],
+            )
+            for style in ([self.style] if self.style else styles)
+        ]
 
     def learn(self, examples: Examples, rng: np.random.Generator) -> Boosted:
         """Trees that stop by a fifth of the `examples`. The stack's own folds stop together."""
         held, training = np.split(rng.permutation(len(examples)), [len(examples) // 5 + 1])
-        folds, options = [Fold(training, held)], {"preset": "default"}
-        task = Task(examples, np.arange(len(examples)), folds, options, lambda check: None)
-        return self._boost(task, rng)[1]()
+        task = Task(examples, np.arange(len(examples)), [Fold(training, held)])
+        sized = self.variants(task, "default")[0]
+        return sized._grow_again(task, *sized._grow_folds(task, rng)[1])
 
     def predict(self, state: Boosted, rows: Rows) -> Floats:
-        return _outputs(state.scores(_matrix(rows, self.style)), state.start, state.is_rate)
+        return state.likelihood.from_boosted(state.start, state.scores(_matrix(rows, self.style)))
 
-    def _variants(self, task: Task) -> list["Trees"]:
-        if self.style is not None:
-            return [self]
-        styles = list(STYLES) if task.examples.n_classes else ["greedy", "random"]
-        is_small_regression = not task.examples.n_classes and _work(task) <= _WORK_FOR_ALL_FOLDS
-        is_large = _work(task) > _WORK_FOR_ALL_STYLES * (20 if task.is_best else 1)
-        if task.is_fast or is_large or (is_small_regression and not task.is_best):
-            styles = styles[:1]
-        return [clone(self).set_params(style=style) for style in styles]
-
-    def _cross_fit(
-        self, task: Task, rng: np.random.Generator
-    ) -> tuple[list[Any], Callable[[], Any]]:
+    def _learn_folds(self, task: Task, rng: np.random.Generator) -> tuple[list[Any], Any]:
         has_own_learn = type(self).learn is not Trees.learn
-        return super()._cross_fit(task, rng) if has_own_learn else self._boost(task, rng)
+        return super()._learn_folds(task, rng) if has_own_learn else self._grow_folds(task, rng)
 
-    def _boost(self, task: Task, rng: np.random.Generator) -> tuple[list[Any], Callable[[], Any]]:
-        examples, budget = task.examples, task.budget.share(0.6 if task.needs_refit else 1.0)
-        load = _work(task) / _WORK_FOR_ALL_FOLDS / (10 if task.is_best else 1)
-        folds = task.folds if load <= 1 or task.needs_all_folds else task.folds[:1]
-        options = self._options(task, load) | {"seed": int(rng.integers(2**31))}
+    def _learn_again(self, task: Task, tuned: Any, rng: np.random.Generator) -> Any:
+        return self._grow_again(task, *tuned) if tuned else super()._learn_again(task, tuned, rng)
+
+    def _grow_folds(
+        self, task: Task, rng: np.random.Generator
+    ) -> tuple[list[Any], tuple[int, int]]:
+        """Each fold's trees, with their seed and the best number of rounds."""
+        examples, folds, seed = task.examples, task.folds[: self.cv_folds], int(rng.integers(2**31))
+        budget, options = (
+            task.budget.share(0.6 if task.needs_refit else 1.0),
+            self._options(task, seed),
+        )
         runs = [_Run(examples.take(fold.training), options, self.style) for fold in folds]
         held = [examples.take(fold.held) for fold in folds]
         matrices = [_matrix(part.rows, self.style) for part in held]
         scores: list[Any] = [0.0] * len(folds)
-        best_loss, best_rounds, patience = math.inf, 0, 2.5 / options["learning_rate"]
-        most_rounds = _MOST_ROUNDS * (1 + task.is_best) / _stride(task)
-        for rounds in range(_ROUNDS_A_CHECK, round(most_rounds) + 1, _ROUNDS_A_CHECK):
+        best_loss, best_rounds = math.inf, 0
+        for rounds in range(
+            _ROUNDS_A_CHECK, max(self.most_rounds, _ROUNDS_A_CHECK) + 1, _ROUNDS_A_CHECK
+        ):
             scores = [s + run.grow(m) for s, run, m in zip(scores, runs, matrices, strict=True)]
-            outputs = (
-                _outputs(s, run.start, run.is_rate) for s, run in zip(scores, runs, strict=True)
-            )
-            loss = sum(map(_loss, outputs, held))
+            loss = sum(map(_Run.loss, runs, scores, held))
             if loss < best_loss * (1 - min(1e-3, 1 / sum(map(len, held)))):
                 best_loss, best_rounds = loss, rounds
-            if rounds - best_rounds >= patience or not budget.left:
+            if rounds - best_rounds >= self.patience / self.learning_rate or not budget.left:
                 break
-        states = [run.freeze(best_rounds) for run in runs]
+        return [run.freeze(best_rounds) for run in runs], (seed, best_rounds)
 
-        def learn_all() -> Boosted:
-            run = _Run(examples.take(task.training), options, self.style)
-            n_rounds = round(best_rounds * math.sqrt(len(task.training) / len(folds[0].training)))
-            for _ in range(n_rounds):
-                run.booster.update()
-            return run.freeze(n_rounds)
+    def _grow_again(self, task: Task, seed: int, best_rounds: int) -> Boosted:
+        run = _Run(task.examples.take(task.training), self._options(task, seed), self.style)
+        n_rounds = round(best_rounds * math.sqrt(len(task.training) / len(task.folds[0].training)))
+        for _ in range(n_rounds):
+            run.booster.update()
+        return run.freeze(n_rounds)
 
-        return states, learn_all if task.needs_refit else lambda: states[0]
-
-    def _options(self, task: Task, load: float) -> dict[str, Any]:
-        n_rows, n_classes = task.n_informative, task.examples.n_classes
-        objective = "multiclass" if n_classes > 2 else "binary" if n_classes else "l2"
-        objective = "poisson" if task.examples.is_rate else objective
-        options: dict[str, Any] = {
-            "objective": objective,
-            "num_class": n_classes if n_classes > 2 else 1,
-            "learning_rate": _RATE * _stride(task) * (1 if self.style == "greedy" else 1.6),
-            "num_leaves": int(np.clip(math.sqrt(n_rows) / _ROOT_ROWS_A_LEAF, 6, 255)),
-            "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
-            "lambda_l2": 1.0,
-            "min_sum_hessian_in_leaf": 10.0 if task.examples.is_rate else 1e-3,
-            "max_bin": 63 if n_rows < 2000 else 127 if n_rows < 20_000 else 255,
+    def _options(self, task: Task, seed: int) -> dict[str, Any]:
+        own = ("learning_rate", "num_leaves", "min_data_in_leaf", "max_bin", "lambda_l2")
+        uses_threads = task.n_informative >= _ROWS_FOR_THREADS and _may_use_threads()
+        return {
+            **{name: getattr(self, name) for name in own},
+            "extra_trees": self.style == "random",
+            "feature_fraction_bynode": self.column_share,
+            "bagging_fraction": self.row_share,
+            "bagging_freq": int(self.row_share < 1),
             "min_data_in_bin": 1,
             "min_data_per_group": 10,
             "max_cat_to_onehot": 8,
@@ -158,12 +192,10 @@ class Trees(Member):
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": 0 if n_rows >= _ROWS_FOR_THREADS and _may_use_threads() else 1,
+            "num_threads": 0 if uses_threads else 1,
             "verbose": -1,
-        } | STYLES[self.style or "greedy"]
-        pace = 2.0 if task.is_fast or task.budget.left < load / 4 else 0.6 if task.is_best else 1.0
-        haste = pace * float(np.clip(load, 1, 30)) ** 0.3
-        return options | {"learning_rate": options["learning_rate"] * haste}
+            "seed": seed,
+        } | task.likelihood.tree_options()
 
 
 class _Run:
@@ -172,25 +204,19 @@ class _Run:
     def __init__(self, examples: Examples, options: dict[str, Any], style: str | None) -> None:
         import lightgbm
 
-        rows, n_numbers = examples.rows, examples.rows.numbers.shape[1]
-        if examples.n_classes:
-            self.start = np.log(examples.shares)
-            first = np.diff(self.start) if examples.n_classes == 2 else self.start
-        else:
-            self.start = first = np.average(examples.y, weights=examples.weights, keepdims=True)
-            if examples.is_rate:
-                self.start = first = np.log(first + 1e-3)
-        self.is_rate, labels = examples.is_rate, examples.y
-        if self.is_rate and not labels.any():  # LightGBM refuses a fold without an event
-            labels = labels + 1e-3
+        rows, n_numbers, self.likelihood = (
+            examples.rows,
+            examples.rows.numbers.shape[1],
+            examples.likelihood,
+        )
+        self.start, first = self.likelihood.tree_start(examples.observed, examples.weights)
         categories = [n_numbers + i for i, n in enumerate(rows.n_levels) if n > 2]
+        has_no_event = options["objective"] == "poisson" and not examples.y.any()
         table = lightgbm.Dataset(
             _matrix(rows, style),
-            labels,
+            examples.y + 1e-3 * has_no_event,  # which LightGBM would refuse
             weight=examples.weights,
-            init_score=np.tile(first, (len(rows), 1))
-            if len(first) > 1
-            else first.repeat(len(rows)),
+            init_score=np.tile(first, (len(rows), 1) if len(first) > 1 else len(rows)),
             categorical_feature=[] if style == "random" else categories,
             params=options,
         )
@@ -207,8 +233,12 @@ class _Run:
         scores = self.booster.predict(held, before, raw_score=True, num_threads=self.n_threads)
         return scores * (self.booster.current_iteration() > before)
 
+    def loss(self, scores: Floats, held: Examples) -> float:
+        answers = self.likelihood.from_boosted(self.start, scores)
+        return float(self.likelihood.deviances(answers, held.observed) @ held.weights)
+
     def freeze(self, n_rounds: int) -> Boosted:
-        return Boosted(self.booster.model_to_string(n_rounds), self.start, self.is_rate)
+        return Boosted(self.booster.model_to_string(n_rounds), self.start, self.likelihood)
 
 
 def _may_use_threads() -> bool:
@@ -222,27 +252,7 @@ def _matrix(rows: Rows, style: str | None) -> Any:
     return np.hstack([rows.numbers, rows.codes], dtype=np.float32, casting="unsafe")
 
 
-def _outputs(scores: Floats, start: Floats, is_rate: bool) -> Floats:
-    if scores.ndim == 1 and len(start) == 2:
-        return start + np.stack([np.zeros(len(scores)), scores], 1)
-    return np.exp(start + scores) if is_rate else start + scores
-
-
-def _loss(outputs: Floats, held: Examples) -> float:
-    if held.n_classes:
-        return -float(Logits.of(outputs).log_likelihood(held.observed) @ held.weights)
-    if held.is_rate:
-        return float(kl_div(held.y, outputs) @ held.weights)
-    return float((outputs - held.y) ** 2 @ held.weights)
-
-
-def _stride(task: Task) -> float:
-    """On a small table of numbers the networks give most of the answer, so trees may hurry."""
-    is_minor = task.examples.targets and len(task.training) < _ROWS_FOR_SHORT_STEPS
-    return _STRIDE if is_minor and not task.is_best else 1.0
-
-
 def _work(task: Task) -> int:
-    rows, n_classes = task.examples.rows, task.examples.n_classes
+    rows = task.examples.rows
     n_columns = rows.numbers.shape[1] + rows.codes.shape[1]
-    return len(task.training) * max(n_columns, 15) * (n_classes if n_classes > 2 else 1)
+    return len(task.training) * max(n_columns, 15) * task.likelihood.n_scores

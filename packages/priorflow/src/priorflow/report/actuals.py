@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priorflow.io.errors import quoted
-from priorflow.outcome.survival import is_right_censored
 from priorflow.plain import Floats, Indices
 from priorflow.report.evaluation import Evaluation
+from priorflow.target.survival import is_right_censored
 
 _MOST_BANDS, _FEWEST_ROWS_IN_A_BAND = 10, 5
 

@@ -13,12 +13,12 @@ from priorflow.distributions.answers import predict
 from priorflow.distributions.classes import ClassPredictive
 from priorflow.io.errors import listed, quoted
 from priorflow.io.reader import TypedTable
-from priorflow.outcome.censoring import read_ranges
 from priorflow.plain import Floats, Indices
 from priorflow.report.memory import is_the_training_table, rows_before_the_end, rows_of_known_groups
 from priorflow.report.overlap import Overlap, find_overlap
 from priorflow.table.levels import level_key
 from priorflow.table.relations import Relations
+from priorflow.target.censoring import read_ranges
 
 _N_PERIODS = 8
 _LOWER, _HIGHER = "lower is better", "higher is better"

@@ -17,13 +17,13 @@ from priorflow.distributions.answers import synthetic_rows
 from priorflow.io.dates import in_utc
 from priorflow.io.errors import quoted
 from priorflow.io.text import as_text, read_categories
-from priorflow.outcome import survival
-from priorflow.outcome.censoring import known_values
 from priorflow.report.actuals import Actuals, bands
 from priorflow.report.breakdowns import Parts
 from priorflow.report.coverage import Coverage
 from priorflow.report.evaluation import Evaluation, is_conformal
 from priorflow.report.importance import Importances
+from priorflow.target import survival
+from priorflow.target.censoring import known_values
 
 _SMALL_MULTIPLES = 6
 _MOST_BARS = 15

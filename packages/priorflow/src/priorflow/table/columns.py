@@ -52,7 +52,7 @@ class Features(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scaling(Plain):
+class Scaling(Plain, tag="column.scaling"):
     """Standardises one number, and draws in its long tails."""
 
     centre: float
@@ -74,7 +74,7 @@ class Scaling(Plain):
 
 
 @dataclass(frozen=True)
-class NumberColumn(Plain):
+class NumberColumn(Plain, tag="column.numeric"):
     """Numbers. If training showed gaps, a code tells them from the centre that fills them."""
 
     name: str
@@ -121,7 +121,7 @@ class NumberColumn(Plain):
 
 
 @dataclass(frozen=True)
-class CategoryColumn(Plain):
+class CategoryColumn(Plain, tag="column.categorical"):
     """The levels, commonest first. `n_lone` and `n_rare` count the last, which few rows carry.
 
     Among many, the rarest share the code of unseen levels. They are told apart by `means`:

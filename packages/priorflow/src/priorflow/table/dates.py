@@ -25,7 +25,7 @@ _FEWEST_DATES, _DATES_TO_SHOW_A_KIND = 20, 3
 
 
 @dataclass(frozen=True)
-class DateColumn(NumberColumn):
+class DateColumn(NumberColumn, tag="column.date"):
     """Dates, as elapsed time and a place in the year, the week, the day and perhaps the month.
 
     Those places are read in the training rows' `zone`. If the rows had only offsets from UTC, it

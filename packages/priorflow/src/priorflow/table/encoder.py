@@ -32,7 +32,7 @@ _ROWS_FOR_A_RIDGE, _COLUMNS_FOR_A_RIDGE = 20_000, 500
 
 
 @dataclass(frozen=True)
-class Encoder(Plain):
+class Encoder(Plain, tag="columns"):
     """The columns of use (numbers, categories, then texts), and the training rows' region.
 
     `shows_gaps` says, for each of the `names`, whether a gap in it is nothing unusual.

@@ -14,7 +14,7 @@ _RIDGE = 0.01  # keeps rounding errors in collinear columns from looking like no
 
 
 @dataclass(frozen=True)
-class Familiarity(Plain):
+class Familiarity(Plain, tag="training_region"):
     """The region of the training rows: a box, and an ellipsoid that catches odd combinations."""
 
     box: NDArray[np.float32]  # (2, F)

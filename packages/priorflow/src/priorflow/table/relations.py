@@ -11,7 +11,7 @@ from priorflow.table.schema import are_gaps, read_days, read_levels, read_number
 
 
 @dataclass(frozen=True)
-class Relations(Plain):
+class Relations(Plain, tag="column_roles"):
     """The names of those columns, or None."""
 
     group_by: str | None = None

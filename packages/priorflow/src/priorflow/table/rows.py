@@ -24,7 +24,7 @@ class Novelty(IntEnum):
 
 
 @dataclass(frozen=True)
-class Rows(Plain):
+class Rows(Plain, tag="encoded_rows"):
     """`numbers`, (N, F), standardised, and `codes`, (N, C), from 1 to their column's `n_levels`.
 
     Levels are coded commonest first, and 0 is a rare or unseen one. A number is NaN only where it

@@ -15,7 +15,7 @@ _SIGNIFICANCE, _STANDARD_ERRORS = 1e-5, 3.0
 
 
 @dataclass(frozen=True)
-class Sketch(Plain):
+class Sketch(Plain, tag="row_filter"):
     """A bit for each of `n_rows` rows, among so few `bits` that one new row in 16 meets a set one.
 
     Of a large table, only the rows whose checksum `every` divides are marked. `repeat_share` of

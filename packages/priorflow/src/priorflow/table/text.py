@@ -24,7 +24,7 @@ _CLEAR_SIGNAL = 2.5  # standard errors of the held-out correlation
 
 
 @dataclass(frozen=True)
-class Reading(Plain):
+class Reading(Plain, tag="text.ridge"):
     """Ridge regression on the TF-IDF of hashed n-grams. The `buckets` are those seen twice."""
 
     ngrams: str
@@ -44,7 +44,7 @@ class Reading(Plain):
 
 
 @dataclass(frozen=True)
-class TextColumn(Plain):
+class TextColumn(Plain, tag="column.text"):
     """A few scores of each text. No word is stored, only weights for its hash."""
 
     name: str

@@ -15,7 +15,7 @@ _N_SHUFFLES, _N_NEIGHBOURS = 24, 8
 
 
 @dataclass(frozen=True)
-class Typical(Plain):
+class Typical(Plain, tag="typical_rows"):
     """For each column, its `points`, (G, its slots), and their `shares`, (G,), of the rows.
 
     `owners` gives the column of each slot of `Rows.table`, and `layout` is rows of none.

@@ -16,7 +16,7 @@ FEWEST_ROWS_FOR_A_LABEL = 2
 
 
 @dataclass(frozen=True)
-class Vocabulary(Plain):
+class Vocabulary(Plain, tag="levels"):
     """The `keys` of the common levels, and after them the `hashes` of those that few rows carry."""
 
     keys: list[str]

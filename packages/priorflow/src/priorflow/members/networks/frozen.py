@@ -19,7 +19,7 @@ _FEW_ROWS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blueprint(Plain):
+class Blueprint(Plain, tag="networks.architecture"):
     """A network that maps `numbers` and `codes`, ([M,] B, ·), to (M, B, n_outputs)."""
 
     kind: str  # "ensemble", "bayesian_mlp" or "wide"
@@ -39,7 +39,7 @@ class Blueprint(Plain):
 
 
 @dataclass(frozen=True)
-class DrawnMlps(Plain):
+class DrawnMlps(Plain, tag="networks.draws"):
     """S draws of the M members of a `bayes.BayesianEnsemble`. An embedding may be None."""
 
     layers: list[Floats]  # (S, M, inputs + 1, outputs), with the bias last
@@ -103,7 +103,7 @@ class DrawnMlps(Plain):
 
 
 @dataclass(frozen=True)
-class TorchNetwork(Plain):
+class TorchNetwork(Plain, tag="networks.module"):
     """One of the libraries' single models, with `n_draws` draws from `seed`, or None: the means.
 
     `draws`, (n_draws, ...) by a parameter's name, replace those of the variational posterior.
@@ -130,7 +130,7 @@ class TorchNetwork(Plain):
 
 
 @dataclass(frozen=True)
-class FrozenNetworks(Predictor):
+class FrozenNetworks(Predictor, tag="networks"):
     """The members of all `bodies`, in their order, with the same number of draws each."""
 
     bodies: list[DrawnMlps | TorchNetwork]

@@ -16,9 +16,9 @@ from priorflow.members.networks.outputs import (
     LARGEST_OFFSET,
     Outputs,
 )
-from priorflow.outcome.target import SMALLEST_SCALE, Target
 from priorflow.plain import Floats
 from priorflow.seeding import normal_like, uniform_like
+from priorflow.target.target import SMALLEST_SCALE, Target
 
 _FLOWS: dict[str, Any] = {
     "maf": partial(MAF, batch_norm=False),

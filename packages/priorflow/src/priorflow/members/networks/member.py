@@ -1,23 +1,28 @@
 """The Bayesian networks' face."""
 
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
+from priorflow.constraints import COUNT, POSITIVE, Interval
+from priorflow.distributions.predictor import Predictor
+from priorflow.likelihoods.base import Likelihood
 from priorflow.members.member import Member
-from priorflow.members.task import Candidate, Task
+from priorflow.members.networks.defaults import Choices, make_plan
+from priorflow.members.networks.outputs import FLOW_MODELS
+from priorflow.members.networks.plan import Plan
+from priorflow.members.task import CrossValidation, Task
 from priorflow.optional import needing_torch
 
-COUNT = [Interval(Integral, 1, None, closed="left"), None]
-POSITIVE = Interval(Real, 0, None, closed="neither")
 
-
-class Networks(Member):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Networks(Member, Choices, tag="member.networks"):
     """An ensemble of variational networks, from nearly free to strongly held back.
 
     The keywords mean what they do for `Regressor`. One that is None takes the estimator's value.
+    In a fitted model's recipe they have all been turned into the `plan`.
 
     >>> from priorflow import Regressor
     >>> X = np.random.default_rng(0).normal(size=(50, 2))
@@ -36,35 +41,45 @@ class Networks(Member):
         "max_steps": COUNT,
     }
 
-    def __init__(
-        self,
-        *,
-        n_members: int | None = None,
-        hidden_size: int | None = None,
-        n_hidden: int | None = None,
-        dropout: float | None = None,
-        kl_weight: float | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        max_steps: int | None = None,
-    ) -> None:
-        self.n_members = n_members
-        self.hidden_size = hidden_size
-        self.n_hidden = n_hidden
-        self.dropout = dropout
-        self.kl_weight = kl_weight
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_steps = max_steps
+    plan: Plan | None = None
 
-    def audition(self, task: Task, rng: np.random.Generator) -> list[Candidate]:
+    is_slow: ClassVar[bool] = True
+    least_seconds: ClassVar[float] = 2.0  # with less, they would hardly have started
+
+    def is_default(self, task: Task, preset: str) -> bool:
+        return task.likelihood.bounds_scores(task.examples.observed)  # or else they run away
+
+    def check(self, likelihood: Likelihood) -> None:
         if type(self).learn is not Member.learn or type(self).predict is not Member.predict:
             raise TypeError(
                 f"{type(self).__name__} has its own learn or predict, which the networks' training "
                 "would never call: subclass Member instead of Networks"
             )
-        with needing_torch("training networks"):
-            from priorflow.members.networks.rounds import audition
+        shaped = {"model": self.model in FLOW_MODELS, "head": self.head not in (None, "auto")}
+        for name in (name for name in shaped if shaped[name] and likelihood.head != "density"):
+            raise ValueError(
+                f"{name}={getattr(self, name)!r} gives a density, but the targets are counts over "
+                f"an exposure: leave {name} out, or pass grid=None to treat them as amounts"
+            )
+        if self.plan is not None and self.plan.learns != likelihood.head:
+            raise ValueError("the recipe's networks were planned for another kind of outcome")
 
-        own = {name: value for name, value in self.get_params().items() if value is not None}
-        return [audition(task, {**task.options, **own}, rng)]
+    def variants(self, task: Task, preset: str) -> list[Self]:
+        given = [each.name for each in fields(Choices) if getattr(self, each.name) is not None]
+        if self.plan is not None and given:
+            raise ValueError(f"these networks have a plan: edit that, in place of {given[0]}")
+        planned = self.with_defaults(plan=self.plan or make_plan(self, task, preset))
+        vars(planned).update(dict.fromkeys(given))
+        return [planned]
+
+    def cross_validate(self, task: Task, rng: np.random.Generator) -> CrossValidation:
+        with needing_torch("training networks"):
+            from priorflow.members.networks.rounds import cross_validate
+
+        assert self.plan is not None
+        return cross_validate(task, self.plan, rng)
+
+    def refit(
+        self, task: Task, cv: CrossValidation, weight: float, rng: np.random.Generator
+    ) -> Predictor:
+        return cv.learned.refit(task, weight)

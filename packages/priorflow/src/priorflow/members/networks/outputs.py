@@ -25,7 +25,7 @@ FLOW_MODELS = ("maf", "realnvp", "nsf")
 
 
 @dataclass(frozen=True)
-class Outputs(Plain):
+class Outputs(Plain, tag="networks.head"):
     """`kind` is `classes`, `rates`, `mixture`, `spline` or a flow's name.
 
     `size` counts classes, components, splines or blocks, and `width` a flow's hidden units.

@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,13 @@ from priorflow.distributions.predictor import Pooling, row_blocks
 from priorflow.members.networks.freezing import state_arrays
 from priorflow.members.networks.frozen import FrozenNetworks, drawn_components
 from priorflow.members.networks.outputs import Outputs
-from priorflow.members.networks.plan import Plan, apportion, choose_outputs, make_plan
+from priorflow.members.networks.plan import Plan, apportion
 from priorflow.members.networks.trainer import Trainer
-from priorflow.members.task import Candidate, Fold, Task
+from priorflow.members.task import CrossValidation, Fold, Task
 from priorflow.progress import Progress
 
-# A member of the first round saw fewer rows, so it counts for this much of a second-round one.
-_FIRST_ROUND_SHARE = 0.5
-# Under this held-out NLL of the standardised target, steps limit a fit more than noise does.
-_NEARLY_NOISELESS = -1.2
 # The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
 SECOND_ROUND_SPREAD, SECOND_ROUND_WIDTH = 0.72, 0.96
-# Under this weight in the stack, a second round is not worth its time.
-_WEIGHT_FOR_A_SECOND_ROUND = 0.2
 # A finalist that scores this much worse, on rows that it learned from, than the first round did
 # on the same rows unseen, has diverged.
 _DIVERGED = 0.5
@@ -36,53 +29,69 @@ _DIVERGED = 0.5
 
 @dataclass(frozen=True)
 class FirstRound:
+    """The networks of the folds, and all that a second round starts from."""
+
     plan: Plan
+    trainer: Trainer
+    clock: "_Clock"
     body: Any
     outputs: Outputs
     pooling: Pooling  # of the settings
     held_out: Components
+    seconds_left: float
 
-
-def audition(task: Task, options: Mapping[str, Any], rng: np.random.Generator) -> Candidate:
-    outputs = choose_outputs(task, options)
-    plan = make_plan(task, options, outputs)
-    trainer, clock = Trainer(task.examples, task.training, outputs, plan, rng), _Clock(task.report)
-    first = _first_round(task, trainer, plan, outputs, clock)
-    is_hurried = math.isfinite(task.budget.end) and task.budget.left < 4 * clock.seconds()
-    if plan.may_run_longer and not is_hurried:
-        nll = _standard_nll(first, task.held_out(plan.n_folds))
-        if nll < _NEARLY_NOISELESS:
-            plan = plan.longer(first.pooling.weights.tolist(), options["learning_rate"] is None)
-            first = _first_round(task, trainer, plan, outputs, clock)
-    finalists = apportion(first.pooling.weights.tolist(), plan.n_finalists)
-    seconds_left = task.budget.left
-
-    @cache
-    def second_round() -> tuple[Any, list[bool]]:
-        settings = [plan.settings[owner] for owner in finalists]
-        everything, report = Fold(task.training, task.training[:0]), clock.next_round(0)
-        body = trainer.run(plan, settings, [everything], report, Budget.of(seconds_left))
-        return body, _are_sound(task, first, body)
-
-    def finish(weight: float) -> FrozenNetworks:
-        pooling, bodies = first.pooling, [first.body]
+    def refit(self, task: Task, weight: float) -> FrozenNetworks:
+        """Both rounds' networks, if their stacking `weight` is worth a second."""
+        plan, pooling, bodies = self.plan, self.pooling, [self.body]
         owners = list(range(len(plan.settings))) * plan.n_folds
-        shares = [_FIRST_ROUND_SHARE] * len(owners)
-        if finalists and weight >= _WEIGHT_FOR_A_SECOND_ROUND and seconds_left:
-            body, are_sound = second_round()
+        shares = [plan.first_round_share] * len(owners)
+        if plan.n_finalists and weight >= plan.weight_for_a_second_round and self.seconds_left:
+            finalists = apportion(pooling.weights.tolist(), plan.n_finalists)
+            settings = [plan.settings[owner] for owner in finalists]
+            everything, report = Fold(task.training, task.training[:0]), self.clock.next_round(0)
+            body = self.trainer.run(
+                plan, settings, [everything], report, Budget.of(self.seconds_left)
+            )
             bodies, owners = [*bodies, body], owners + finalists
-            shares += [1.0 if is_sound else 1e-30 for is_sound in are_sound]
+            shares += [1.0 if is_sound else 1e-30 for is_sound in _are_sound(task, self, body)]
             # Members that are each sure of a noisy label show its noise only by disagreeing.
-            if task.examples.targets and not task.needs_all_folds:
+            if plan.learns == "density" and not task.needs_all_folds:
                 spread, width = (
                     pooling.spread * SECOND_ROUND_SPREAD,
                     pooling.width * SECOND_ROUND_WIDTH,
                 )
                 pooling = replace(pooling, spread=spread, width=width)
         weights = pooling.weights[owners] * shares / np.bincount(owners, shares)[owners]
-        return FrozenNetworks(bodies, first.outputs, replace(pooling, weights=weights))
+        return FrozenNetworks(bodies, self.outputs, replace(pooling, weights=weights))
 
-    return Candidate(first.held_out, plan.n_folds, finish)
+
+def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossValidation:
+    plan = replace(plan, device=task.device, crosses=tuple(task.crosses))
+    outputs, clock = _outputs(task, plan), _Clock(task.report)
+    trainer = Trainer(task.examples, task.training, outputs, plan, rng)
+    first = _first_round(task, trainer, plan, outputs, clock)
+    is_hurried = math.isfinite(task.budget.end) and task.budget.left < 4 * clock.seconds()
+    if (
+        plan.longer_start
+        and not is_hurried
+        and _standard_nll(first, task.held_out(plan.n_folds)) < plan.longer_start.under
+    ):
+        longer = plan.longer(first.pooling.weights.tolist())
+        first = _first_round(task, trainer, longer, outputs, clock)
+    nll = None if plan.pools else clock.lowest_loss
+    return CrossValidation(first.held_out, plan.n_folds, first, nll)
+
+
+def _outputs(task: Task, plan: Plan) -> Outputs:
+    likelihood, reach = task.likelihood, None
+    if plan.learns != "density":
+        return Outputs(plan.head, likelihood.n_classes or 1)
+    # A long tail's map magnifies a stray component, until it rules an odd row's mean.
+    has_long_tail = likelihood.scale and likelihood.scale.is_bent and not likelihood.is_censored
+    if has_long_tail and plan.head == "mixture" and plan.head_size > 1:
+        low, high = task.examples.observed.take(task.training)[:2]
+        reach = float(low.min()), float(high.max())
+    return Outputs(plan.head, plan.head_size, likelihood.n_scores, plan.head_width, reach=reach)
 
 
 def _first_round(
@@ -101,13 +110,13 @@ def _first_round(
     components, owners = drawn_components(outputs, np.concatenate(params, 2))
     pooling = Pooling(np.ones(1))
     if plan.pools:
-        is_trusted = task.credit is None and plan.inference == "variational"
-        prior = PoolingPrior(np.ones(n_settings), width_sd=0.3 if is_trusted else 1.0)
+        prior = PoolingPrior(
+            np.ones(n_settings), width_sd=0.3 if not task.are_rows_related else 1.0
+        )
         held_out = task.held_out(plan.n_folds)
         pooling = fit_pooling(components, owners, components.draw, held_out, prior, jointly=False)
-    return FirstRound(
-        plan, body, outputs, pooling, pooling.apply(components, owners, components.draw)
-    )
+    answers = pooling.apply(components, owners, components.draw)
+    return FirstRound(plan, trainer, clock, body, outputs, pooling, answers, task.budget.left)
 
 
 def _are_sound(task: Task, first: FirstRound, finalists: Any) -> list[bool]:
@@ -133,6 +142,7 @@ class _Clock:
 
     def __init__(self, report: Callable[[Progress], None]) -> None:
         self.report, self.step, self.started = report, 0, time.monotonic()
+        self.lowest_loss = math.inf
 
     def seconds(self) -> float:
         return time.monotonic() - self.started
@@ -141,7 +151,10 @@ class _Clock:
         start = self.step
 
         def report(check: Progress) -> None:
-            self.step = start + check.step
+            self.step, self.lowest_loss = (
+                start + check.step,
+                min(self.lowest_loss, check.validation_loss),
+            )
             total = start + check.total_steps + steps_after
             self.report(replace(check, step=self.step, total_steps=total))
 

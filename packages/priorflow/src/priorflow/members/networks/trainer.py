@@ -24,7 +24,8 @@ from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.networks.plan import Plan, Setting
 from priorflow.members.networks.posteriors import draw_weights
 from priorflow.members.networks.stepper import Stepper
-from priorflow.members.task import Examples, Fold
+from priorflow.likelihoods.examples import Examples
+from priorflow.members.task import Fold
 from priorflow.plain import Indices
 from priorflow.progress import Progress
 from priorflow.seeding import SeededBuilding, checked_device, seeded_training
@@ -72,16 +73,16 @@ class Trainer:
         sample = training[:: len(training) // _ROWS_FOR_KNOTS + 1]
         self.knots = quantile_knots(torch.from_numpy(rows.numbers[sample]), plan.n_knots)
         with SeededBuilding(self._seed()):
-            head = build_head(outputs, examples.targets[0] if examples.targets else None)
+            head = build_head(outputs, examples.likelihood.scale)
         self.head = head.to(self.device, torch.float32)
         self.blueprint = Blueprint(
             kind="ensemble" if plan.model in FLOW_MODELS else plan.model,
             n_numbers=rows.numbers.shape[1],
             n_levels=rows.n_levels,
             n_outputs=head.n_params,
-            hidden_dims=plan.hidden_dims,
+            hidden_dims=list(plan.hidden_dims),
             prior=plan.prior,
-            crosses=plan.crosses,
+            crosses=list(plan.crosses),
             hidden_gain=plan.hidden_gain,
             output_gains=_output_gains(outputs, head.n_params) if plan.hidden_gain else [],
         )

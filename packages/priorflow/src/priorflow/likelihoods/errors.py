@@ -1,0 +1,176 @@
+"""From a member's point answers to whole distributions, by its out-of-fold errors."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
+
+from priorflow.distributions.components import Gaussians, Logits, Rates
+from priorflow.distributions.pooling import HeldOut, most_probable
+from priorflow.plain import Floats, Plain
+from priorflow.target.censoring import normal_moments
+from priorflow.target.observed import Observed
+from priorflow.target.target import Target
+
+_MOST_ROWS = 2500
+_LARGEST_ERROR = 5.0  # sds: a few outliers are for the tails to explain, not for a column
+_LARGEST_LOG_SD = 50.0  # far past any fit, and its square is still finite
+_SMALLEST_RATE = 0.005
+
+
+@dataclass(frozen=True)
+class NoisePrior(Plain, tag="recipe.noise"):
+    """Normal priors on `Noise.shape` and `Dispersion.shape`, in their orders.
+
+    `gain_sd` is that of the log of a classifier's temperature.
+    """
+
+    means: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0, -1.5, 0.0, 0.5, 0.0, 0.0)
+    sds: tuple[float, ...] = (2.0, 0.25, 0.1, 1.0, 1.0, 0.5, 0.4, 0.7, 0.5)
+    dispersion_means: tuple[float, ...] = (0.0, 0.0, -3.0, -2.0)
+    dispersion_sds: tuple[float, ...] = (0.3, 0.3, 2.0, 2.0)
+    gain_sd: float = 0.3
+
+
+@dataclass(frozen=True)
+class Noise(Plain, tag="errors.normal"):
+    """Two Gaussians around a mean, on the member's `own` scale, for a skewed or long tail.
+
+    `shape` holds the noise's log-scale with its slope and curvature in the mean, the log-factor
+    on the member's own variance, and the second Gaussian's log-odds, distance and log-ratio.
+    Last come a log-gain and a shift for the means themselves.
+    """
+
+    shape: Floats
+    unit: float
+    doubt_unit: float
+    mean_range: tuple[float, float]
+    own: Target
+    target: Target
+
+    @classmethod
+    def fit(
+        cls,
+        means: Floats,
+        doubts: Floats,
+        held_out: HeldOut,
+        target: Target,
+        rescales: bool,
+        factors: Floats,
+        prior: NoisePrior,
+    ) -> "Noise":
+        """It `rescales` the means of a member that learned from ranges, or from related rows."""
+        own = held_out.target or target
+        centre, all_sds = np.array(prior.means), np.array(prior.sds)
+        rows = slice(None, None, len(means) // _MOST_ROWS + 1)
+        means, doubts, factors = means[rows], doubts[rows], factors[rows]
+        observed, weights = held_out.observed.take(rows), held_out.weights[rows]
+        unit = float(np.abs(observed.middle - means).mean()) + own.smallest_scale
+        # A variance that far exceeds the errors, as a forest's does, only ranks the rows.
+        doubt_unit = min(1.0, unit**2 / (2 * float(doubts[:, 0].mean()) + 1e-300))
+        low, high = np.quantile(means, [0.01, 0.99]).tolist()
+        start = cls(centre, unit, doubt_unit, (low, high), own, own)
+
+        def log_likelihood(shape: Floats) -> float:
+            components = replace(start, shape=shape).components(means, doubts, factors)
+            return float(components.finished(own).log_likelihood(observed) @ weights)
+
+        sds = all_sds[: None if held_out.is_censored else -1 if rescales else -2]
+        if own.end_bins is not None:
+            # The means then stand for a latent score, as in an ordered probit, on another scale.
+            spread = min(1.0, (high - low) / 4 + 0.05)
+            sds = all_sds * [1, 2 / spread, 2 / spread**2, 1, 1, 1, 1, 1, 2]
+        shape = most_probable(log_likelihood, centre, sds, weights.sum())
+        return replace(start, shape=shape, target=target)
+
+    def error_sizes(self, answers: Gaussians, observed: Observed) -> tuple[Floats, Floats]:
+        """Each row's error in sds, and the inverse of that size's relative variance, (B,) each."""
+        masses = np.exp(answers.log_weight)
+        mean = (masses * answers.loc).sum(0)
+        sd = np.sqrt((masses * (answers.scale**2 + (answers.loc - mean) ** 2)).sum(0))
+        sd = sd + self.target.floor(mean)
+        means, variances = normal_moments((observed.low - mean) / sd, (observed.high - mean) / sd)
+        sizes = np.sqrt(means**2 + variances * 2 / np.pi).clip(1e-3, _LARGEST_ERROR)
+        return sizes, np.full(len(sizes), sizes.mean() ** 2 / (sizes.var() + 0.1))
+
+    def components(self, means: Floats, doubts: Floats, factors: Floats | float = 1.0) -> Gaussians:
+        """`factors`, (B,), multiply the noise."""
+        level, slope, curvature, doubt_factor, odds, distance, ratio, gain, shift = self.shape
+        inside, middle = means.clip(*self.mean_range), sum(self.mean_range) / 2
+        means = means + math.expm1(gain) * (means - middle) + shift
+        log_sd = level + inside * (slope + curvature * inside)
+        sd = factors * self.unit * np.exp(np.minimum(log_sd, _LARGEST_LOG_SD))
+        share = expit(odds)
+        loc = means + np.array([[-share], [1 - share]]) * distance * sd
+        doubt = math.exp(doubt_factor) * self.doubt_unit * doubts[:, 0] * factors**2 + doubts[:, 1]
+        variance = (np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd) ** 2 + doubt
+        scale = np.sqrt(variance)
+        if self.own != self.target:
+            y = self.own.to_y(loc)
+            loc = self.target.to_z(y)
+            scale = scale * np.exp(self.target.log_slope(y) - self.own.log_slope(y))
+        log_weight = np.log([[1 - share], [share]]).repeat(len(means), 1)
+        return Gaussians(log_weight, loc, np.zeros(2, np.intp), scale, doubt / variance)
+
+
+@dataclass(frozen=True)
+class Temperature(Plain, tag="errors.classes"):
+    """Multiplies by `gain` how far a member's logits are from those of the base rates."""
+
+    gain: float
+    base: Floats
+
+    @classmethod
+    def fit(cls, logits: Floats, held_out: HeldOut, shares: Floats, sd: float) -> "Temperature":
+        def loss(log_gain: float) -> float:
+            heated = cls(math.exp(log_gain), np.log(shares)).components(logits, None)
+            fit = heated.log_likelihood(held_out.observed) @ held_out.weights
+            return float((log_gain / sd) ** 2 / 2 - fit)
+
+        optimum = minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 1e-3})
+        return cls(math.exp(optimum.x), np.log(shares))
+
+    def components(self, logits: Floats, doubts: Any, factors: Any = 1.0) -> Logits:
+        return Logits.of(self.base + self.gain * (logits - self.base))
+
+
+@dataclass(frozen=True)
+class Dispersion(Plain, tag="errors.counts"):
+    """A negative binomial around a rate.
+
+    `shape` holds a shift of the log-rate, then the logs of its gain, `burst` and `frailty`.
+    """
+
+    shape: Floats
+
+    @classmethod
+    def fit(
+        cls, rates: Floats, held_out: HeldOut, factors: Floats | float, prior: NoisePrior
+    ) -> "Dispersion":
+        def log_likelihood(shape: Floats) -> float:
+            components = cls(shape).components(rates, None, factors)
+            return float(components.log_likelihood(held_out.observed) @ held_out.weights)
+
+        means, sds = np.array(prior.dispersion_means), np.array(prior.dispersion_sds)
+        return cls(most_probable(log_likelihood, means, sds, held_out.weights.sum()))
+
+    def error_sizes(self, answers: Rates, observed: Observed) -> tuple[Floats, Floats]:
+        """Each row's squared error over its variance, and that size's inverse relative variance."""
+        (means,), (excess,) = answers.means_and_excess(observed.exposure)
+        sizes = (observed.middle * observed.exposure - means) ** 2 / (means * (1 + excess))
+        return sizes.clip(1e-3, _LARGEST_ERROR**2), 1 / (2 + (1 + 6 * excess) / means)
+
+    def components(self, rates: Floats, doubts: Any, factors: Floats | float = 1.0) -> Rates:
+        """`factors`, (B,), multiply the excess over Poisson's variance by their square."""
+        shift, (gain, burst, frailty) = self.shape[0], np.exp(self.shape[1:])
+        loc = shift + gain * np.log(np.maximum(rates, _SMALLEST_RATE))[None]
+        zeros, squares = np.zeros_like(loc), factors**2
+        return Rates(
+            zeros, loc, np.zeros(1, np.intp), zeros + burst * squares, zeros + frailty * squares
+        )
+
+
+Errors = Noise | Temperature | Dispersion

@@ -1,1 +1,0 @@
-"""What was observed of the target: its scale, grid and support. Internal."""

@@ -1,0 +1,137 @@
+"""The last step of a fit: a shift that makes its means add up to the training rows' total.
+
+The likelihood does not ensure that. It hardly feels a long tail, and the stack is calibrated on
+held-out rows, before its members learn again from all of them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from priorflow.distributions.components import Components
+from priorflow.distributions.pooling import base_rate_bias
+from priorflow.distributions.predictor import Predictor, Shifted, row_blocks
+from priorflow.likelihoods.weights import effective_rows, trimmed
+from priorflow.plain import Floats, Indices
+from priorflow.stack.sample import Sample
+from priorflow.table.rows import Rows
+from priorflow.target.target import Target
+
+_MOST_ROWS, _MOST_ROWS_IN_HASTE = 30_000, 3000
+_LARGEST_SHIFT, _TOLERANCE = 2.0, 1e-3
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Some of a sample's own `rows`, at `positions`, whose `weights` let them stand for all."""
+
+    rows: Rows
+    positions: Indices
+    weights: Floats
+    all_weights: Floats
+
+    @classmethod
+    def of(cls, sample: Sample, y: np.ndarray) -> "Ledger":
+        """A large table's rows are drawn evenly along the sorted `y`, (N,), by their weights."""
+        weights = sample.own_weights / sample.own_weights.sum()
+        most_rows = _MOST_ROWS if sample.budget.left else _MOST_ROWS_IN_HASTE
+        positions, shares = np.arange(len(weights)), weights
+        if len(weights) > most_rows:
+            order = np.argsort(y[: len(weights)], kind="stable")
+            levels = (np.arange(most_rows) + 0.5) / most_rows
+            drawn = order[np.searchsorted(weights[order].cumsum(), levels)]
+            positions, counts = np.unique(drawn, return_counts=True)
+            shares = counts / most_rows
+        return cls(sample.rows.take(positions), positions, shares, weights)
+
+    def mean_of(self, y: Floats) -> float:
+        """Over all the sample's own rows."""
+        return float(self.all_weights @ y[: len(self.all_weights)])
+
+    def each(self, answer: Callable[[Rows], Floats]) -> Floats:
+        return np.concatenate([answer(rows) for _, rows in row_blocks(self.rows)])
+
+    def answers(self, predictor: Predictor) -> list[tuple[Rows, Any]]:
+        return [(rows, predictor.components(rows)) for _, rows in row_blocks(self.rows)]
+
+    @property
+    def excess_variance(self) -> float:
+        """What heavy rows add to the variance of the mean, beyond what the members felt."""
+        given, felt = effective_rows(self.all_weights), effective_rows(trimmed(self.all_weights))
+        return 0.0 if np.isclose(given, felt) else 1 / given - 1 / felt
+
+
+def with_base_rates(predictor: Predictor, ledger: Ledger, labels: Indices) -> Predictor:
+    """`predictor` of classes, shifted so that its mean probabilities are the `labels`' shares."""
+    logits = Components.join([answer for _, answer in ledger.answers(predictor)], 1)
+    own = labels[: len(ledger.all_weights)]
+    shares = np.bincount(own, ledger.all_weights, logits.loc.shape[-1])
+    return Shifted(predictor, base_rate_bias(logits, ledger.weights, shares, 0.01 / len(own)))
+
+
+def with_joint_totals(
+    predictor: Predictor, targets: Sequence[Target], sample: Sample, y: Floats
+) -> Predictor:
+    """`predictor` of the T `targets`, shifted so that each one's means match its `y`, (N, T)."""
+    ledger, points, masses = Ledger.of(sample, y[:, 0]), [], []
+    for _, answer in ledger.answers(predictor):
+        # One opposite pair of draws a component is enough, since the errors cancel over the rows.
+        noise = sample.splitter.rng.standard_normal(answer.loc.shape)
+        points.append(answer.finished(None).from_noise(np.stack([noise, -noise])))
+        masses.append(np.exp(answer.log_weight))
+    weights = np.hstack(masses) * ledger.weights / 2
+
+    def shift_of(target: Target, z: Floats, total: float) -> float:
+        return _root(
+            lambda shift: float((weights * target.snap(target.to_y(z + shift))).sum()) - total
+        )
+
+    each = zip(targets, np.moveaxis(np.concatenate(points, 2), -1, 0), y.T, strict=True)
+    return Shifted(predictor, np.array([shift_of(t, z, ledger.mean_of(own)) for t, z, own in each]))
+
+
+def balanced(
+    predictor: Predictor,
+    ledger: Ledger,
+    means: Callable[[Any, Rows], Floats],
+    y: Floats,
+    noise: float,
+    factors: Floats | float = 1.0,
+) -> Predictor:
+    """`predictor`, shifted so that its `means`, times the rows' `factors`, match `y`, (N,).
+
+    `noise` is the variance of a shift that one row alone would give.
+    """
+    unshifted = Shifted(predictor, 0.0, noise * ledger.excess_variance)
+    answers, weights = ledger.answers(unshifted), ledger.weights * factors
+
+    def excess(shift: float) -> float:
+        each = [means(replace(c, loc=c.loc + shift), rows) for rows, c in answers]
+        return float(weights @ np.concatenate(each)) - ledger.mean_of(y)
+
+    return replace(unshifted, shift=_root(excess))
+
+
+def _root(rising: Callable[[float], float]) -> float:
+    """Where a function crosses zero, or else comes nearest to it."""
+    known: dict[float, float] = {}
+
+    def excess(shift: float) -> float:
+        if shift not in known:
+            known[shift] = rising(shift)
+        return known[shift]
+
+    # A pass over all rows is dear, and the shift is small: secant steps mostly need three.
+    last, shift = 0.0, -np.sign(excess(0.0)) * 0.01
+    while excess(shift) * excess(last) > 0:
+        slope = (excess(shift) - excess(last)) / (shift - last)
+        if slope <= 0 or abs(shift) >= _LARGEST_SHIFT:
+            return min(known, key=lambda each: abs(known[each]))
+        last, shift = shift, shift - excess(shift) / slope
+        shift = float(np.clip(shift, -_LARGEST_SHIFT, _LARGEST_SHIFT))
+        if abs(shift - last) < _TOLERANCE:
+            return shift
+    return float(brentq(excess, last, shift, xtol=_TOLERANCE / 10)) if shift else 0.0

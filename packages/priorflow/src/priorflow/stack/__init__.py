@@ -1,0 +1,1 @@
+"""The stack: folds, cross-validation of the members, their weights, and the refit."""

@@ -1,0 +1,1 @@
+"""Model files: writing, checking, and opening those of earlier versions."""

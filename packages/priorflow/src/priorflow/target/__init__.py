@@ -1,0 +1,1 @@
+"""A numeric target: its scale, grid, bounds, atoms and censoring."""

@@ -1,0 +1,300 @@
+"""A numeric target's units, grid and support, and the map to the scale that networks work on."""
+
+import math
+import sys
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from priorflow.plain import Floats, Plain
+from priorflow.target.censoring import known_values, log_normal_mass, normal_moments
+from priorflow.target.follow_up import FollowUp
+from priorflow.target.observed import Observed
+from priorflow.target.warp import Warp
+
+# No component of a predictive distribution is narrower than this share of `Target.sd`.
+SMALLEST_SCALE = 1e-3
+# A component far narrower than a bin gains no mass, and has no gradient once in the wrong one.
+_SMALLEST_SHARE_OF_A_STEP = 0.05
+# On a finer grid than this share of the sd, that floor already rules out spikes.
+_FINEST_GRID = 2 * SMALLEST_SCALE
+_GRID_TOLERANCE = 0.01  # of a step
+# How much closer to normal, in nats a row, a bent target must be than the plain one.
+_GAIN_WORTH_A_BEND, _GAIN_WORTH_A_STEEP_BEND = 0.1, 0.5
+_NARROWEST_BEND = 0.05  # of the bulk's sd
+_VALUES_FOR_A_STEEP_BEND = 50
+_MOST_RANGES = 1000
+_KNOTS_OF_LOG_ODDS = 41
+OPEN_END = 100.0  # stands for infinity in z, where slopes must stay finite
+
+
+def detect_grid_step(values: Floats) -> float | None:
+    """The step of the grid that repeated values lie on, or None if they are continuous.
+
+    >>> detect_grid_step(np.array([3.0, 5.0, 5.0, 8.0])), detect_grid_step(np.array([0.31, 0.5]))
+    (1.0, None)
+    """
+    distinct = np.unique(values)
+    if not 1 < len(distinct) < len(values):
+        return None
+    offsets = distinct - distinct[0]
+    gaps = np.diff(distinct)
+    gaps = gaps[gaps > 1e-9 * offsets[-1]]  # 0.1 + 0.2 and 0.3 are one value
+    for parts in range(1, 11):
+        rough = gaps.min() / parts
+        step = offsets[-1] / np.round(gaps / rough).sum()
+        if step < _FINEST_GRID * min(_sd(values), _bulk_sd(values) or math.inf):
+            break
+        if np.abs(offsets / step - np.round(offsets / step)).max() < _GRID_TOLERANCE:
+            return float(f"{step:.12g}")
+    return None
+
+
+def _sd(values: Floats) -> float:
+    """The sd, also of values whose squares would leave the range of a float."""
+    unit = float(np.abs(values).max()) or 1.0
+    return float((values / unit).std()) * unit
+
+
+def _bulk_sd(values: Floats) -> float:
+    """The sd that a normal with the same central 90% would have; outliers do not move it."""
+    low, high = np.quantile(values, [0.05, 0.95])
+    return float(high - low) / 3.29
+
+
+def open_ended(observed: Observed) -> tuple[Floats, Floats]:
+    """The ranges' ends, with infinities for the open ones."""
+    low, high = (np.where(np.abs(z) < OPEN_END, z, np.copysign(np.inf, z)) for z in observed[:2])
+    return low, high
+
+
+def _normal_likelihood(observed: Observed) -> float:
+    """The mean log-likelihood of ranges under the normal that suits them best, found by EM."""
+    mean, sd = 0.0, 1.0
+    for _ in range(25):
+        means, variances = normal_moments((observed.low - mean) / sd, (observed.high - mean) / sd)
+        mean, sd = mean + sd * means.mean(), sd * math.sqrt(means.var() + variances.mean()) + 1e-6
+    low, high = (observed.low - mean) / sd, (observed.high - mean) / sd
+    heights = -low * low / 2 - math.log(sd * math.sqrt(2 * math.pi))
+    return float(
+        (np.where(low == high, heights, log_normal_mass(low, high)) + observed.offset).mean()
+    )
+
+
+def _linear_likelihood(target: "Target", y: Floats, inputs: Floats) -> float:
+    """The mean log-likelihood of `y`, but for a constant, if its z is linear in the `inputs`."""
+    design, z = np.column_stack([inputs, np.ones(len(y))]), target.to_z(y)
+    errors = z - design @ np.linalg.lstsq(design, z)[0]
+    return float(target.log_slope(y).mean() - np.log(errors.std() + SMALLEST_SCALE))
+
+
+@dataclass(frozen=True)
+class Target(Plain, tag="target"):
+    """The increasing map from a target `y` to the standardised `z`, with its grid and support.
+
+    `z` is an affine function of `asinh((y − centre) / width)`, which draws in a long tail as a
+    logarithm would. Outside `bend`, the training values' range, it goes on as a straight line, so
+    that moments stay tame. An empty `bend` makes the whole map affine. `sd` is that of the bulk
+    of the values, or less where they span decades. A censored target's map ends with a `warp`,
+    which past its `follow_up` is an extrapolation. A grid's map may end with wide `end_bins`.
+    Beyond each of the `soft_bounds`, the density is multiplied by its one of the `leaks`.
+    """
+
+    centre: float
+    width: float
+    bend: tuple[float, float]
+    shift: float
+    scale: float
+    sd: float
+    grid_step: float | None
+    grid_origin: float
+    support: tuple[float, float]
+    warp: Warp | None = None
+    follow_up: FollowUp | None = None
+    end_bins: Warp | None = None
+    soft_bounds: tuple[float, float] = (-math.inf, math.inf)
+    leaks: tuple[float, float] = (0.0, 0.0)
+
+    @classmethod
+    def fit(
+        cls,
+        y: Floats,
+        step: float | None,
+        support: tuple[float, float],
+        high: Floats | None = None,
+        inputs: Floats | None = None,
+    ) -> "Target":
+        """Choose the bend that makes the training values `y` most nearly normal.
+
+        With `high`, the values are the ranges from `y` to it. With `inputs`, (n, P), for the first
+        n of them, the logarithm or the log-odds are taken if that suits a linear fit better.
+        """
+        ranges = None
+        if high is not None:
+            everyone = np.stack([y, high])
+            ranges = everyone[:, :: len(y) // _MOST_RANGES + 1]
+            y, origin = known_values(y, high), y[y == high].min(initial=np.inf)
+        origin = float(y.min() if high is None or not step else origin)
+        is_constant = y.min() == y.max()
+        sd = 1e-6 * (abs(float(y[0])) or 1.0) if is_constant else _sd(y)
+        bulk = min(sd, _bulk_sd(y) or sd)
+        sample = np.sort(y)[np.linspace(0, len(y) - 1, min(len(y), 5000)).astype(int)]
+
+        def candidate(centre: float, width: float, is_bent: bool = True) -> "Target":
+            low, high = (float(end - centre) / width * is_bent for end in (y.min(), y.max()))
+            local_sd = min(bulk, width / _NARROWEST_BEND)
+            raw = cls(centre, width, (low, high), 0.0, 1.0, local_sd, step, origin, support)
+            z = raw.to_z(sample)
+            return replace(raw, shift=float(z.mean()), scale=float(z.std()) or 1.0)
+
+        def normality(target: Target) -> float:
+            if ranges is not None:
+                return _normal_likelihood(target.observe(*ranges))
+            return float(target.log_slope(sample).mean())
+
+        best = plain = candidate(float(np.median(y)), sd, is_bent=False)
+        if is_constant:
+            return best
+        # A narrower bend would win by spiking on tied values rather than by taming a tail.
+        narrowest = max(_NARROWEST_BEND * (_bulk_sd(y) or sd), 2 * (step or 0.0))
+        centres = np.quantile(y, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
+        bent = [candidate(c, narrowest * 3**power) for c in centres for power in range(5)]
+        # Unless the values span decades: then a tenth of the distinct ones sets the width.
+        distinct = np.unique(sample)
+        widths = [float(np.quantile(np.abs(distinct - c), 0.1)) for c in centres]
+        steep = [
+            candidate(centre, max(width, 2 * (step or 0.0), 1e-12 * narrowest))
+            for centre, width in zip(centres, widths, strict=True)
+            if width < narrowest and len(distinct) >= _VALUES_FOR_A_STEEP_BEND
+        ]
+        # A censored row says less, so the same bend gains less.
+        worth = _GAIN_WORTH_A_BEND if ranges is None else _GAIN_WORTH_A_BEND / 10
+        for rivals, gain in ((bent, worth), (steep, _GAIN_WORTH_A_STEEP_BEND)):
+            rival = max(rivals, key=normality, default=best)
+            best = rival if normality(rival) > normality(best) + gain else best
+        if ranges is not None:
+            return best._warped(*everyone)
+        if inputs is None:
+            return best
+        unbounded = []
+        if not y.min() <= 0 <= y.max():
+            unbounded.append(candidate(0.0, max(float(np.abs(y).min()) / 4, 2 * (step or 0.0))))
+        whole = 1.0 if y.max() <= 1 else 100.0
+        if y.min() >= 0 and whole / 2 < y.max() <= whole and (step or 0.0) <= whole / 100:
+            unbounded.append(plain._as_log_odds(sample, whole))
+        each = [best, plain, *unbounded]
+        fits = [_linear_likelihood(target, y[: len(inputs)], inputs) for target in each]
+        fits[1] += worth
+        winner = each[np.argmax(fits)]
+        return best if winner is plain else winner
+
+    def _as_log_odds(self, y: Floats, whole: float) -> "Target":
+        """For shares of a `whole`. The map is straight for the few `y` that lie nearest a bound."""
+        distances = np.minimum(y, whole - y)
+        nearest = float(np.quantile(distances[distances > 0], 0.005)) if distances.any() else whole
+        margin = max(nearest, self.grid_step or 0.0, SMALLEST_SCALE * self.sd) / whole
+        odds = np.linspace(-1, 1, _KNOTS_OF_LOG_ODDS) * math.log(1 / margin + 1)
+        knots = self.to_z(whole * (expit(odds) * (1 + 2 * margin) - margin))
+        own = np.interp(self.to_z(y), knots, odds)
+        outputs = (odds - own.mean()) / own.std()
+        return replace(self, warp=Warp(tuple(knots.tolist()), tuple(outputs.tolist())))
+
+    def _warped(self, low: Floats, high: Floats) -> "Target":
+        warp = Warp.fit(*open_ended(self.observe(low, high)), np.array(self.ends()))
+        follow_up = FollowUp.fit(low, high) if np.isinf(self.support[1]) else None
+        if warp is None or follow_up is None:
+            return replace(self, warp=warp)
+        times, scores = follow_up.quantiles(-ndtri(follow_up.left))
+        return replace(self, warp=warp.ending_with(self.edge(times), scores), follow_up=follow_up)
+
+    @property
+    def is_bent(self) -> bool:
+        return self.bend[0] < self.bend[1]
+
+    @property
+    def smallest_scale(self) -> float:
+        """The floor on a component's scale in z, where the map is steepest."""
+        smallest = max(SMALLEST_SCALE * self.sd, _SMALLEST_SHARE_OF_A_STEP * (self.grid_step or 0))
+        return smallest / (self.width * self.scale)
+
+    def floor(self, z: Floats) -> Floats | float:
+        """The smallest scale, which is fixed in the target's units, at `z`."""
+        if self.warp is not None:
+            plain = self.warp.inverse(z)
+            return replace(self, warp=None).floor(plain) * self.warp.slope(plain)
+        if not self.is_bent:
+            return self.smallest_scale
+        bent = (z * self.scale + self.shift).clip(*np.arcsinh(self.bend))
+        return self.smallest_scale / np.cosh(bent)
+
+    def to_z(self, y: Floats) -> Floats:
+        t = (y - self.centre) / self.width
+        inside = t.clip(*self.bend)
+        z = (np.arcsinh(inside) + (t - inside) / np.hypot(1, inside) - self.shift) / self.scale
+        warp = self.warp or self.end_bins
+        return z if warp is None else warp.forward(z)
+
+    def to_y(self, z: Floats) -> Floats:
+        warp = self.warp or self.end_bins
+        t = (z if warp is None else warp.inverse(z)) * self.scale + self.shift
+        if self.is_bent:
+            inside = t.clip(*np.arcsinh(self.bend))
+            t = np.sinh(inside) + (t - inside) * np.cosh(inside)
+        return t * self.width + self.centre
+
+    def log_slope(self, y: Floats) -> Floats:
+        """log dz/dy."""
+        if self.warp is not None:
+            plain = replace(self, warp=None)
+            return plain.log_slope(y) + np.log(self.warp.slope(plain.to_z(y)))
+        inside = ((y - self.centre) / self.width).clip(*self.bend)
+        return -np.log(np.hypot(1, inside) * self.width * self.scale)
+
+    def snap(self, y: Floats) -> Floats:
+        """The nearest grid value, or `y` itself without a grid."""
+        if self.grid_step is None:
+            return y
+        snapped = self.grid_origin + self.grid_step * np.round(
+            (y - self.grid_origin) / self.grid_step
+        )
+        # Rounding far below the step turns 0.30000000000000004 into the 0.3 that users hold.
+        decimals = max(0, 9 - math.floor(math.log10(self.grid_step)))
+        return snapped.round(decimals) if decimals < sys.float_info.max_10_exp else snapped
+
+    def edge(self, y: Floats) -> Floats:
+        """The z at which the outcomes up to `y` end."""
+        step = self.grid_step
+        return self.to_z(y if step is None else self.snap(y - 0.499 * step) + step / 2)
+
+    def observe(self, y: Floats, high: Floats | None = None) -> Observed:
+        """Values as ranges in z: points, or on a grid their bins. With `high`, ranges up to it."""
+        if high is not None:
+            exact = self.observe(known_values(y, high))
+            low_z, high_z = (self.edge(end).clip(-OPEN_END, OPEN_END) for end in (y, high))
+            is_range = (y < high) & (low_z < high_z)
+            return exact._replace(
+                low=np.where(is_range, low_z, exact.low),
+                high=np.where(is_range, high_z, exact.high),
+                offset=np.where(is_range, 0.0, exact.offset),
+            )
+        if self.grid_step is None:
+            z = self.to_z(y)
+            return Observed.between(z, z, self.log_slope(y))
+        low, high = (self.to_z(self.snap(y) + side * self.grid_step) for side in (-0.5, 0.5))
+        observed = Observed.between(low, high, -math.log(self.grid_step))
+        return observed if self.end_bins is None else observed._replace(middle=self.to_z(y))
+
+    def ends(self) -> tuple[float, float]:
+        """The z at which the support, or else a soft bound, begins and ends."""
+        ends = self.extremes() + np.array([-0.5, 0.5]) * (self.grid_step or 0)
+        low, high = self.to_z(np.where(np.isinf(ends), self.soft_bounds, ends)).tolist()
+        return low, high
+
+    def extremes(self) -> Floats:
+        """The lowest and highest possible outcome: the support, drawn in to the grid."""
+        support = np.array(self.support)
+        if self.grid_step is None:
+            return support
+        inward = np.array([1, -1]) * self.grid_step * (0.5 - _GRID_TOLERANCE)
+        return self.snap(support + inward).clip(*self.support)
