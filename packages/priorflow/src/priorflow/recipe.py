@@ -91,9 +91,10 @@ class DriftPrior(Plain, tag="recipe.drift"):
     the next one can bring.
     """
 
-    means: tuple[float, ...] = (1.0, -0.7, -2.0, 0.03)
-    sds: tuple[float, ...] = (0.3, 0.7, 1.0, 0.05)
+    means: tuple[float, ...] = (1.0, -0.7, -2.0, 0.0)
+    sds: tuple[float, ...] = (0.3, 0.7, 1.0)
     n_independent: int = 40
+    coverage: float = 3.0  # as in `Weighing`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Choosing how to pool members, by the likelihood of rows that they were not trained on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,7 @@ from priorflow.target.target import Target
 _SPREAD_RANGE = (0.1, 1.5)
 _WIDTH_REACH = (-3.0, 4.6)  # of its logarithm, in sds of its prior
 # A few outliers can rule the likelihood, and widen every interval. So the coverage of the 90%
-# interval counts too, as this many measurements, with an edge made soft enough to have a slope.
-_COVERAGE_WEIGHT = 3.0
+# interval counts too, with an edge made soft enough to have a gradient.
 _EDGE, _SOFTNESS = 1.645, 0.2
 _MOST_BALANCING_STEPS, _BALANCED = 100, 5e-4
 
@@ -45,10 +44,11 @@ class PoolingPrior:
     """What keeps a handful of held-out rows from deciding everything."""
 
     rows: Floats  # (M,): each member counts as the best on this many more rows
-    spread: float = 1.0
-    spread_sd: float = 0.3  # of its logarithm, as is the next
-    width_sd: float = 0.3
-    squared_error: float = 0.0
+    spread: float
+    spread_sd: float  # of its logarithm, as is the next
+    width_sd: float
+    squared_error: float
+    coverage: float
 
 
 def most_probable(
@@ -86,58 +86,46 @@ def stacking_weights(
 
 
 def fit_pooling(
-    components: Components,
-    owners: Indices,
-    groups: Indices,
-    held_out: HeldOut,
-    prior: PoolingPrior,
-    *,
-    jointly: bool,
+    components: Components, owners: Indices, held_out: HeldOut, prior: PoolingPrior
 ) -> Pooling:
     """The pooling that best predicts the held-out rows. The arguments are `Pooling.apply`'s.
 
-    `jointly` fits the weights along with the calibration, which also rewards a member for moving
-    the consensus the right way. It costs a pass over all components for each member and step.
+    The weights are fitted along with the calibration, which also rewards a member for moving the
+    consensus the right way.
     """
     n_members = len(prior.rows)
-
-    def weights_under(pooling: Pooling) -> Floats:
-        pooled = pooling.apply(components, owners, groups).finished(held_out.target)
-        terms = pooled.log_densities(held_out.observed) + components.log_weight
-        each = np.stack([log_sum(terms[owners == member]) for member in range(n_members)])
-        return stacking_weights(each, held_out.weights, prior.rows)
-
-    start = weights_under(Pooling(np.full(n_members, 1 / n_members)))
+    even = Pooling(np.full(n_members, 1 / n_members)).apply(components, owners)
+    terms = even.finished(held_out.target).log_densities(held_out.observed) + components.log_weight
+    each = np.stack([log_sum(terms[owners == member]) for member in range(n_members)])
+    start = stacking_weights(each, held_out.weights, prior.rows)
 
     def pooling_at(point: Floats) -> Pooling:
         spread, width = np.exp(point[:2]).tolist()
-        return Pooling(softmax(np.log(start) + point[2:]) if jointly else start, spread, width)
+        return Pooling(softmax(np.log(start) + point[2:]), spread, width)
 
     def loss(point: Floats) -> float:
         pooling = pooling_at(point)
-        pooled = pooling.apply(components, owners, groups).finished(held_out.target)
+        pooled = pooling.apply(components, owners).finished(held_out.target)
         penalty = ((point[0] - np.log(prior.spread)) / prior.spread_sd) ** 2 / 2
         penalty += (point[1] / prior.width_sd) ** 2 / 2 - prior.rows @ np.log(pooling.weights)
-        penalty += miscoverage(pooled, held_out)
+        penalty += prior.coverage * miscoverage(pooled, held_out)
         if prior.squared_error:
             penalty += prior.squared_error * _squared_error_loss(pooled, held_out)
         fit = pooled.log_likelihood(held_out.observed) @ held_out.weights
         return float(penalty - fit) / np.sqrt(held_out.weights.sum())
 
-    n_free = n_members * jointly
     optimum = minimize(
         loss,
-        np.array([np.log(prior.spread), 0.0, *np.zeros(n_free)]),
+        np.array([np.log(prior.spread), 0.0, *np.zeros(n_members)]),
         method="L-BFGS-B",
         bounds=[
             np.log(_SPREAD_RANGE),
             np.multiply(_WIDTH_REACH, prior.width_sd),
-            *[(-8.0, 8.0)] * n_free,
+            *[(-8.0, 8.0)] * n_members,
         ],
-        options={"maxiter": 20 if jointly else 8, "gtol": 3e-3, "ftol": 1e-6, "eps": 1e-5},
+        options={"maxiter": 20, "gtol": 3e-3, "ftol": 1e-6, "eps": 1e-5},
     )
-    pooling = pooling_at(optimum.x)
-    return pooling if jointly else replace(pooling, weights=weights_under(pooling))
+    return pooling_at(optimum.x)
 
 
 def base_rate_bias(logits: Logits, weights: Floats, shares: Any, prior: float) -> Floats:
@@ -171,7 +159,7 @@ def miscoverage(pooled: Components, held_out: HeldOut) -> float:
     if not isinstance(pooled, Gaussians) or (low != high).any():
         return 0.0
     excess = (_is_inside(pooled.mass_below(low)) - _IDEAL.mean()) @ held_out.weights
-    return float(_COVERAGE_WEIGHT * excess**2 / (2 * _IDEAL.var() * held_out.weights.sum()))
+    return float(excess**2 / (2 * _IDEAL.var() * held_out.weights.sum()))
 
 
 def _squared_error_loss(pooled: Components, held_out: HeldOut) -> float:

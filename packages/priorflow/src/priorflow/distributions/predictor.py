@@ -27,17 +27,19 @@ class Predictor(Plain):
 class Pooling(Plain, tag="stack.weights"):
     """How M members are joined: their `weights`, (M,), and a recalibration of the mixture.
 
-    `spread` multiplies their disagreement, and `width` each one's own uncertainty. For classes,
-    `bias`, (classes,), is added to all logits.
+    `spread` multiplies their disagreement, or with `moves_draws` that of all their draws, and
+    `width` each one's own uncertainty. For classes, `bias`, (classes,), is added to all logits.
     """
 
     weights: Floats
     spread: float = 1.0
     width: float = 1.0
     bias: Floats | None = None
+    moves_draws: bool = True
 
-    def apply(self, components: Components, owners: Indices, groups: Indices) -> Components:
-        """`owners`, (J,), are the components' members, and `groups` those that move together."""
+    def apply(self, components: Components, owners: Indices) -> Components:
+        """`owners`, (J,), are the components' members."""
+        groups = components.draw if self.moves_draws else owners
         pooled = components.pooled(self.weights[owners], groups, self.spread, self.width)
         return pooled if self.bias is None else replace(pooled, loc=pooled.loc + self.bias)
 
@@ -49,7 +51,7 @@ class Pool(Predictor, tag="stack"):
 
     def components(self, rows: Rows) -> Components:
         components, owners = side_by_side([part.components(rows) for part in self.parts])
-        return self.pooling.apply(components, owners, owners)
+        return self.pooling.apply(components, owners)
 
 
 @dataclass(frozen=True)

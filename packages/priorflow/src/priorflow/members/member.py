@@ -105,19 +105,19 @@ class Member(BaseEstimator, Plain):
         errors, scale, factors = errors_by_column(validated, scaled.likelihood, task, n_folds)
         first = Fitted(self, states[0], errors, knows_unseen, examples.n_classes, scale)
         return CrossValidation(
-            errors.components(means, variances, factors), n_folds, (first, tuned)
+            [errors.components(means, variances, factors)], n_folds, (first, tuned)
         )
 
     def refit(
-        self, task: Task, cv: CrossValidation, weight: float, rng: np.random.Generator
+        self, task: Task, cv: CrossValidation, weights: Floats, rng: np.random.Generator
     ) -> Predictor:
-        """The model to keep, given the `weight` that it earned."""
+        """The model to keep, given the `weights` that its answers earned."""
         first, tuned = cv.learned
         if not task.needs_refit:
             return first
         state = self._learn_again(_by_exposure(self._on_own_scale(task)), tuned, rng)
         final = replace(first, state=state)
-        return final if is_sound(final, cv.answers, task) else first
+        return final if is_sound(final, cv.answers[0], task) else first
 
     def contents(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))

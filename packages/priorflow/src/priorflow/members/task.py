@@ -79,10 +79,11 @@ class Task:
 class CrossValidation(NamedTuple):
     """A member's `answers` for the held rows of the task's first `n_folds` folds, in their order.
 
+    A member with several settings gives answers for each, which the stack weighs like members.
     `learned` is what its refit starts from. `nll` is the held rows', if its training measured that.
     """
 
-    answers: Components
+    answers: Sequence[Components]
     n_folds: int
     learned: Any
     nll: float | None = None

@@ -52,11 +52,9 @@ class AccruedAmounts(Outcome):
         relative, row_weights = units[fit.held] / usual, some.weights[fit.held]
 
         def log_likelihood(point: Floats) -> float:
-            answers = fit.answers.stretched(np.exp(point[0]) * relative ** -point[1]).finished(
-                each.target
-            )
+            answers = fit.answers.stretched(relative ** -point[0]).finished(each.target)
             return float(answers.log_likelihood(fit.held_out.observed) @ row_weights)
 
-        prior = np.array([0.0, 0.3]), np.array([0.1, 0.25])
-        log_width, steadying = most_probable(log_likelihood, *prior, row_weights.sum())
-        return Accrued(events, each, usual, float(np.exp(log_width)), float(steadying.clip(0, 0.5)))
+        prior = np.array([0.3]), np.array([0.25])
+        (steadying,) = most_probable(log_likelihood, *prior, row_weights.sum())
+        return Accrued(events, each, usual, 1.0, float(steadying.clip(0, 0.5)))

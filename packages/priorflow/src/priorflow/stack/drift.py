@@ -77,7 +77,7 @@ class Drifting(Predictor, tag="time.drift"):
 
     `shape` holds the share of the slope that carries on; the logs of the variances, in `unit`s at
     the time `horizon` ahead, of a level that wanders and of a slope that is in doubt; and the log
-    of a factor on the predictor's own spread, which was measured with those two in it.
+    of a factor on the predictor's own spread, which a fit leaves at one.
     """
 
     predictor: Predictor
@@ -129,7 +129,9 @@ def fit_in_time(
     def log_likelihood(shape: Floats) -> float:
         answers = replace(first, shape=shape).carried(found.answers, since, slopes, 0.0)
         answers = answers.finished(few.target)
-        return float(answers.log_likelihood(few.observed) @ few.weights) - miscoverage(answers, few)
+        return float(
+            answers.log_likelihood(few.observed) @ few.weights
+        ) - prior.coverage * miscoverage(answers, few)
 
     drifting = replace(first, shape=most_probable(log_likelihood, means, sds, 1))
     answers = drifting.carried(found.answers, since, slopes, 0.0)

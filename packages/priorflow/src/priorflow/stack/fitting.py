@@ -6,7 +6,7 @@ import numpy as np
 
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import HeldOut
-from priorflow.distributions.predictor import Predictor
+from priorflow.distributions.predictor import Pool, Predictor
 from priorflow.members.task import Task
 from priorflow.plain import Indices
 from priorflow.recipe import Stack
@@ -43,22 +43,21 @@ def fit_stack(task: Task, stack: Stack, n_jobs: int | None, rng: np.random.Gener
         results = sorted(run(jobs, may_skip=True).items())
         members = [stack.members[position] for position, _ in results]
         validations, rngs = zip(*(result for _, result in results), strict=True)
-        weighed = weigh(task, validations, stack.weighing)
-
-        def refit(position: int) -> Job:
-            weight = weighed.weights[position]
-            is_worth_it = task.are_rows_related or weight >= stack.weighing.weight_for_a_refit
-            own = replace(task, needs_refit=task.needs_refit and is_worth_it)
-            return Job(
-                members[position], "refit", own, (validations[position], weight), rngs[position]
+        pooling, answers, n_folds = weigh(task, validations, stack.weighing)
+        shares = np.split(pooling.weights, np.cumsum([len(cv.answers) for cv in validations])[:-1])
+        totals, refits = np.array([own.sum() for own in shares]), []
+        for position in np.flatnonzero(totals):
+            is_minor = totals[position] < stack.weighing.weight_for_a_refit
+            own = replace(
+                task, needs_refit=task.needs_refit and (task.are_rows_related or not is_minor)
             )
+            arguments = validations[position], shares[position]
+            refits.append(Job(members[position], "refit", own, arguments, rngs[position]))
+        parts = [part for _, (part, _) in sorted(run(refits, may_skip=False).items())]
+    predictor = Pool(parts, replace(pooling, weights=totals[totals > 0]))
 
-        kept = np.flatnonzero(weighed.weights).tolist()
-        refits = run([refit(position) for position in kept], may_skip=False)
-    predictor = weighed.joined({position: refits[turn][0] for turn, position in enumerate(kept)})
-
-    names, answers, n_folds = [member.name for member in members], weighed.answers, weighed.n_folds
-    weights = {name: float(weighed.weights[np.equal(names, name)].sum()) for name in names}
+    names = [member.name for member in members]
+    weights = {name: float(totals[np.equal(names, name)].sum()) for name in names}
     held_out, held = task.held_out(n_folds), task.held_rows(n_folds)
     nll = validations[0].nll if len(validations) == 1 else None
     marginal_nll = _marginal_nll_unless_beaten(task, answers, held_out, held)

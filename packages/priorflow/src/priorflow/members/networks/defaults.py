@@ -130,7 +130,6 @@ def _one_network(choices: Choices, task: Task, preset: str, model: str) -> Plan:
         n_checks=25,
         patience=12,
         n_folds=1,
-        pools=False,
         longer_start=None,
         n_finalists=0,
     )
@@ -167,7 +166,6 @@ def _as_ensemble(plan: Plan, choices: Choices, task: Task, preset: str) -> Plan:
         hidden_dims=(width,) * (3 if is_large and not is_weak else 2),
         prior=(*plan.prior[:2], 1.0),
         learning_rate=rate * min(1, _WIDEST_AT_FULL_RATE / (choices.hidden_size or width)) ** 2,
-        pools=True,
     )
     if has_few_labels:
         plan = replace(plan, steps=round((150 + n_rows / 10) * (0.4 if preset == "fast" else 1)))

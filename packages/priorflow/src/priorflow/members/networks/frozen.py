@@ -140,7 +140,7 @@ class FrozenNetworks(Predictor, tag="networks"):
     def components(self, rows: Rows) -> Components:
         params = np.concatenate([body.outputs(rows) for body in self.bodies], 1)
         components, owners = drawn_components(self.outputs, params)
-        return self.pooling.apply(components, owners, components.draw)
+        return self.pooling.apply(components, owners)
 
 
 def drawn_components(outputs: Outputs, params: Floats) -> tuple[Components, Indices]:

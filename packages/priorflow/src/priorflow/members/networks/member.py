@@ -15,6 +15,7 @@ from priorflow.members.networks.outputs import FLOW_MODELS
 from priorflow.members.networks.plan import Plan
 from priorflow.members.task import CrossValidation, Task
 from priorflow.optional import needing_torch
+from priorflow.plain import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -80,6 +81,6 @@ class Networks(Member, Choices, tag="member.networks"):
         return cross_validate(task, self.plan, rng)
 
     def refit(
-        self, task: Task, cv: CrossValidation, weight: float, rng: np.random.Generator
+        self, task: Task, cv: CrossValidation, weights: Floats, rng: np.random.Generator
     ) -> Predictor:
-        return cv.learned.refit(task, weight)
+        return cv.learned.refit(task, weights)

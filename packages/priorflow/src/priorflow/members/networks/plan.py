@@ -27,7 +27,7 @@ class LongerStart(Plain, tag="recipe.networks.longer"):
     The best `n_settings` then start again, with so many times the steps and the learning rate.
     """
 
-    under: float = -1.2
+    under: float = -1.15
     n_settings: int
     step_factor: int
     rate_factor: float
@@ -61,7 +61,6 @@ class Plan(Plain, tag="recipe.networks"):
     n_checks: int
     patience: int | None
     n_folds: int
-    pools: bool  # whether the settings' weights and calibration are fitted
     longer_start: LongerStart | None
     n_finalists: int
     weight_for_a_second_round: float = 0.2

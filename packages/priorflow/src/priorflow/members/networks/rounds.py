@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from priorflow.budget import Budget
-from priorflow.distributions.components import Components
-from priorflow.distributions.pooling import HeldOut, PoolingPrior, fit_pooling
+from priorflow.distributions.components import Components, log_sum
+from priorflow.distributions.pooling import HeldOut, stacking_weights
 from priorflow.distributions.predictor import Pooling, row_blocks
 from priorflow.members.networks.freezing import state_arrays
 from priorflow.members.networks.frozen import FrozenNetworks, drawn_components
@@ -18,10 +18,9 @@ from priorflow.members.networks.outputs import Outputs
 from priorflow.members.networks.plan import Plan, apportion
 from priorflow.members.networks.trainer import Trainer
 from priorflow.members.task import CrossValidation, Fold, Task
+from priorflow.plain import Floats
 from priorflow.progress import Progress
 
-# The larger ensemble errs less than the first round, whose rows calibrated it, for as much doubt.
-SECOND_ROUND_SPREAD, SECOND_ROUND_WIDTH = 0.72, 0.96
 # A finalist that scores this much worse, on rows that it learned from, than the first round did
 # on the same rows unseen, has diverged.
 _DIVERGED = 0.5
@@ -36,17 +35,17 @@ class FirstRound:
     clock: "_Clock"
     body: Any
     outputs: Outputs
-    pooling: Pooling  # of the settings
-    held_out: Components
+    answers: list[Components]  # each setting's, for the held rows
     seconds_left: float
 
-    def refit(self, task: Task, weight: float) -> FrozenNetworks:
-        """Both rounds' networks, if their stacking `weight` is worth a second."""
-        plan, pooling, bodies = self.plan, self.pooling, [self.body]
+    def refit(self, task: Task, weights: Floats) -> FrozenNetworks:
+        """Both rounds' networks, if the settings' stacking `weights` are worth a second."""
+        plan, bodies = self.plan, [self.body]
         owners = list(range(len(plan.settings))) * plan.n_folds
         shares = [plan.first_round_share] * len(owners)
-        if plan.n_finalists and weight >= plan.weight_for_a_second_round and self.seconds_left:
-            finalists = apportion(pooling.weights.tolist(), plan.n_finalists)
+        is_worth_it = weights.sum() >= plan.weight_for_a_second_round
+        if plan.n_finalists and is_worth_it and self.seconds_left:
+            finalists = apportion(weights.tolist(), plan.n_finalists)
             settings = [plan.settings[owner] for owner in finalists]
             everything, report = Fold(task.training, task.training[:0]), self.clock.next_round(0)
             body = self.trainer.run(
@@ -54,15 +53,13 @@ class FirstRound:
             )
             bodies, owners = [*bodies, body], owners + finalists
             shares += [1.0 if is_sound else 1e-30 for is_sound in _are_sound(task, self, body)]
-            # Members that are each sure of a noisy label show its noise only by disagreeing.
-            if plan.learns == "density" and not task.needs_all_folds:
-                spread, width = (
-                    pooling.spread * SECOND_ROUND_SPREAD,
-                    pooling.width * SECOND_ROUND_WIDTH,
-                )
-                pooling = replace(pooling, spread=spread, width=width)
-        weights = pooling.weights[owners] * shares / np.bincount(owners, shares)[owners]
-        return FrozenNetworks(bodies, self.outputs, replace(pooling, weights=weights))
+        each = weights[owners] * shares / np.bincount(owners, shares)[owners]
+        return FrozenNetworks(bodies, self.outputs, Pooling(each / weights.sum()))
+
+    def log_likelihoods(self, held_out: HeldOut) -> Floats:
+        """(settings, rows), on the standardised scale."""
+        finished = (answers.finished(held_out.target) for answers in self.answers)
+        return np.stack([answers.log_likelihood(held_out.observed) for answers in finished])
 
 
 def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossValidation:
@@ -71,15 +68,16 @@ def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossVal
     trainer = Trainer(task.examples, task.training, outputs, plan, rng)
     first = _first_round(task, trainer, plan, outputs, clock)
     is_hurried = math.isfinite(task.budget.end) and task.budget.left < 4 * clock.seconds()
-    if (
-        plan.longer_start
-        and not is_hurried
-        and _standard_nll(first, task.held_out(plan.n_folds)) < plan.longer_start.under
-    ):
-        longer = plan.longer(first.pooling.weights.tolist())
-        first = _first_round(task, trainer, longer, outputs, clock)
-    nll = None if plan.pools else clock.lowest_loss
-    return CrossValidation(first.held_out, plan.n_folds, first, nll)
+    if plan.longer_start and not is_hurried:
+        held_out = task.held_out(plan.n_folds)
+        each, (low, high) = first.log_likelihoods(held_out), held_out.observed[:2]
+        each -= np.log(np.where(high > low, high - low, 1.0))  # a bin's mass counts over its width
+        weights = stacking_weights(each, held_out.weights, 1.0)
+        nll = -np.average(log_sum(each + np.log(weights)[:, None]), weights=held_out.weights)
+        if nll < plan.longer_start.under:
+            first = _first_round(task, trainer, plan.longer(weights.tolist()), outputs, clock)
+    nll = None if plan.model == "ensemble" else clock.lowest_loss
+    return CrossValidation(first.answers, plan.n_folds, first, nll)
 
 
 def _outputs(task: Task, plan: Plan) -> Outputs:
@@ -107,16 +105,9 @@ def _first_round(
         for position, fold in enumerate(folds)
         for _, rows in row_blocks(task.examples.rows.take(fold.held))
     ]
-    components, owners = drawn_components(outputs, np.concatenate(params, 2))
-    pooling = Pooling(np.ones(1))
-    if plan.pools:
-        prior = PoolingPrior(
-            np.ones(n_settings), width_sd=0.3 if not task.are_rows_related else 1.0
-        )
-        held_out = task.held_out(plan.n_folds)
-        pooling = fit_pooling(components, owners, components.draw, held_out, prior, jointly=False)
-    answers = pooling.apply(components, owners, components.draw)
-    return FirstRound(plan, trainer, clock, body, outputs, pooling, answers, task.budget.left)
+    by_setting = np.concatenate(params, 2).swapaxes(0, 1)
+    answers = [drawn_components(outputs, own[:, None])[0] for own in by_setting]
+    return FirstRound(plan, trainer, clock, body, outputs, answers, task.budget.left)
 
 
 def _are_sound(task: Task, first: FirstRound, finalists: Any) -> list[bool]:
@@ -124,17 +115,10 @@ def _are_sound(task: Task, first: FirstRound, finalists: Any) -> list[bool]:
     blocks = row_blocks(task.examples.rows.take(rows))
     params = np.concatenate([finalists.outputs(block) for _, block in blocks], 2)
     each = (drawn_components(first.outputs, own[:, None])[0] for own in params.swapaxes(0, 1))
-    worst = held_out.nll(first.held_out) + _DIVERGED
+    worst = min(map(held_out.nll, first.answers)) + _DIVERGED
     # Rows that came for validation are unseen by the finalists too, and so prove nothing.
     is_unseen = rows[0] >= len(task.training)
     return [bool(is_unseen or held_out.nll(components) < worst) for components in each]
-
-
-def _standard_nll(first: FirstRound, held_out: HeldOut) -> float:
-    """The NLL on the standardised scale, where a bin's mass counts over its width."""
-    low, high = held_out.observed[:2]
-    offset = -np.log(np.where(high > low, high - low, 1.0))
-    return held_out._replace(observed=held_out.observed._replace(offset=offset)).nll(first.held_out)
 
 
 class _Clock:
