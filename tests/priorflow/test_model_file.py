@@ -212,9 +212,9 @@ def test_an_edited_type_or_name_is_refused(saved, version, edit):
         load(saved)
 
 
-def test_a_value_seen_once_is_not_stored(tmp_path):
-    notes = [f"заметка{row}" for row in range(60)] + ["частая", "частая", None, None]
-    X = pd.DataFrame({"note": notes, "x": np.arange(64.0)})
+def test_a_rare_value_is_not_stored(tmp_path):
+    notes = [f"заметка{row}" for row in range(60)] + ["частая"] * 5 + [None, None]
+    X = pd.DataFrame({"note": notes, "x": np.arange(67.0)})
     Regressor(members=["linear"]).fit(X, X["x"] ** 2).save(tmp_path / "m")
     data = (tmp_path / "m").read_bytes()
     assert json.dumps("частая").encode() in data

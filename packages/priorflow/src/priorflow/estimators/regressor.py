@@ -277,7 +277,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     def explain(self, X: Any, output: str = "mean") -> pd.DataFrame:
         """What each column of `X` adds to a row's `mean` or `std`: (N, 1 + columns).
 
-        The first column, `baseline`, is the answer for typical rows, and a row adds up to its own.
+        The first column, `baseline`, is the training rows' mean answer; a row adds up to its own.
 
         >>> X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
         >>> model = Regressor(members=["linear"], random_state=0).fit(X, 10 + 3 * X["a"])

@@ -359,7 +359,7 @@ class SupervisedEstimator(TableEstimator, ABC):
 
     def _background(self) -> Background | None:
         """Sum up the rows that the fit kept for explanations, and let go of them."""
-        if (kept := vars(self).pop("_typical_rows")) is None:
+        if (kept := self.__dict__.pop("_typical_rows")) is None:
             return None
         rows = replace(self._rows_of(kept[0]), groups=None)
         return Background.fit(rows, self._encoder.owners(rows), kept[1], self._outputs(rows))

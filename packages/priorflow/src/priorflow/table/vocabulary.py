@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from priorflow.plain import Indices, Plain
 from priorflow.table.schema import read_levels
 
-FEWEST_ROWS_FOR_A_LABEL = 2
+FEWEST_ROWS_FOR_A_LABEL = 5
 
 
 @dataclass(frozen=True)
