@@ -43,6 +43,15 @@ def test_means_add_up_to_the_training_total(seed, kind, member, has_exposure):
     assert means.min() >= 0
 
 
+@pytest.mark.parametrize("curve", [0, 3])
+def test_the_total_is_not_kept_at_the_cost_of_a_small_segment(curve):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.random(600) < 0.065, rng.normal(size=600)])
+    y = rng.normal(100 + 40 * X[:, 0] + curve * np.exp(X[:, 1] / 2), 3)
+    errors = Regressor(members=[Linear(style="ridge")], random_state=0).fit(X, y).predict(X) - y
+    assert abs(errors[X[:, 0] == 1].mean()) < 1.5
+
+
 @pytest.mark.parametrize("keywords", [{"preset": "fast"}, {"model": "bayesian_mlp"}])
 def test_networks_keep_totals_too(keywords):
     rng = np.random.default_rng(0)

@@ -155,6 +155,12 @@ class Gaussians(Components):
             u = self.bend.from_noise(u, self.shape)
         return self.loc + self.scale * u
 
+    def sds(self) -> Floats:
+        """(B,): of each row's mixture, but for a flow."""
+        masses = np.exp(self.log_weight)
+        apart = self.loc - (masses * self.loc).sum(0)
+        return np.sqrt((masses * (self.scale**2 + apart**2)).sum(0))
+
     def mass_below(self, z: Floats | float) -> Floats:
         return (np.exp(self.log_weight) * ndtr(self.to_noise(z)[0])).sum(0)
 

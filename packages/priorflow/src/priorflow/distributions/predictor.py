@@ -76,17 +76,25 @@ class ConstantShares(Predictor, tag="marginal.shares"):
 
 @dataclass(frozen=True)
 class Shifted(Predictor, tag="shift"):
-    """Adds `shift` to the centres, logits or log-rates. It is itself in doubt by `variance`."""
+    """Adds `shift` to the centres, logits or log-rates. It is itself in doubt by `variance`.
+
+    With `in_sds` it counts in each row's own sds, so that a row which is well known stays put.
+    """
 
     predictor: Predictor
     shift: float | Floats
     variance: float = 0.0
+    in_sds: bool = False
 
     def components(self, rows: Rows) -> Components:
         components = self.predictor.components(rows)
         if self.variance:
             components = components.drifted(np.zeros(len(rows)), np.full(len(rows), self.variance))
-        return replace(components, loc=components.loc + self.shift)
+        return self.moved(components)
+
+    def moved(self, components: Components) -> Components:
+        unit = components.sds() if self.in_sds and isinstance(components, Gaussians) else 1.0
+        return replace(components, loc=components.loc + self.shift * unit)
 
 
 def side_by_side(members: Sequence[Components]) -> tuple[Components, Indices]:

@@ -41,7 +41,8 @@ class Noise(Plain, tag="errors.normal"):
 
     `shape` holds the noise's log-scale with its slope and curvature in the mean, the log-factor
     on the member's own variance, and the second Gaussian's log-odds, distance and log-ratio.
-    Last come a log-gain and a shift for the means themselves.
+    Last come a log-gain and a shift for the means themselves. On the `target`'s scale, each
+    Gaussian keeps the points that lie `matched_sds` from its centre, or with 0 its tangent.
     """
 
     shape: Floats
@@ -50,6 +51,7 @@ class Noise(Plain, tag="errors.normal"):
     mean_range: tuple[float, float]
     own: Target
     target: Target
+    matched_sds: float = 1.5
 
     @classmethod
     def fit(
@@ -88,10 +90,8 @@ class Noise(Plain, tag="errors.normal"):
 
     def error_sizes(self, answers: Gaussians, observed: Observed) -> tuple[Floats, Floats]:
         """Each row's error in sds, and the inverse of that size's relative variance, (B,) each."""
-        masses = np.exp(answers.log_weight)
-        mean = (masses * answers.loc).sum(0)
-        sd = np.sqrt((masses * (answers.scale**2 + (answers.loc - mean) ** 2)).sum(0))
-        sd = sd + self.target.floor(mean)
+        mean = (np.exp(answers.log_weight) * answers.loc).sum(0)
+        sd = answers.sds() + self.target.floor(mean)
         means, variances = normal_moments((observed.low - mean) / sd, (observed.high - mean) / sd)
         sizes = np.sqrt(means**2 + variances * 2 / np.pi).clip(1e-3, _LARGEST_ERROR)
         return sizes, np.full(len(sizes), sizes.mean() ** 2 / (sizes.var() + 0.1))
@@ -109,11 +109,19 @@ class Noise(Plain, tag="errors.normal"):
         variance = (np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd) ** 2 + doubt
         scale = np.sqrt(variance)
         if self.own != self.target:
-            y = self.own.to_y(loc)
-            loc = self.target.to_z(y)
-            scale = scale * np.exp(self.target.log_slope(y) - self.own.log_slope(y))
+            loc, scale = self._on_the_target_s_scale(loc, scale)
         log_weight = np.log([[1 - share], [share]]).repeat(len(means), 1)
         return Gaussians(log_weight, loc, np.zeros(2, np.intp), scale, doubt / variance)
+
+    def _on_the_target_s_scale(self, loc: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        if not self.matched_sds:
+            y = self.own.to_y(loc)
+            return self.target.to_z(y), scale * np.exp(
+                self.target.log_slope(y) - self.own.log_slope(y)
+            )
+        reach = self.matched_sds * scale
+        low, high = (self.target.to_z(self.own.to_y(end)) for end in (loc - reach, loc + reach))
+        return (low + high) / 2, (high - low) / (2 * self.matched_sds)
 
 
 @dataclass(frozen=True)

@@ -105,11 +105,12 @@ def balanced(
 
     `noise` is the variance of a shift that one row alone would give.
     """
-    unshifted = Shifted(predictor, 0.0, noise * ledger.excess_variance)
+    unshifted = Shifted(predictor, 0.0, noise * ledger.excess_variance, in_sds=True)
     answers, weights = ledger.answers(unshifted), ledger.weights * factors
 
     def excess(shift: float) -> float:
-        each = [means(replace(c, loc=c.loc + shift), rows) for rows, c in answers]
+        moved = replace(unshifted, shift=shift).moved
+        each = [means(moved(components), rows) for rows, components in answers]
         return float(weights @ np.concatenate(each)) - ledger.mean_of(y)
 
     return replace(unshifted, shift=_root(excess))

@@ -76,6 +76,8 @@ def upgrade(name: str, contents: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     elif name == "Fitted" and type(contents["member"]).predict is Linear.predict:
         state = contents["state"]
         state["likelihood"] = _likelihood(state.pop("n_classes"), state.pop("is_rate"))
+    elif name == "Noise":
+        contents["matched_sds"] = 0.0
     elif name == "Pool":
         contents["pooling"] = replace(contents["pooling"], moves_draws=False)
     return _TAGS[name], contents

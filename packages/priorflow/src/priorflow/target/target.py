@@ -128,7 +128,7 @@ class Target(Plain, tag="target"):
         """Choose the bend that makes the training values `y` most nearly normal.
 
         With `high`, the values are the ranges from `y` to it. With `inputs`, (n, P), for the first
-        n of them, the logarithm or the log-odds are taken if that suits a linear fit better.
+        n of them, no bend, the logarithm or the log-odds are taken if that suits a linear fit better.
         """
         ranges = None
         if high is not None:
@@ -183,11 +183,13 @@ class Target(Plain, tag="target"):
         whole = 1.0 if y.max() <= 1 else 100.0
         if y.min() >= 0 and whole / 2 < y.max() <= whole and (step or 0.0) <= whole / 100:
             unbounded.append(plain._as_log_odds(sample, whole))
-        each = [best, plain, *unbounded]
-        fits = [_linear_likelihood(target, y[: len(inputs)], inputs) for target in each]
-        fits[1] += worth
-        winner = each[np.argmax(fits)]
-        return best if winner is plain else winner
+
+        def linearity(target: Target) -> float:
+            return _linear_likelihood(target, y[: len(inputs)], inputs)
+
+        rival = max(plain, *unbounded, key=linearity) if unbounded else plain
+        margin = worth if plain in (best, rival) else 0.0
+        return rival if linearity(rival) > linearity(best) + margin else best
 
     def _as_log_odds(self, y: Floats, whole: float) -> "Target":
         """For shares of a `whole`. The map is straight for the few `y` that lie nearest a bound."""
