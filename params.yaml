@@ -90,7 +90,7 @@ benchmark:
       models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
                deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear,
                bayesian_mlp, bayesian_mlp_unsearched, nsf, nsf_unsearched,
-               no_networks, no_trees, no_linear, no_forest, no_kernel, no_stacking, no_calibration,
+               no_networks, no_trees, no_linear, no_forest, no_stacking, no_calibration,
                no_weight_uncertainty, no_embeddings, prior_sigma_1, prior_pi, nsf_depth]
     energy: &small
       splits: 10
@@ -122,7 +122,7 @@ benchmark:
       splits: 5
       max_trials: 8
       models: [ensemble, networks, lightgbm, tabm, deep_ensemble, catboost, linear,
-               no_networks, no_trees, no_linear, no_forest, no_kernel, no_stacking, no_calibration,
+               no_networks, no_trees, no_linear, no_forest, no_stacking, no_calibration,
                no_weight_uncertainty]
     adult: &large_classes
       splits: 1
@@ -321,7 +321,6 @@ benchmark:
     no_trees: {<<: *ablated, params: {without: trees}}
     no_linear: {<<: *ablated, params: {without: linear}}
     no_forest: {<<: *ablated, params: {without: forest}}
-    no_kernel: {<<: *ablated, params: {without: kernel}}
     no_stacking: {<<: *ablated, params: {without: stacking}}
     no_calibration: {<<: *ablated, params: {without: calibration}}
     no_weight_uncertainty: {variant_of: ensemble, max_splits: 5, params: {weight_uncertainty: false}}
