@@ -69,9 +69,10 @@ def with_members(estimator: Any, recipe: Recipe, n_targets: int) -> Recipe:
         for member in chosen or Stack.usual().members
     )
     is_single = estimator.model != "ensemble"
-    stack = Stack(
-        members=members, are_optional=not chosen, weighing=Weighing(calibrates=not is_single)
-    )
+    weighing = Weighing(calibrates=not is_single)
+    if estimator.inference in ("laplace", "ensemble"):  # a mode says little about new rows' noise
+        weighing = Weighing(spread=1.0, spread_sd=0.3, width_sd=1.0, squared_error=0.0)
+    stack = Stack(members=members, are_optional=not chosen, weighing=weighing)
     return replace(
         recipe, stack=stack, validation=replace(recipe.validation, sets_rows_aside=is_single)
     )
@@ -98,7 +99,7 @@ def _given(estimator: Any) -> dict[str, Any]:
 def _frozen(value: Any) -> Any:
     if isinstance(value, Mapping):
         return tuple(value.items())
-    is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
+    is_list = isinstance(value, list | tuple) or int(getattr(value, "ndim", 0)) > 0
     return tuple(map(_frozen, value)) if is_list else value
 
 

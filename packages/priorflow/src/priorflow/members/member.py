@@ -88,7 +88,9 @@ class Member(BaseEstimator, Plain):
     def with_defaults(self, **values: Any) -> Self:
         """A copy, in which those of its options that are None have these `values`."""
         chosen = copy.copy(self)
-        vars(chosen).update({n: value for n, value in values.items() if getattr(self, n) is None})
+        chosen.__dict__.update(
+            {n: value for n, value in values.items() if getattr(self, n) is None}
+        )
         return chosen
 
     def cross_validate(self, task: Task, rng: np.random.Generator) -> CrossValidation:

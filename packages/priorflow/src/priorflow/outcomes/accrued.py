@@ -31,7 +31,9 @@ class AccruedAmounts(Outcome):
         events, units, is_some = None, np.asarray(sample.rows.exposure), np.ones(len(y), bool)
         if np.count_nonzero(y[sample.training] == 0) >= _FEWEST_ZEROS and seen.atoms is not None:
             is_some, hurried = y > 0, sample.sharing_time(SHARE_OF_TIME_FOR_EVENTS)
-            events = learn_counts(learner, hurried, is_some * 1.0, np.where(is_some, np.inf, 0))
+            events = learn_counts(
+                learner, hurried, is_some.astype(float), np.where(is_some, np.inf, 0)
+            )
             blocks = row_blocks(sample.rows.take(is_some))
             units = np.concatenate([units_of(events.law(rows)) for _, rows in blocks])
         some, sizes = sample.only(is_some), y[is_some] / units

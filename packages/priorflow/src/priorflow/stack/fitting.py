@@ -59,7 +59,7 @@ def fit_stack(task: Task, stack: Stack, n_jobs: int | None, rng: np.random.Gener
     names = [member.name for member in members]
     weights = {name: float(totals[np.equal(names, name)].sum()) for name in names}
     held_out, held = task.held_out(n_folds), task.held_rows(n_folds)
-    nll = validations[0].nll if len(validations) == 1 else None
+    nll = validations[0].nll if len(validations) == 1 and not stack.weighing.calibrates else None
     marginal_nll = _marginal_nll_unless_beaten(task, answers, held_out, held)
     nll = held_out.nll(answers) if nll is None else nll
     return Fit(predictor, weights, nll, marginal_nll, answers, held_out, held, n_folds)

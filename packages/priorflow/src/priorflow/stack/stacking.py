@@ -35,7 +35,7 @@ def weigh(task: Task, validations: Sequence[CrossValidation], rules: Weighing) -
     for n_folds in np.unique(folds)[::-1].tolist():
         # Each row of `parts` is a mixture of the answers, which gets one weight.
         parts, n_settings = np.eye(len(each))[folds == n_folds], np.bincount(members)[members]
-        prior_rows = (rules.prior_rows or 0.0) / np.sqrt(parts @ n_settings)
+        prior_rows = (rules.prior_rows or 0.0) / (parts @ n_settings)
         if best is not None:
             parts = np.vstack([best.pooling.weights, parts])
             prior_rows = rules.prior_rows_across_tiers / np.sqrt(

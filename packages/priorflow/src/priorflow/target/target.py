@@ -128,7 +128,7 @@ class Target(Plain, tag="target"):
         """Choose the bend that makes the training values `y` most nearly normal.
 
         With `high`, the values are the ranges from `y` to it. With `inputs`, (n, P), for the first
-        n of them, no bend, the logarithm or the log-odds are taken if that suits a linear fit better.
+        n of them, the plain scale, the logarithm or the log-odds win if a linear fit prefers them.
         """
         ranges = None
         if high is not None:

@@ -70,7 +70,7 @@ class Networks(Member, Choices, tag="member.networks"):
         if self.plan is not None and given:
             raise ValueError(f"these networks have a plan: edit that, in place of {given[0]}")
         planned = self.with_defaults(plan=self.plan or make_plan(self, task, preset))
-        vars(planned).update(dict.fromkeys(given))
+        planned.__dict__.update(dict.fromkeys(given))
         return [planned]
 
     def cross_validate(self, task: Task, rng: np.random.Generator) -> CrossValidation:

@@ -76,8 +76,8 @@ def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossVal
         nll = -np.average(log_sum(each + np.log(weights)[:, None]), weights=held_out.weights)
         if nll < plan.longer_start.under:
             first = _first_round(task, trainer, plan.longer(weights.tolist()), outputs, clock)
-    nll = None if plan.model == "ensemble" else clock.lowest_loss
-    return CrossValidation(first.answers, plan.n_folds, first, nll)
+    measured = None if plan.model == "ensemble" else clock.lowest_loss
+    return CrossValidation(first.answers, plan.n_folds, first, measured)
 
 
 def _outputs(task: Task, plan: Plan) -> Outputs:

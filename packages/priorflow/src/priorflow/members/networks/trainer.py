@@ -16,6 +16,7 @@ from priorflow.budget import Budget
 from priorflow.distributions.components import log_sum
 from priorflow.distributions.pooling import stacking_weights
 from priorflow.distributions.predictor import block_size, row_blocks
+from priorflow.likelihoods.examples import Examples
 from priorflow.members.networks.bodies import build_body
 from priorflow.members.networks.freezing import drawn, freeze_pairs, state_arrays
 from priorflow.members.networks.frozen import Blueprint, DrawnMlps, TorchNetwork
@@ -24,7 +25,6 @@ from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.networks.plan import Plan, Setting
 from priorflow.members.networks.posteriors import draw_weights
 from priorflow.members.networks.stepper import Stepper
-from priorflow.likelihoods.examples import Examples
 from priorflow.members.task import Fold
 from priorflow.plain import Indices
 from priorflow.progress import Progress
