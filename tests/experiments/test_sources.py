@@ -40,7 +40,7 @@ def test_a_method_depends_on_neither_its_neighbours_nor_the_reporting():
     def used(method):
         return sources.used_modules(f"experiments.methods.{method}", "experiments.fitting")
 
-    assert {"priorflow.training", "bayes.linear", "flows.spline"} <= used("supervised")
+    assert {"bayes.training.loop", "bayes.linear", "flows.spline"} <= used("supervised")
     unrelated = ("priorflow.cli", "priorflow.plots", "priorflow.estimators.density")
     unrelated += ("experiments.reporting", "experiments.tracking", "experiments.methods.linear")
     assert not [module for module in used("supervised") if module.startswith(unrelated)]

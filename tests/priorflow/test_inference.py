@@ -9,9 +9,10 @@ from sklearn.datasets import make_friedman1
 
 import priorflow
 from priorflow import Classifier, Regressor
+from priorflow.members.networks.blueprint import Blueprint
 from priorflow.members.networks.bodies import build_body
 from priorflow.members.networks.freezing import state_arrays
-from priorflow.members.networks.frozen import Blueprint, TorchNetwork
+from priorflow.members.networks.frozen import TorchNetwork
 from priorflow.table.rows import Rows
 
 # Fits this short are no good, and say so.

@@ -12,6 +12,8 @@ from bayes.numeric import quantile_knots
 from bayes.posterior import BayesianModule, fixed_draw, kl_divergence
 from bayes.priors import ScaleMixturePrior
 from bayes.tab_mlp import BayesianTabMlp
+from bayes.training.loop import Check, Schedule
+from bayes.training.variational import train
 from bayes.wide import BayesianWide
 
 __all__ = [
@@ -22,15 +24,18 @@ __all__ = [
     "BayesianModule",
     "BayesianTabMlp",
     "BayesianWide",
+    "Check",
     "GaussianLikelihood",
     "Likelihood",
     "Member",
     "Posterior",
     "ScaleMixturePrior",
+    "Schedule",
     "bayesify",
     "fit",
     "fixed_draw",
     "kl_divergence",
     "load",
     "quantile_knots",
+    "train",
 ]

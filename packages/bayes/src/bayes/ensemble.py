@@ -1,8 +1,10 @@
 """An ensemble of variational networks for tables, evaluated as one batched computation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,7 @@ from bayes.embedding import BayesianEmbedding
 from bayes.linear import BayesianLinear
 from bayes.noise import row_noise
 from bayes.numeric import PeriodicEmbedding, PiecewiseEmbedding
+from bayes.posterior import fixed_draw
 from bayes.priors import ScaleMixturePrior
 
 _PERIODIC_WIDTH = 3
@@ -38,6 +41,15 @@ class Member:
     def __post_init__(self) -> None:
         if not (self.frequency >= 0 and self.piecewise >= 0 and 0 <= self.dropout < 1):
             raise ValueError(f"expected no negative value and a dropout under 1, got {self}")
+
+
+class EnsembleWeights(NamedTuple):
+    """S draws of the weights of M members. An embedding that no member has is None."""
+
+    layers: list[Tensor]  # (S, M, inputs + 1, outputs), with the bias last
+    waves: tuple[Tensor, Tensor, Tensor] | None  # rates and phases, (M, F, waves, 1), and their mix
+    lines: tuple[Tensor, Tensor] | None  # knots, (F, G), and heights, (S, M, F, G, width)
+    levels: Tensor | None  # (S, M, ·, width): each column's unseen level, then all known ones
 
 
 class BayesianEnsemble(nn.Module):
@@ -125,6 +137,52 @@ class BayesianEnsemble(nn.Module):
             if self.training and self.has_dropout:
                 x = x * (row_noise(x) * self.dropout_sd).add_(1)
         return output_layer(x)
+
+    @torch.no_grad()
+    def sample_predictions(
+        self, X: Tensor | tuple[Tensor, Tensor], n: int, *, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """The outputs of `n` draws, (n, M, B, pred_dim), for `numbers` or `(numbers, codes)`."""
+        with fixed_draw(self, n, generator=generator):
+            return self(*X) if isinstance(X, tuple) else self(X)
+
+    @torch.no_grad()
+    def held_weights(self) -> EnsembleWeights:
+        """The draws of an enclosing `fixed_draw(self, S)`, or in `eval()` mode the means."""
+
+        def weights(layer: Any) -> Tensor:
+            return layer.mu.detach()[None] if layer.held_draw is None else layer.held_draw
+
+        waves = lines = levels = None
+        if (periodic := self.periodic) is not None:
+            mix = periodic.mix * self.periodic_gain.view(-1, 1, 1, 1)
+            waves = periodic.frequency * (2 * math.pi), periodic.phase.detach(), mix
+        if (piecewise := self.piecewise) is not None:
+            lines = piecewise.knots, weights(piecewise).mT * self.piecewise_gain.view(-1, 1, 1, 1)
+        if (table := self.categories) is not None:
+            unseen = self.n_levels.new_zeros(self.n_members, 1, len(self.n_levels))
+            known = torch.arange(1, table.n_embed, device=unseen.device).expand(self.n_members, -1)
+            rows = torch.cat([table(unseen).squeeze(-3), table(known)], -2)
+            levels = rows if rows.dim() == 4 else rows[None]
+        return EnsembleWeights([weights(layer) for layer in self.layers], waves, lines, levels)
+
+    @torch.no_grad()
+    def paired_weights(
+        self, n_pairs: int, generator: torch.Generator | None = None
+    ) -> EnsembleWeights:
+        """`n_pairs` draws, and then their mirror images in the means. It needs `eval()` mode."""
+        means = self.held_weights()
+        with fixed_draw(self, n_pairs, generator=generator):
+            layers, waves, lines, levels = self.held_weights()
+
+        def paired(draws: Tensor, mean: Tensor) -> Tensor:
+            return torch.cat([draws, 2 * mean - draws])
+
+        if lines is not None and means.lines is not None:
+            lines = lines[0], paired(lines[1], means.lines[1])
+        if levels is not None and means.levels is not None:
+            levels = paired(levels, means.levels)
+        return EnsembleWeights(list(map(paired, layers, means.layers)), waves, lines, levels)
 
     def _embed(self, numbers: Tensor, codes: Tensor | None) -> Tensor:
         numbers = numbers.expand(self.n_members, -1, -1)

@@ -1,4 +1,4 @@
-"""Training a density model on the one loop, and the defaults that depend on the table's size."""
+"""Training a density model in the loop of `bayes`, and the defaults for a table's size."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from bayes.training.loop import Schedule, autograd_steps, run, shuffled_batches
 from priorflow.density.codec import EncodedRows
 from priorflow.density.network import RowDensity
 from priorflow.plain import Floats
-from priorflow.training import Progress, autograd_steps, shuffled_batches, train
+from priorflow.progress import Progress
 
 _N_CHECKS = 25
 _ROWS_FOR_STATISTICS = 10_000
@@ -63,13 +64,13 @@ def fit_density(
 
     if network.flow is None and network.state_model is None:  # every column is constant
         return [Progress(0, 0, float(batch_loss()[1]), validation_loss())]
-    return train(
-        network,
-        autograd_steps(network, batch_loss, max_gradient_norm=5.0),
-        validation_loss,
+    schedule = Schedule(
         steps=options["max_steps"] or min(max(round(15 * math.sqrt(n_rows)), 300), 10_000),
         learning_rate=options["learning_rate"] or 5e-3,
         n_checks=_N_CHECKS,
         patience=options["patience"] or 10,
-        callback=callback,
     )
+    take_step = autograd_steps(network, batch_loss, max_gradient_norm=5.0)
+    report = None if callback is None else lambda check: callback(Progress(*check))
+    checks = run(network, take_step, schedule, validation_loss, report)
+    return [Progress(*check) for check in checks]

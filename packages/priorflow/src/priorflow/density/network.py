@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bayes.seeding import normal_like, uniform_like
 from flows import MaskedLinear, create_masks
 from priorflow.density.codec import EncodedRows
-from priorflow.seeding import normal_like, uniform_like
 from priorflow.target.target import SMALLEST_SCALE
 
 N_POINTS = 16

@@ -14,6 +14,7 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from bayes.seeding import SeededBuilding, seeded_training
 from flows import MAF, NSF, RealNVP
 from priorflow.constraints import Interval, StrOptions
 from priorflow.density.codec import EncodedRows, TableCodec
@@ -23,11 +24,10 @@ from priorflow.density.support import check_inside, read_supports
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS
-from priorflow.members.networks.freezing import state_arrays, with_state
+from priorflow.members.networks.freezing import checked_device, state_arrays, with_state
 from priorflow.members.networks.member import COUNT
 from priorflow.progress import Progress
 from priorflow.recipe import Validation
-from priorflow.seeding import SeededBuilding, checked_device, seeded_training
 from priorflow.stack.folds import Splitter
 from priorflow.table.copies import merged_weights
 from priorflow.table.familiarity import Familiarity

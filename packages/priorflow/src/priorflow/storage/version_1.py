@@ -12,7 +12,8 @@ import pandas as pd
 from priorflow.distributions.forecasts import AmountForecast
 from priorflow.distributions.joint import JointForecast
 from priorflow.distributions.predictor import Constant, Pooling
-from priorflow.members.networks.frozen import Blueprint, FrozenNetworks, TorchNetwork
+from priorflow.members.networks.blueprint import Blueprint
+from priorflow.members.networks.frozen import DrawnMlps, FrozenNetworks, TorchNetwork
 from priorflow.members.networks.outputs import Outputs
 from priorflow.plain import Arrays, Indices, Plain
 from priorflow.storage.checks import check_parts
@@ -119,9 +120,9 @@ def _networks(posterior: dict[str, Any], arrays: Arrays, outputs: Outputs) -> Fr
     import torch
     from torch import nn
 
+    from bayes.seeding import SeededBuilding
     from priorflow.members.networks.bodies import build_body
-    from priorflow.members.networks.freezing import drawn, freeze_draws, with_state
-    from priorflow.seeding import SeededBuilding
+    from priorflow.members.networks.freezing import arrays_of, drawn, with_state
 
     blueprints = [Blueprint(**blueprint) for blueprint in posterior["networks"]]
     states = [_under(f"networks.{position}.", arrays) for position in range(len(blueprints))]
@@ -135,11 +136,11 @@ def _networks(posterior: dict[str, Any], arrays: Arrays, outputs: Outputs) -> Fr
     check_parts({"networks": singles})  # before memory is set aside for them
     with SeededBuilding():
         bodies = [build_body(blueprint, torch.tensor(knots)) for blueprint in blueprints]
-    networks = nn.ModuleList(map(with_state, bodies, states))
+    networks: Any = nn.ModuleList(map(with_state, bodies, states))
     if blueprints[0].kind != "ensemble":
         return FrozenNetworks([singles[0]], outputs, pooling)
     with drawn(networks, n_draws, seed):
-        frozen = [freeze_draws(network) for network in networks]
+        frozen = [DrawnMlps(*arrays_of(network.held_weights())) for network in networks]
     if outputs.kind != "classes":
         # The width was applied before the limits on the scales, as a larger bias is.
         is_mixture, n = outputs.kind == "mixture" and outputs.size > 1, outputs.n_targets

@@ -1,12 +1,15 @@
 """The library models behind one signature, built from a description that a model file can hold."""
 
+import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
 from bayes import (
+    BayesianEmbedding,
     BayesianEnsemble,
     BayesianLinear,
     BayesianTabMlp,
@@ -14,9 +17,13 @@ from bayes import (
     Member,
     ScaleMixturePrior,
 )
-from priorflow.members.networks.frozen import Blueprint
+from bayes.seeding import SeededBuilding
+from priorflow.members.networks.blueprint import Blueprint
+from priorflow.members.networks.freezing import drawn, with_state
+from priorflow.plain import Arrays, Floats, Indices
 
 MAX_CROSSED_LEVELS = 1_000_000
+_NUDGE = 1e-5  # the step of the finite difference that linearises a network, in float64
 
 
 def build_body(blueprint: Blueprint, knots: Tensor) -> nn.Module:
@@ -34,6 +41,56 @@ def build_body(blueprint: Blueprint, knots: Tensor) -> nn.Module:
         knots=knots,
         prior=ScaleMixturePrior(*blueprint.prior),
     )
+
+
+class Thawed:
+    """A `TorchNetwork`, from its fields. It holds its draws for good, so threads can share it."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        state: Arrays,
+        knots: Floats,
+        n_draws: int | None,
+        seed: int,
+        draws: Arrays,
+        is_linearised: bool,
+    ) -> None:
+        self.has_draws, self._holding = n_draws is not None, ExitStack()
+
+        def built(weights: dict[str, Tensor]) -> nn.Module:
+            with SeededBuilding():
+                network = with_state(build_body(blueprint, torch.tensor(knots)), state)
+            self._holding.enter_context(drawn(network, n_draws, seed))
+            for name, values in weights.items():
+                _hold(network, name, values)
+            return network
+
+        weights = {name: torch.tensor(each).double() for name, each in draws.items()}
+        self.at_mode = None
+        if is_linearised:
+            mode = {name: torch.tensor(state[name]).double() for name in draws}
+            self.at_mode = built({name: mode[name].expand_as(weights[name]) for name in draws})
+            weights = {name: mode[name].lerp(weights[name], _NUDGE) for name in draws}
+        self.network = built(weights)
+
+    def __call__(self, numbers: Floats, codes: Indices) -> Floats:
+        inputs = torch.tensor(numbers), torch.tensor(codes)
+        outputs = self.network(*inputs)
+        if self.at_mode is not None:
+            outputs = self.at_mode(*inputs).lerp(outputs, 1 / _NUDGE)
+        return (outputs if self.has_draws else outputs[None]).numpy()
+
+
+def _hold(network: nn.Module, name: str, draws: Tensor) -> None:
+    """Make `network` compute with `draws`, (S, ...), of its parameter of that `name`."""
+    layer = network.get_submodule(name.rpartition(".")[0])
+    if isinstance(layer, BayesianLinear):
+        layer.held_draw = draws
+    else:
+        network.get_parameter(name).data = draws
+    if isinstance(layer, BayesianEmbedding):  # only an unseen level keeps its noise
+        layer.rho.fill_(-math.inf)
 
 
 class _TabMlp(nn.Module):

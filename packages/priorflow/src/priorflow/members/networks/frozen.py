@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from priorflow.distributions.components import Components
 from priorflow.distributions.predictor import Pooling, Predictor
+from priorflow.members.networks.blueprint import Blueprint
 from priorflow.members.networks.outputs import Outputs
 from priorflow.optional import needing_torch
 from priorflow.plain import Arrays, Floats, Indices, Plain
@@ -18,29 +19,9 @@ from priorflow.table.rows import Rows
 _FEW_ROWS = 32
 
 
-@dataclass(frozen=True, kw_only=True)
-class Blueprint(Plain, tag="networks.architecture"):
-    """A network that maps `numbers` and `codes`, ([M,] B, ·), to (M, B, n_outputs)."""
-
-    kind: str  # "ensemble", "bayesian_mlp" or "wide"
-    n_numbers: int
-    n_levels: list[int]
-    n_outputs: int
-    hidden_dims: list[int]
-    prior: tuple[float, float, float]
-    members: list[dict[str, float]] = field(default_factory=lambda: [{}])
-    # Pairs of positions among the numbers, followed by the codes.
-    crosses: list[tuple[int, int]] = field(default_factory=list)
-    # If given, a layer divides its inputs by the root of their number, and multiplies hidden units
-    # by this too. Weights of one size then give outputs of one size, however wide the network is.
-    hidden_gain: float | None = None
-    # With it, what multiplies each output's dependence on the features, but not its bias.
-    output_gains: list[float] = field(default_factory=list)
-
-
 @dataclass(frozen=True)
 class DrawnMlps(Plain, tag="networks.draws"):
-    """S draws of the M members of a `bayes.BayesianEnsemble`. An embedding may be None."""
+    """The `EnsembleWeights` of a `bayes.BayesianEnsemble`: S draws of M members."""
 
     layers: list[Floats]  # (S, M, inputs + 1, outputs), with the bias last
     waves: tuple[Floats, Floats, Floats] | None  # rates and phases, (M, F, waves, 1), and their mix
@@ -124,9 +105,9 @@ class TorchNetwork(Plain, tag="networks.module"):
     @cached_property
     def _thawed(self) -> Any:
         with needing_torch("this kind of model"):
-            from priorflow.members.networks.freezing import Thawed
+            from priorflow.members.networks.bodies import Thawed
 
-        return Thawed(self)
+        return Thawed(**self.contents())
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """The likelihoods that networks are trained on. `outputs` reads the same parameters in NumPy."""
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from flows import MAF, NSF, Chain, RealNVP, Spline
+from bayes import Likelihood
+from bayes.seeding import normal_like, uniform_like
 from priorflow.distributions.components import LARGEST_LOG_RATE, LARGEST_NOISE, SMALLEST_EXCESS
 from priorflow.members.networks.outputs import (
     FIRST_LOG_EXCESS,
@@ -16,43 +16,26 @@ from priorflow.members.networks.outputs import (
     LARGEST_OFFSET,
     Outputs,
 )
-from priorflow.plain import Floats
-from priorflow.seeding import normal_like, uniform_like
+from priorflow.members.networks.transforms import N_CONDITIONS, build_flow, transform
 from priorflow.target.target import SMALLEST_SCALE, Target
 
-_FLOWS: dict[str, Any] = {
-    "maf": partial(MAF, batch_norm=False),
-    "realnvp": partial(RealNVP, batch_norm=False),
-    "nsf": NSF,
-}
-_N_CONDITIONS = 16
+_LOGIT_GAIN, _CENTRE_GAIN, _NOISE_GAIN = 6.0, 2.0, 0.25
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-class Head(nn.Module):
-    """A family of distributions, of which a network's `n_params` outputs pick one for each row."""
+class Head(Likelihood):
+    """A family of distributions, of which a network's `n_params` outputs pick one for each row.
 
+    `log_prob` takes outputs, (..., B, P), and targets, (B, [T,] 3): each outcome's low end, high
+    end and exposure. `log_prob_and_gradient` is that of `bayes.train`, with the rows last.
+    """
+
+    takes_chains = True
     n_params: int
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
-        """The log-likelihood, (..., B), of the observed ranges under `params`, (..., B, P)."""
-        raise NotImplementedError
-
-    def log_prob_and_slope(
-        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The same, and its slope in `params`, which have the rows last here: (M, P, B)."""
-        with torch.enable_grad():
-            log_probs = self.log_prob(params.requires_grad_().mT, low, high, exposure)
-            return log_probs.detach(), torch.autograd.grad(log_probs.sum(), params)[0]
-
-    def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
-        """Standardised values to normal noise, or back, with the log of the slope."""
-        raise NotImplementedError
-
-    def bend_arrays(self, values: Floats, shape: Floats, inverse: bool) -> tuple[Floats, Floats]:
-        mapped, log_slope = self.bend(torch.tensor(values), torch.tensor(shape), inverse)
-        return mapped.numpy(), log_slope.numpy()
+    def output_gains(self) -> list[float]:
+        """For `Blueprint`. Few rows say little of how the noise varies, so its gain is small."""
+        return [_CENTRE_GAIN] + [_NOISE_GAIN] * (self.n_params - 1)
 
 
 class ClassHead(Head):
@@ -60,17 +43,18 @@ class ClassHead(Head):
         super().__init__()
         self.n_params = n_classes
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
+    def output_gains(self) -> list[float]:
+        return [_LOGIT_GAIN] * self.n_params
+
+    def log_prob(self, params: Tensor, y: Tensor) -> Tensor:
         # Classes go first, so that the softmax runs along rows: far quicker for few classes.
         log_shares = params.movedim(-1, 0).contiguous().log_softmax(0)
-        return log_shares.gather(0, low.long().expand(1, *params.shape[:-1]))[0]
+        return log_shares.gather(0, y[..., 0].long().expand(1, *params.shape[:-1]))[0]
 
-    def log_prob_and_slope(
-        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        log_shares, labels = params.log_softmax(1), low.long().unsqueeze(1)
-        slopes = log_shares.exp().neg_().scatter_add_(1, labels, torch.ones_like(params[:, :1]))
-        return log_shares.gather(1, labels)[:, 0], slopes
+    def log_prob_and_gradient(self, params: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        log_shares, labels = params.log_softmax(1), y[..., 0].long().unsqueeze(1)
+        gradients = log_shares.exp().neg_().scatter_add_(1, labels, torch.ones_like(params[:, :1]))
+        return log_shares.gather(1, labels)[:, 0], gradients
 
 
 class RateHead(Head):
@@ -78,7 +62,8 @@ class RateHead(Head):
 
     n_params = 3
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, y: Tensor) -> Tensor:
+        low, high, exposure = y.unbind(-1)
         log_rate, *log_excess = params.double().unbind(-1)
         burst, frailty = ((part.clamp(max=8) + FIRST_LOG_EXCESS).exp() for part in log_excess)
         means = log_rate.clamp(-LARGEST_LOG_RATE, LARGEST_LOG_RATE).exp() * exposure
@@ -91,7 +76,7 @@ class RateHead(Head):
 
 
 class ScalarHead(Head):
-    """A mixture of Gaussians, or one that a `flow` bends, as `n_shape` more parameters say.
+    """A mixture of Gaussians, or one that a `flow` transforms, as `n_shape` more parameters say.
 
     The parameters are a shift and a log-scale for the whole row, then the rest. Components lie in
     units of that scale. Free ones that the data leave idle would stay as wide as the whole target,
@@ -102,15 +87,12 @@ class ScalarHead(Head):
         self, target: Target | None, n_components: int, flow: Any = None, n_shape: int = 0
     ) -> None:
         super().__init__()
-        self.target, self.n_components, self.flow, self.n_shape = (
-            target,
-            n_components,
-            flow,
-            n_shape,
-        )
+        self.target, self.n_components = target, n_components
+        self.flow, self.n_shape = flow, n_shape
         self.n_params = 2 + (3 * n_components if n_components > 1 else 0) + n_shape
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, y: Tensor) -> Tensor:
+        low, high, _ = y.unbind(-1)
         k, n_plain = self.n_components, self.n_params - self.n_shape
         plain = params[..., :n_plain].movedim(-1, 0).contiguous()
         loc, log_scale, own = plain.split([1, 1, n_plain - 2])
@@ -127,28 +109,38 @@ class ScalarHead(Head):
 
         def to_noise(z: Tensor) -> tuple[Tensor, Tensor | float]:
             t = ((z - loc) / scale).clamp(-LARGEST_NOISE, LARGEST_NOISE)
-            return self.bend(t, params[None, ..., n_plain:], False) if self.n_shape else (t, 0.0)
+            shape = params[None, ..., n_plain:]
+            return transform(self.flow, t, shape, False) if self.n_shape else (t, 0.0)
 
         is_exact = low == high
         n_exact, each = int(is_exact.sum()), None
         if n_exact < is_exact.numel():
             each = _log_normal_mass(to_noise(low)[0], to_noise(high)[0])
         if n_exact:
-            # A bend could undo the floor on the scale; blurring the target takes away the reward.
+            # A flow could undo the floor on the scale; blurring the target takes away the reward.
             is_blurred = self.training and self.n_shape
-            u, log_slope = to_noise(
+            u, log_jacobian = to_noise(
                 low + normal_like(low) * self._floor(low) if is_blurred else low
             )
-            heights = torch.addcmul(log_slope - _LOG_ROOT_TWO_PI - scale.log(), u, u, value=-0.5)
+            heights = torch.addcmul(log_jacobian - _LOG_ROOT_TWO_PI - scale.log(), u, u, value=-0.5)
             each = heights if each is None else torch.where(is_exact, heights, each)
         return (log_weight + each).logsumexp(0)  # type: ignore[operator]
 
-    def log_prob_and_slope(
-        self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        k = self.n_components
-        if k == 1:
-            return super().log_prob_and_slope(params, low, high, exposure)
+    def _floor(self, z: Tensor) -> Tensor | float:
+        """As `Target.floor`, but for its warp."""
+        assert self.target is not None
+        if not self.target.is_bent:
+            return self.target.smallest_scale
+        low, high = map(math.asinh, self.target.bend)
+        bent = (z * self.target.scale + self.target.shift).clamp_(low, high)
+        return self.target.smallest_scale / bent.cosh_()
+
+
+class MixtureHead(ScalarHead):
+    """Several Gaussians, which the default model has, with their gradient by hand."""
+
+    def log_prob_and_gradient(self, params: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        k, (low, high, _) = self.n_components, y.unbind(-1)
         loc, raw_scale, logits, raw_offsets, ratios = params.split([1, 1, k, k, k], 1)
         log_unit = raw_scale.clamp(max=LARGEST_LOG_SCALE)
         starts = torch.linspace(-0.5, 0.5, k, dtype=loc.dtype, device=loc.device)
@@ -164,30 +156,14 @@ class ScalarHead(Head):
             raw_scales <= LARGEST_LOG_SCALE
         )
         in_unit = in_log_scale.addcmul(in_loc, moves).sum(1, keepdim=True)
-        slopes = [
+        gradients = [
             in_loc.sum(1, keepdim=True),
             in_unit.mul_(raw_scale <= LARGEST_LOG_SCALE),
             shares - log_weights.exp_(),
             in_loc.mul_(unit).mul_(raw_offsets.abs_() <= LARGEST_OFFSET),
             in_log_scale.mul_(ratios <= LARGEST_LOG_RATIO),
         ]
-        return each.amax(1) - shares.amax(1).log_(), torch.cat(slopes, 1)
-
-    def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
-        direction = self.flow.inverse if inverse else self.flow.forward
-        if isinstance(self.flow, Chain):
-            return direction(values, shape)
-        mapped, log_det = direction(values.unsqueeze(-1), shape)
-        return mapped.squeeze(-1), log_det.squeeze(-1)
-
-    def _floor(self, z: Tensor) -> Tensor | float:
-        """As `Target.floor`, but for its warp."""
-        assert self.target is not None
-        if not self.target.is_bent:
-            return self.target.smallest_scale
-        low, high = map(math.asinh, self.target.bend)
-        bent = (z * self.target.scale + self.target.shift).clamp_(low, high)
-        return self.target.smallest_scale / bent.cosh_()
+        return each.amax(1) - shares.amax(1).log_(), torch.cat(gradients, 1)
 
 
 class JointHead(Head):
@@ -196,20 +172,18 @@ class JointHead(Head):
     def __init__(self, flow: Any) -> None:
         super().__init__()
         self.flow = flow
-        self.sizes = [flow.input_size, flow.input_size, _N_CONDITIONS]
+        self.sizes = [flow.input_size, flow.input_size, N_CONDITIONS]
         self.n_params = sum(self.sizes)
 
-    def log_prob(self, params: Tensor, low: Tensor, high: Tensor, exposure: Tensor) -> Tensor:
+    def log_prob(self, params: Tensor, y: Tensor) -> Tensor:
         """In training, at a random point of the bin, so that no spike on the grid pays."""
+        low, high, _ = y.unbind(-1)
         z = (low + high) / 2
         if self.training:
             z = low.lerp(high, uniform_like(z)) + normal_like(z) * SMALLEST_SCALE
         loc, log_scale, condition = params.split(self.sizes, -1)
         scale = log_scale.clamp(max=LARGEST_LOG_SCALE).exp() + SMALLEST_SCALE
         return self.flow.log_prob((z - loc) / scale, condition) - scale.log().sum(-1)
-
-    def bend(self, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:
-        return (self.flow.inverse if inverse else self.flow)(values, shape)
 
 
 def build_head(outputs: Outputs, target: Target | None) -> Head:
@@ -218,16 +192,15 @@ def build_head(outputs: Outputs, target: Target | None) -> Head:
     if outputs.kind == "rates":
         return RateHead()
     if outputs.kind == "mixture":
-        return ScalarHead(target, outputs.size)
-    if outputs.kind == "spline":
-        splines = Chain(*[Spline() for _ in range(outputs.size)])
-        return ScalarHead(target, 1, splines, splines.n_params)
-    flow = _FLOWS[outputs.kind](outputs.size, outputs.n_targets, outputs.width, 0, _N_CONDITIONS)
-    return JointHead(flow) if outputs.n_targets > 1 else ScalarHead(target, 1, flow, _N_CONDITIONS)
+        return (MixtureHead if outputs.size > 1 else ScalarHead)(target, outputs.size)
+    flow = build_flow(outputs.kind, outputs.size, outputs.n_targets, outputs.width)
+    if outputs.n_targets > 1:
+        return JointHead(flow)
+    return ScalarHead(target, 1, flow, flow.n_params if outputs.kind == "spline" else N_CONDITIONS)
 
 
 def _normal_terms(low: Tensor, high: Tensor, loc: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
-    """A normal's log-likelihood, and its slopes in `loc` / `scale` and in log `scale`."""
+    """A normal's log-likelihood, and its gradients in `loc` / `scale` and in log `scale`."""
     is_exact, u = low == high, (low - loc).div_(scale).clamp_(-LARGEST_NOISE, LARGEST_NOISE)
     squares = u * u
     at_points = scale.log().add_(squares, alpha=0.5).add_(_LOG_ROOT_TWO_PI).neg_(), u, squares - 1

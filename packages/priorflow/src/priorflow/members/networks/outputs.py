@@ -76,14 +76,14 @@ class Outputs(Plain, tag="networks.head"):
         return Gaussians(log_weight, loc, np.tile(draw, self.size), scale, np.zeros_like(scale))
 
     def to_noise(self, values: Floats, shape: Floats) -> tuple[Floats, Floats]:
-        return self._head.bend_arrays(values, shape, inverse=False)
+        return tuple(self._transform(values, shape, inverse=False))
 
     def from_noise(self, noise: Floats, shape: Floats) -> Floats:
-        return self._head.bend_arrays(noise, shape, inverse=True)[0]
+        return self._transform(noise, shape, inverse=True)[0]
 
     @cached_property
-    def _head(self) -> Any:
+    def _transform(self) -> Any:
         with needing_torch("this kind of model"):
-            from priorflow.members.networks.freezing import thaw_head
+            from priorflow.members.networks.transforms import stored_transform
 
-        return thaw_head(self)
+        return stored_transform(self.state, self.kind, self.size, self.n_targets, self.width)

@@ -1,4 +1,4 @@
-"""Training one batch of members, each on its own rows."""
+"""Handing examples to `bayes`, and freezing the draws that come back."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,40 +11,30 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
-from bayes import BayesianLinear, BayesianModule, kl_divergence, quantile_knots
+import bayes
+from bayes.seeding import SeededBuilding
 from priorflow.budget import Budget
 from priorflow.distributions.components import log_sum
 from priorflow.distributions.pooling import stacking_weights
 from priorflow.distributions.predictor import block_size, row_blocks
 from priorflow.likelihoods.examples import Examples
+from priorflow.members.networks.blueprint import Blueprint
 from priorflow.members.networks.bodies import build_body
-from priorflow.members.networks.freezing import drawn, freeze_pairs, state_arrays
-from priorflow.members.networks.frozen import Blueprint, DrawnMlps, TorchNetwork
+from priorflow.members.networks.freezing import arrays_of, checked_device, drawn, state_arrays
+from priorflow.members.networks.frozen import DrawnMlps, TorchNetwork
 from priorflow.members.networks.heads import build_head
 from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.networks.plan import Plan, Setting
-from priorflow.members.networks.posteriors import draw_weights
-from priorflow.members.networks.stepper import Stepper
 from priorflow.members.task import Fold
 from priorflow.plain import Indices
 from priorflow.progress import Progress
-from priorflow.seeding import SeededBuilding, checked_device, seeded_training
-from priorflow.training import autograd_steps, shuffled_batches, train
 
 _ROWS_FOR_KNOTS, _ROWS_FOR_A_LOSS = 100_000, 1000
-
-# A label says less than a number, so logits may be large. Few rows show how the noise varies.
-_LOGIT_GAIN, _CENTRE_GAIN, _NOISE_GAIN = 6.0, 2.0, 0.25
-
-
-def _output_gains(outputs: Outputs, n_params: int) -> list[float]:
-    if outputs.kind == "classes":
-        return [_LOGIT_GAIN] * n_params
-    return [_CENTRE_GAIN] * outputs.n_targets + [_NOISE_GAIN] * (n_params - outputs.n_targets)
+Report = Callable[[Progress], None]
 
 
 class Trainer:
-    """The examples as tensors, and the head that all its networks share."""
+    """The examples as tensors, and the head that all their networks share."""
 
     def __init__(
         self,
@@ -54,24 +44,16 @@ class Trainer:
         plan: Plan,
         rng: np.random.Generator,
     ) -> None:
-        self.rng, self.device = rng, checked_device(plan.device)
-        self.examples, rows = examples, examples.rows
-        low, high, offset, _, exposure = examples.observed
-        self.numbers, *self.outcomes = (
+        self.rng, self.device, self.examples = rng, checked_device(plan.device), examples
+        rows, (low, high, offset, _, exposure) = examples.rows, examples.observed
+        y = np.stack([low, high, np.broadcast_to(exposure.T, low.T.shape).T], -1)
+        numbers, self.y, self.offsets, self.weights = (
             torch.as_tensor(values, dtype=torch.float32, device=self.device)
-            for values in (
-                np.nan_to_num(rows.numbers),
-                low,
-                high,
-                exposure,
-                offset,
-                examples.weights,
-            )
+            for values in (np.nan_to_num(rows.numbers), y, offset, examples.weights)
         )
-        self.weights = self.outcomes[-1]
-        self.codes = torch.as_tensor(rows.codes, device=self.device)
+        self.inputs = numbers, torch.as_tensor(rows.codes, device=self.device)
         sample = training[:: len(training) // _ROWS_FOR_KNOTS + 1]
-        self.knots = quantile_knots(torch.from_numpy(rows.numbers[sample]), plan.n_knots)
+        self.knots = bayes.quantile_knots(torch.from_numpy(rows.numbers[sample]), plan.n_knots)
         with SeededBuilding(self._seed()):
             head = build_head(outputs, examples.likelihood.scale)
         self.head = head.to(self.device, torch.float32)
@@ -84,7 +66,7 @@ class Trainer:
             prior=plan.prior,
             crosses=list(plan.crosses),
             hidden_gain=plan.hidden_gain,
-            output_gains=_output_gains(outputs, head.n_params) if plan.hidden_gain else [],
+            output_gains=head.output_gains() if plan.hidden_gain else [],
         )
 
     def run(
@@ -92,7 +74,7 @@ class Trainer:
         plan: Plan,
         settings: Sequence[Setting],
         folds: Sequence[Fold],
-        report: Callable[[Progress], None],
+        report: Report,
         budget: Budget,
     ) -> DrawnMlps | TorchNetwork:
         """Train a member for each fold and setting, fold by fold. A fold may hold no rows out."""
@@ -100,116 +82,104 @@ class Trainer:
         blueprint, draw_seed = replace(self.blueprint, members=members), self._seed()
         with SeededBuilding(self._seed()):
             network = build_body(blueprint, self.knots).to(self.device, torch.float32)
-        if plan.inference != "variational":
+
+        def frozen() -> TorchNetwork:
             state = state_arrays(network)
-            start = TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
-            return self._posterior(start, network, plan, folds[0], report)
-        if plan.first_sd is not None:
-            for layer in network.modules():
-                if isinstance(layer, BayesianModule):
-                    layer.rho.detach().fill_(math.log(math.expm1(plan.first_sd)))
+            return TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
+
+        if plan.inference != "variational":
+            return self._fit(network, frozen(), plan, folds[0], report)
+        self._train(network, draw_seed, plan, settings, folds, report, budget)
+        if not isinstance(network, bayes.BayesianEnsemble):
+            return frozen()
+        # Draws that lie opposite each other do not move the mean, however few they are.
+        generator = torch.Generator().manual_seed(draw_seed)
+        n_pairs = math.ceil((plan.n_draws or 0) / 2)
+        draws = network.paired_weights(n_pairs, generator) if n_pairs else network.held_weights()
+        return DrawnMlps(*arrays_of(draws))
+
+    def _train(
+        self,
+        network: nn.Module,
+        draw_seed: int,
+        plan: Plan,
+        settings: Sequence[Setting],
+        folds: Sequence[Fold],
+        report: Report,
+        budget: Budget,
+    ) -> None:
+        """Bayes by backprop."""
+        for layer in network.modules():
+            if plan.first_sd is not None and isinstance(layer, bayes.BayesianModule):
+                layer.rho.detach().fill_(math.log(math.expm1(plan.first_sd)))
         rows = self._lines([fold.training for fold in folds], len(settings))
         held = self._lines([fold.held for fold in folds], len(settings))
         kl_weights = [[s.kl_weight, s.table_kl_weight] for _ in folds for s in settings]
-        kl_shares = self.weights.new_tensor(kl_weights).T / rows.numel() if plan.n_draws else None
-        is_by_hand = blueprint.kind == "ensemble" and plan.prior[2] == 1
-        is_by_hand &= not list(self.head.parameters())
-        steps = self._steps_by_hand if is_by_hand else self._steps_by_autograd
+        to_target_units = -float((self.offsets * self.weights)[rows].mean())
+        schedule = bayes.Schedule(
+            steps=plan.steps,
+            learning_rate=plan.learning_rate,
+            batch_size=plan.batch_size,
+            n_checks=plan.n_checks,
+            patience=plan.patience if held.numel() else None,
+            seconds=budget.left,
+            max_gradient_norm=plan.max_gradient_norm,
+        )
 
         def validation_loss() -> float:
             with drawn(network, plan.n_draws, draw_seed):
                 return self._mixture_nll(network, held, len(folds))
 
+        def pass_on(check: bayes.Check) -> None:
+            sd = check.posterior_sd if plan.n_draws else None
+            train_loss = check.train_loss + to_target_units
+            report(Progress(*check._replace(train_loss=train_loss, posterior_sd=sd)))
+
         # Threads gain nothing on tensors so small, and their number would change the rounding.
-        one_thread = threadpool_limits(1, "openmp") if is_by_hand else nullcontext()
-        with seeded_training(self._seed(), self.device), one_thread:
-            train(
-                nn.ModuleList([network, self.head]),
-                steps(network, plan, rows, kl_shares),
-                validation_loss if held.numel() else None,
-                steps=plan.steps,
-                learning_rate=plan.learning_rate,
-                budget=budget,
-                n_checks=plan.n_checks,
-                patience=plan.patience if held.numel() else None,
-                callback=lambda check: report(
-                    check if plan.n_draws else replace(check, posterior_sd=None)
-                ),
+        is_ensemble = isinstance(network, bayes.BayesianEnsemble)
+        with threadpool_limits(1, "openmp") if is_ensemble else nullcontext():
+            bayes.train(
+                network,
+                self.inputs,
+                self.y,
+                self.head,
+                schedule,
+                sample_weight=self.weights,
+                member_rows=rows,
+                kl_weight=self.weights.new_tensor(kl_weights).T if plan.n_draws else None,
+                validation_loss=validation_loss if held.numel() else None,
+                callback=pass_on,
+                seed=self._seed(),
             )
-        if blueprint.kind != "ensemble":
-            state = state_arrays(network)
-            return TorchNetwork(blueprint, state, self.knots.numpy(), plan.n_draws, draw_seed)
-        return freeze_pairs(network, plan.n_draws, draw_seed)
 
-    def _posterior(
-        self,
-        start: TorchNetwork,
-        network: nn.Module,
-        plan: Plan,
-        fold: Fold,
-        report: Callable[[Progress], None],
+    def _fit(
+        self, network: nn.Module, start: TorchNetwork, plan: Plan, fold: Fold, report: Report
     ) -> TorchNetwork:
-        numbers, codes, *observed, _, weights = (
-            column[fold.training] for column in (self.numbers, self.codes, *self.outcomes)
+        """`start`, which is the untrained `network`, with draws by a method of `bayes.fit`."""
+        assert plan.n_draws is not None
+        prior, rows = bayes.ScaleMixturePrior(*plan.prior), fold.training
+        for parameter in network.parameters():  # start where a narrow prior has its mass
+            parameter.detach().mul_(min(1.0, prior.sd))
+        posterior = bayes.fit(
+            network,
+            tuple(part[rows] for part in self.inputs),
+            self.y[rows],
+            self.head,
+            plan.inference,
+            prior,
+            start.seed,
+            sample_weight=self.weights[rows],
+            steps=plan.steps,
+            chains=plan.n_draws if plan.inference == "ensemble" else None,
+            batch_size=plan.batch_size,
+            progress=False,
         )
-        outcomes = torch.stack(observed, -1)
-        body = draw_weights(start, network, self.head, (numbers, codes), outcomes, weights, plan)
-        some = fold.training[:: len(fold.training) // _ROWS_FOR_A_LOSS + 1]
-        sd = float(np.concatenate([each.std(0).ravel() for each in body.draws.values()]).mean())
-        losses = self._nll(body, some), self._nll(body, fold.held)
-        report(Progress(plan.steps, plan.steps, *losses, sd))
+        draws, mode = arrays_of([posterior.sample_weights(plan.n_draws), posterior.mode or {}])
+        body = replace(start, state=start.state | mode, draws=draws, is_linearised=bool(mode))
+        sd = float(np.concatenate([each.std(0).ravel() for each in draws.values()]).mean())
+        train_loss = self._nll(body, rows[:: len(rows) // _ROWS_FOR_A_LOSS + 1])
+        report(Progress(plan.steps, plan.steps, train_loss, self._nll(body, fold.held), sd))
         return body
-
-    def _nll(self, body: TorchNetwork, positions: Indices) -> float:
-        if not len(positions):
-            return math.nan
-        blocks = row_blocks(self.examples.rows.take(positions))
-        params = np.concatenate([body.outputs(rows) for _, rows in blocks], 2)[:, 0]
-        *observed, offsets, weights = (column[positions] for column in self.outcomes)
-        each = self.head.eval().log_prob(torch.as_tensor(params).to(weights), *observed) + offsets
-        return math.log(len(each)) - float(each.logsumexp(0) @ weights / weights.sum())
-
-    def _steps_by_hand(
-        self, network: nn.Module, plan: Plan, rows: Tensor, kl_shares: Tensor | None
-    ) -> Callable[[float], Tensor]:
-        batches, size = shuffled_batches(rows, plan.batch_size), min(plan.batch_size, rows.shape[1])
-        stepper = Stepper(network, self.numbers, self.codes, kl_shares, size)
-
-        def take_step(learning_rate: float) -> Tensor:
-            index, nlls = next(batches), []
-            *observed, offsets, weights = (column[index] for column in self.outcomes)
-
-            def loss_slope(outputs: Tensor) -> Tensor:
-                log_probs, slopes = self.head.log_prob_and_slope(outputs, *observed)
-                nlls.append(-((log_probs + offsets) * weights).mean())
-                return slopes * (weights / -weights.numel()).unsqueeze(1)
-
-            stepper.step(index, loss_slope, learning_rate)
-            return nlls[0]
-
-        return take_step
-
-    def _steps_by_autograd(
-        self, network: nn.Module, plan: Plan, rows: Tensor, kl_shares: Tensor | None
-    ) -> Callable[[float], Tensor]:
-        layers = [layer for layer in network.modules() if isinstance(layer, BayesianModule)]
-        dense = nn.ModuleList(layer for layer in layers if isinstance(layer, BayesianLinear))
-        tables = nn.ModuleList(layer for layer in layers if not isinstance(layer, BayesianLinear))
-        batches = shuffled_batches(rows, plan.batch_size)
-
-        def batch_loss() -> tuple[Tensor, Tensor]:
-            if kl_shares is None:
-                for layer in layers:
-                    layer.eval()
-            log_probs, weights = self._log_probs(network, next(batches))
-            nll = -(log_probs * weights).mean()
-            if kl_shares is None:
-                return nll, nll
-            priors = (pair for pair in zip((dense, tables), kl_shares, strict=True) if len(pair[0]))
-            return sum(((share * kl_divergence(part)).sum() for part, share in priors), nll), nll
-
-        everything = nn.ModuleList([network, self.head])
-        return autograd_steps(everything, batch_loss, plan.max_gradient_norm)
 
     def _seed(self) -> int:
         return int(self.rng.integers(2**31))
@@ -220,23 +190,27 @@ class Trainer:
         lines = np.stack([np.resize(rows, longest) for rows in each_fold]).repeat(n_settings, 0)
         return torch.as_tensor(lines, device=self.device)
 
-    def _log_probs(self, network: nn.Module, index: Tensor) -> tuple[Tensor, Tensor]:
-        """Of the rows at `index`, (M, B), in the target's units, and their weights."""
-        numbers, codes, *observed, offsets, weights = (
-            column.index_select(0, index.flatten()).unflatten(0, index.shape)
-            for column in (self.numbers, self.codes, *self.outcomes)
-        )
-        return self.head.log_prob(network(numbers, codes), *observed) + offsets, weights
+    def _log_probs(self, params: Tensor, rows: Any) -> Tensor:
+        """In the target's own units."""
+        return self.head.eval().log_prob(params, self.y[rows]) + self.offsets[rows]
+
+    def _nll(self, body: TorchNetwork, rows: Indices) -> float:
+        if not len(rows):
+            return math.nan
+        blocks = row_blocks(self.examples.rows.take(rows))
+        params = np.concatenate([body.outputs(block) for _, block in blocks], 2)[:, 0]
+        each, weights = self._log_probs(self.y.new_tensor(params), rows), self.weights[rows]
+        return math.log(len(each)) - float(each.logsumexp(0) @ weights / weights.sum())
 
     def _mixture_nll(self, network: nn.Module, held: Tensor, n_folds: int) -> float:
         """The held rows' NLL under the best mixture of the settings."""
-        blocks = held.split(block_size(self.numbers.shape[1] + self.codes.shape[1]), 1)
-        each = torch.cat([self._log_probs(network, block)[0] for block in blocks], -1)
-        draws = (
-            each.reshape(-1, n_folds, len(held) // n_folds, held.shape[1]).double().cpu().numpy()
-        )
+        numbers, codes = self.inputs
+        blocks = held.split(block_size(numbers.shape[1] + codes.shape[1]), 1)
+        each = torch.cat([self._log_probs(network(numbers[b], codes[b]), b) for b in blocks], -1)
+        n_settings = len(held) // n_folds
+        draws = each.reshape(-1, n_folds, n_settings, held.shape[1]).double().cpu().numpy()
         by_setting = np.hstack(list(log_sum(draws) - np.log(len(draws))))
-        row_weights = self.weights[held[:: len(held) // n_folds]].flatten().double().cpu().numpy()
+        row_weights = self.weights[held[::n_settings]].flatten().double().cpu().numpy()
         weights = stacking_weights(by_setting, row_weights, 1.0)
         log_likelihoods = log_sum(by_setting + np.log(weights)[:, None])
         return -float(np.average(log_likelihoods, weights=row_weights))

@@ -1,72 +1,100 @@
-"""The one training loop. It knows losses and parameters, and no task."""
+"""The training loop, with its optimiser and batches. It knows losses and parameters, no more."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from bayes import BayesianModule
+from bayes.checks import check_counts
 from bayes.noise import current_generator
-from priorflow.budget import UNLIMITED, Budget
-from priorflow.progress import Progress
+from bayes.posterior import BayesianModule
 
-__all__ = ["Progress"]
-
+#: Learns from the next batch at the given rate, and returns that batch's mean NLL.
+Step = Callable[[float], Tensor]
 _WARM_UP = 0.05  # shares of the steps over which the learning rate rises, and falls
 _COOL_DOWN = 0.7
 
 
-def train(
-    module: nn.Module,
-    take_step: Callable[[float], Tensor],
-    validation_loss: Callable[[], float] | None,
-    *,
-    steps: int,
-    learning_rate: float,
-    n_checks: int = 40,
-    patience: int | None = None,
-    callback: Callable[[Progress], None] | None = None,
-    budget: Budget = UNLIMITED,
-) -> list[Progress]:
-    """Take the steps, and return the record of the validation checks.
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How long and how fast to train.
 
-    `take_step` learns from the next batch at the rate that it is given, and returns its NLL. With
-    `patience`, training stops after that many checks without a gain and the best weights are put
-    back; otherwise the last weights stay. The schedule speeds up to end within the `budget`. The
-    module is left in `eval()` mode.
+    Attributes:
+        learning_rate: Adam's peak rate. It rises at first, and falls to zero by the last step.
+        n_checks: how often the losses are measured and reported.
+        patience: stop after this many checks without a gain, and put the best weights back.
+            With None, the last weights stay.
+        seconds: the schedule speeds up to end within this time.
+        max_gradient_norm: a longer gradient is scaled down to this.
     """
-    seconds, n_due = budget.left, 0
-    history: list[Progress] = []
+
+    steps: int = 1000
+    learning_rate: float = 0.01
+    batch_size: int = 128
+    n_checks: int = 20
+    patience: int | None = None
+    seconds: float = math.inf
+    max_gradient_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        check_counts(steps=self.steps, batch_size=self.batch_size, n_checks=self.n_checks)
+        if not 0 < self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be positive, got {self.learning_rate!r}")
+
+
+class Check(NamedTuple):
+    """The mean NLL since the last check, the validation loss or NaN, and the weights' mean sd."""
+
+    step: int
+    total_steps: int
+    train_loss: float
+    validation_loss: float
+    posterior_sd: float | None
+
+
+def run(
+    module: nn.Module,
+    take_step: Step,
+    schedule: Schedule,
+    validation_loss: Callable[[], float] | None = None,
+    callback: Callable[[Check], None] | None = None,
+) -> list[Check]:
+    """Take the steps, and return the checks. The module is left in `eval()` mode."""
+    steps, patience = schedule.steps, schedule.patience
+    if patience is not None and validation_loss is None:
+        raise ValueError("patience needs a validation_loss")
+    started, n_due = time.monotonic(), 0
+    history: list[Check] = []
     batch_nlls = []
     best_loss, best_check, best_state = math.inf, 0, None
     module.train()
     for step in range(1, steps + 1):
-        spent = 1 - budget.left / seconds if 0 < seconds < math.inf else float(not seconds)
-        done = max(step / steps, spent)
+        spent = (time.monotonic() - started) / schedule.seconds if schedule.seconds > 0 else 1.0
+        done = max(step / steps, min(spent, 1.0))
         rise, fall = done / _WARM_UP, (1 - done + 1 / steps) / _COOL_DOWN
-        batch_nlls.append(take_step(learning_rate * min(rise, 1.0, fall)))
-        if n_due == (n_due := int(done * n_checks + 1e-9)):
+        batch_nlls.append(take_step(schedule.learning_rate * min(rise, 1.0, fall)))
+        if n_due == (n_due := int(done * schedule.n_checks + 1e-9)):
             continue
 
         module.eval()
         with torch.no_grad():
             train_loss = float(torch.stack(batch_nlls).mean())
             held_loss = validation_loss() if validation_loss else math.nan
-            progress = Progress(
-                step, round(step / done), train_loss, held_loss, _posterior_sd(module)
-            )
+            check = Check(step, round(step / done), train_loss, held_loss, _posterior_sd(module))
         if math.isnan(train_loss) or (validation_loss and math.isnan(held_loss)):
             raise FloatingPointError(f"training diverged by step {step}: lower learning_rate")
-        history.append(progress)
+        history.append(check)
         batch_nlls.clear()
         if callback is not None:
-            callback(progress)
+            callback(check)
         if patience is not None:
-            if progress.validation_loss < best_loss:
-                best_loss, best_check = progress.validation_loss, len(history)
+            if check.validation_loss < best_loss:
+                best_loss, best_check = check.validation_loss, len(history)
                 best_state = {name: value.clone() for name, value in module.state_dict().items()}
             elif len(history) - best_check >= patience:
                 break
@@ -83,8 +111,8 @@ def autograd_steps(
     module: nn.Module,
     batch_loss: Callable[[], tuple[Tensor, Tensor]],
     max_gradient_norm: float | None = None,
-) -> Callable[[float], Tensor]:
-    """Adam's steps for `train`. `batch_loss` gives the next batch's objective, and its NLL."""
+) -> Step:
+    """Adam's steps for `run`. `batch_loss` gives the next batch's objective, and its NLL."""
     optimiser = Adam(list(module.parameters()))
 
     def take_step(learning_rate: float) -> Tensor:

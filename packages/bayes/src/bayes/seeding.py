@@ -1,4 +1,4 @@
-"""Seeding torch for one thread's fit, without touching the generator that all threads share."""
+"""Seeding one thread's training, without touching the generator that all threads share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,18 +19,6 @@ _RANDOM_FUNCTIONS = {
     "randperm",
     "uniform_",
 }
-
-
-def checked_device(name: Any) -> torch.device:
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(f"device must be 'cpu' or 'cuda', got {name!r}") from error
-    if device.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be 'cpu' or 'cuda', since a fit needs float64; got {name!r}")
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device is {name!r}, but this torch has no usable CUDA device")
-    return device
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A training step of a `bayes.BayesianEnsemble` with a Gaussian prior, differentiated by hand.
+"""A training step of a `BayesianEnsemble` with a Gaussian prior, differentiated by hand.
 
 The networks are so small that autograd's bookkeeping costs several times their arithmetic. Here
 all weights lie in one buffer, a step draws them once, and activations have the rows last.
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from priorflow.seeding import normal_like, whole_numbers
-from priorflow.training import Adam
+from bayes.seeding import normal_like, whole_numbers
+from bayes.training.loop import Adam
 
 # The sds move slowly, so their gradients are gathered over this many steps.
 _STEPS_AN_SD_UPDATE = 4
@@ -42,14 +42,17 @@ class Stepper:
         waves = [] if ensemble.periodic is None else list(ensemble.periodic.parameters())
         means = [*(layer.mu for layer in layers), *waves]
         self.means, self.rho = _in_one_buffer(means), _in_one_buffer([x.rho for x in layers])
-        self.weights, self.slopes = self.means.clone(), torch.zeros_like(self.means)
+        self.weights, self.gradients = self.means.clone(), torch.zeros_like(self.means)
         keys = [*layers, *("frequency", "phase", "mix")[: len(waves)]]
-        self.weight_of, self.slope_of = (
+        self.weight_of, self.gradient_of = (
             dict(zip(keys, _views(buffer, means), strict=True))
-            for buffer in (self.weights, self.slopes)
+            for buffer in (self.weights, self.gradients)
         )
         self.sigma, self.pulls = torch.zeros_like(self.means), torch.zeros_like(self.means)
-        self.sigma_slopes, self.shares = torch.zeros_like(self.means), torch.zeros_like(self.means)
+        self.sigma_gradients, self.shares = (
+            torch.zeros_like(self.means),
+            torch.zeros_like(self.means),
+        )
         if kl_shares is not None:
             for layer, share in zip(layers, _views(self.shares, means), strict=False):
                 share.flatten(1).copy_(kl_shares[int(layer in tables)][:, None])
@@ -68,31 +71,31 @@ class Stepper:
         self.places: list[int] = []
 
     @torch.no_grad()
-    def step(self, index: Tensor, loss_slope: Callable[[Tensor], Tensor], rate: float) -> None:
-        """Learn from the rows at `index`, (M, B). `loss_slope` takes outputs, (M, P, B)."""
-        noise = self.find_slopes(index, loss_slope)
+    def step(self, index: Tensor, loss_gradient: Callable[[Tensor], Tensor], rate: float) -> None:
+        """Learn from the rows at `index`, (M, B). `loss_gradient` takes outputs, (M, P, B)."""
+        noise = self.find_gradients(index, loss_gradient)
         self.n_steps += 1
         if self.is_noisy:
-            self.sigma_slopes.addcmul_(self.slopes, noise)
-            self.slopes.addcmul_(self.means, self.pulls)
+            self.sigma_gradients.addcmul_(self.gradients, noise)
+            self.gradients.addcmul_(self.means, self.pulls)
             if self.n_steps % _STEPS_AN_SD_UPDATE == 0:
-                self.rho.grad = self.rho_slopes(_STEPS_AN_SD_UPDATE)
+                self.rho.grad = self.rho_gradients(_STEPS_AN_SD_UPDATE)
                 self.rho_adam.step(rate * _STEPS_AN_SD_UPDATE)
                 self.sigma[: len(self.rho)] = functional.softplus(self.rho)
-                self.sigma_slopes.zero_()
-        self.means.grad = self.slopes
+                self.sigma_gradients.zero_()
+        self.means.grad = self.gradients
         self.mean_adam.step(rate)
 
-    def rho_slopes(self, n_steps: int) -> Tensor:
+    def rho_gradients(self, n_steps: int) -> Tensor:
         of_loss, sigma, pulls, shares = (
             buffer[: len(self.rho)]
-            for buffer in (self.sigma_slopes, self.sigma, self.pulls, self.shares)
+            for buffer in (self.sigma_gradients, self.sigma, self.pulls, self.shares)
         )
-        slopes = (of_loss / n_steps).addcmul_(sigma, pulls).addcdiv_(shares, sigma, value=-1)
-        return slopes.mul_(self.rho.sigmoid())
+        gradients = (of_loss / n_steps).addcmul_(sigma, pulls).addcdiv_(shares, sigma, value=-1)
+        return gradients.mul_(self.rho.sigmoid())
 
-    def find_slopes(self, index: Tensor, loss_slope: Callable[[Tensor], Tensor]) -> Tensor:
-        """Draw `weights`, and fill `slopes` with the loss's slope in them. Returns their noise."""
+    def find_gradients(self, index: Tensor, loss_gradient: Callable[[Tensor], Tensor]) -> Tensor:
+        """Draw `weights`, and fill `gradients` with the loss's in them. Returns their noise."""
         noise = self.noise.narrow(0, self._place(), len(self.means))
         torch.addcmul(self.means, self.sigma, noise, out=self.weights)
         embeddings = self._embed(index)
@@ -105,16 +108,16 @@ class Stepper:
                 torch.mul(functional.silu(sums[-1]), factors[-1], out=outputs[:, :-1])
             else:
                 outputs[:, :-1] = functional.silu(sums[-1])
-        slope = loss_slope(torch.bmm(self.weight_of[last].mT, self.inputs[-1]))
+        gradient = loss_gradient(torch.bmm(self.weight_of[last].mT, self.inputs[-1]))
         for layer, inputs in zip(layers[::-1], self.inputs[::-1], strict=True):
-            torch.bmm(inputs, slope.mT, out=self.slope_of[layer])
+            torch.bmm(inputs, gradient.mT, out=self.gradient_of[layer])
             if sums:
-                slope = torch.bmm(self.weight_of[layer][:, :-1], slope)
-                slope = slope.mul_(factors.pop()) if factors else slope
-                slope = torch.ops.aten.silu_backward(slope, sums.pop())
+                gradient = torch.bmm(self.weight_of[layer][:, :-1], gradient)
+                gradient = gradient.mul_(factors.pop()) if factors else gradient
+                gradient = torch.ops.aten.silu_backward(gradient, sums.pop())
             elif embeddings:
-                slope = torch.bmm(self.weight_of[layer][:, self.n_numbers : -1], slope)
-                parts = slope.split([size for size, _ in embeddings], 1)
+                gradient = torch.bmm(self.weight_of[layer][:, self.n_numbers : -1], gradient)
+                parts = gradient.split([size for size, _ in embeddings], 1)
                 for part, (_, backward) in zip(parts, embeddings, strict=True):
                     backward(part)
         return noise
@@ -141,16 +144,18 @@ class Stepper:
 
     def _waves(self, numbers: Tensor) -> tuple[Tensor, Callable[[Tensor], None]]:
         x, gain = numbers.unsqueeze(2), self.net.periodic_gain.view(-1, 1, 1, 1)
-        weights, slopes = self.weight_of, self.slope_of
+        weights, gradients = self.weight_of, self.gradient_of
         angles = torch.addcmul(weights["phase"], weights["frequency"], x, value=2 * math.pi)
         sines, mix = angles.sin(), weights["mix"] * gain
 
-        def backward(slope: Tensor) -> None:
-            slope = slope.unflatten(1, mix.shape[1:3]).contiguous()
-            torch.mul(slope @ sines.mT, gain, out=slopes["mix"])
-            of_angles = (mix.mT @ slope).mul_(angles.cos_())
-            torch.sum(of_angles, -1, keepdim=True, out=slopes["phase"])
-            torch.sum(of_angles.mul_(x * (2 * math.pi)), -1, keepdim=True, out=slopes["frequency"])
+        def backward(gradient: Tensor) -> None:
+            gradient = gradient.unflatten(1, mix.shape[1:3]).contiguous()
+            torch.mul(gradient @ sines.mT, gain, out=gradients["mix"])
+            of_angles = (mix.mT @ gradient).mul_(angles.cos_())
+            torch.sum(of_angles, -1, keepdim=True, out=gradients["phase"])
+            torch.sum(
+                of_angles.mul_(x * (2 * math.pi)), -1, keepdim=True, out=gradients["frequency"]
+            )
 
         return mix @ sines, backward
 
@@ -163,9 +168,14 @@ class Stepper:
         left = gain - right
         below, above = (at.expand(*heights.shape[:-1], -1) for at in (below, above))
 
-        def backward(slope: Tensor) -> None:
-            slope, of_heights = slope.unflatten(1, heights.shape[1:3]), self.slope_of[table].zero_()
-            of_heights.scatter_add_(-1, below, slope * left).scatter_add_(-1, above, slope * right)
+        def backward(gradient: Tensor) -> None:
+            gradient, of_heights = (
+                gradient.unflatten(1, heights.shape[1:3]),
+                self.gradient_of[table].zero_(),
+            )
+            of_heights.scatter_add_(-1, below, gradient * left).scatter_add_(
+                -1, above, gradient * right
+            )
 
         values = heights.gather(-1, below).mul_(left).addcmul_(heights.gather(-1, above), right)
         return values, backward
@@ -180,9 +190,9 @@ class Stepper:
             noise = self._window(self.row_noise, values.shape)
             values.addcmul_(noise, (ids == 0).unsqueeze(2), value=table.padding_sigma)
 
-        def backward(slope: Tensor) -> None:
-            slope = slope.unflatten(1, values.shape[1:3]).transpose(1, 2).flatten(2)
-            self.slope_of[table].zero_().mT.scatter_add_(-1, at, slope)[..., 0] = 0
+        def backward(gradient: Tensor) -> None:
+            gradient = gradient.unflatten(1, values.shape[1:3]).transpose(1, 2).flatten(2)
+            self.gradient_of[table].zero_().mT.scatter_add_(-1, at, gradient)[..., 0] = 0
 
         return values, backward
 
