@@ -7,7 +7,6 @@ Run from the repository's root, on an otherwise idle machine:
     python benchmarks/pipeline_scaling.py driver    # about half a minute
 """
 
-import argparse
 import json
 import os
 import re
@@ -16,11 +15,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 import psutil
 
 from experiments import tuning
+from experiments.commands import run_script
 from experiments.config import load_config
 from experiments.engine.cache import read_json
 
@@ -106,19 +107,19 @@ def driver(n_trials: int = 30) -> None:
     print(f"storing a trial: {1000 * storing / n_trials:.0f} ms")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["speedup", "overhead", "driver"])
-    parser.add_argument("--splits", type=int, default=4)
-    arguments = parser.parse_args()
+def main(measure: Literal["speedup", "overhead", "driver"], splits: int = 4) -> None:
     for variable in ("CACHE", "SCHEDULER", "OPTUNA_STORAGE"):
         os.environ.pop(f"PRIORFLOW_{variable}", None)
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     with tempfile.TemporaryDirectory() as temporary:
-        if arguments.measure == "speedup":
-            speedup(Path(temporary), arguments.splits)
-        elif arguments.measure == "overhead":
+        if measure == "speedup":
+            speedup(Path(temporary), splits)
+        elif measure == "overhead":
             overhead(Path(temporary))
         else:
             os.environ["PRIORFLOW_CACHE"] = temporary
             driver()
+
+
+if __name__ == "__main__":
+    run_script(main, __doc__)

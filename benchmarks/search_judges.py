@@ -6,7 +6,6 @@ On tuning tables, random settings are ranked by each kind of trial, and by the N
 fits on rows that no trial saw. A judge's regret is how far its choice is behind the best setting.
 """
 
-import argparse
 import warnings
 from typing import Any
 
@@ -16,6 +15,7 @@ from sklearn.model_selection import KFold
 from tuning_tables import TABLES, Split
 
 from experiments import tuning
+from experiments.commands import run_script
 from experiments.config import Search
 from priorflow import Regressor
 
@@ -72,12 +72,13 @@ def compare(table: str, model: str, n_settings: int) -> pd.DataFrame:
     )
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--settings", type=int, default=8)
-    n_settings = parser.parse_args().settings
+def main(settings: int = 8) -> None:
     warnings.simplefilter("ignore")
     for model in _SPACES:
-        each = pd.concat({table: compare(table, model, n_settings) for table in _TABLES})
+        each = pd.concat({table: compare(table, model, settings) for table in _TABLES})
         means = each.groupby(level=1, sort=False).mean()
         print(f"{model}\n{each.round(3)}\n{means.round(3)}\n", flush=True)
+
+
+if __name__ == "__main__":
+    run_script(main, __doc__)
