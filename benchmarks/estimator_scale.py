@@ -4,27 +4,31 @@
 
 Sizes run from the smallest up, in one process: the peak memory is all that it has held so far.
 LightGBM has 63 leaves and a rate of 0.1, and its quantiles are those of its held-out residuals.
+A prediction is the 90% interval, or the classes' probabilities. All times but `wall` are the CPU's.
 """
 
-import argparse
 import resource
 import sys
 import time
-from typing import Any
+import timeit
+from collections.abc import Callable
+from typing import Annotated, Any
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import torch
-from five_fold_peers import LEVELS, class_scores, regression_scores
+from five_fold_peers import LEVELS, class_scores, lightgbm_for, regression_scores
 from threadpoolctl import threadpool_limits
+from typer import Option
 
+from experiments.commands import run_script
+from experiments.methods.base import Rows
 from priorflow import Classifier, Regressor
 
 _MAXRSS_IN_A_GB = 2**30 if sys.platform == "darwin" else 2**20
 
 
-def table(n_rows: int, seed: int, has_classes: bool) -> tuple[np.ndarray, np.ndarray]:
+def table(n_rows: int, seed: int, has_classes: bool) -> tuple[pd.DataFrame, np.ndarray]:
     """Smooth effects, steps and interactions, with noise that varies."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, 20))
@@ -35,19 +39,30 @@ def table(n_rows: int, seed: int, has_classes: bool) -> tuple[np.ndarray, np.nda
         + np.floor(X[:, 6]) / 2
     )
     y += np.tanh(X[:, 7:12].sum(1)) + (0.2 + 0.3 * np.abs(X[:, 3])) * rng.normal(size=n_rows)
-    return X, y > 0 if has_classes else y
+    return pd.DataFrame(X, copy=False).rename(columns=str), y > 0 if has_classes else y
+
+
+def _prediction_times(predict: Callable[[Any], Any], X: pd.DataFrame) -> dict[str, float]:
+    def seconds(rows: pd.DataFrame, n_calls: int) -> float:
+        return (
+            timeit.timeit(lambda: predict(rows), timer=time.process_time, number=n_calls) / n_calls
+        )
+
+    one, many = X[:1], X[:20_000]
+    return {"one row, ms": 1e3 * seconds(one, 100), "µs a row": 1e6 * seconds(many, 1) / len(many)}
 
 
 def _peer(X: Any, y: Any, X_new: Any, y_new: Any, has_classes: bool) -> dict[str, float]:
-    kind, cut = lightgbm.LGBMClassifier if has_classes else lightgbm.LGBMRegressor, len(y) // 10
-    start, stop = time.process_time(), [lightgbm.early_stopping(50, verbose=False)]
-    model = kind(n_estimators=5000, num_leaves=63, n_jobs=1, verbose=-1)
-    model.fit(X[cut:], y[cut:], eval_set=[(X[:cut], y[:cut])], callbacks=stop)
-    seconds = {"seconds": time.process_time() - start}
+    start = time.process_time()
+    params = {"num_leaves": 63, "learning_rate": 0.1, "feature_fraction": 1.0, "max_trees": 5000}
+    model = lightgbm_for(X, y, has_classes, patience=50, **params)
+    held, old = np.split(np.arange(len(y)), [len(y) // 10])
+    residuals = model.fit_folds(Rows(X, y), [(old, held)])
+    row = {"seconds": time.process_time() - start} | _prediction_times(model.mean, X_new)
     if has_classes:
-        return seconds | class_scores(model.predict_proba(X_new), model.classes_, y_new)
-    mean, offsets = model.predict(X_new), np.quantile(y[:cut] - model.predict(X[:cut]), LEVELS)
-    return seconds | regression_scores(mean, mean[:, None] + offsets, y_new)
+        return row | class_scores(model.predict_proba(X_new), model.problem.classes, y_new)
+    mean = model.mean(X_new)
+    return row | regression_scores(mean, mean[:, None] + np.quantile(residuals, LEVELS), y_new)
 
 
 def _ours(
@@ -59,26 +74,21 @@ def _ours(
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _MAXRSS_IN_A_GB
     dist = model.predict_dist(X_new)
     if has_classes:
+        row |= _prediction_times(model.predict_proba, X_new)
         return row | class_scores(dist.probabilities, dist.classes, y_new)
+    row |= _prediction_times(lambda rows: model.predict_dist(rows).interval(), X_new)
     return row | regression_scores(dist.mean, dist.quantile(LEVELS), y_new)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("sizes", nargs="+", type=int)
-    parser.add_argument("--classes", action="store_true")
-    parser.add_argument(
-        "--time-budget", type=float, nargs="*", default=[], help="more fits, with these"
-    )
-    arguments = parser.parse_args()
-    new = table(50_000, 1, arguments.classes)
-    for size in sorted(arguments.sizes):
-        data = (*table(size, 0, arguments.classes), *new, arguments.classes)
-        rows = {
-            f"budget {budget}": _ours(*data, budget) for budget in (*arguments.time_budget, None)
-        }
+def main(
+    sizes: list[int],
+    classes: Annotated[bool, Option("--classes")] = False,
+    time_budget: Annotated[list[float] | None, Option(help="More fits, with these.")] = None,
+) -> None:
+    new = table(50_000, 1, classes)
+    for size in sorted(sizes):
+        data = (*table(size, 0, classes), *new, classes)
+        rows = {f"budget {budget}": _ours(*data, budget) for budget in (*(time_budget or ()), None)}
         rows = {"priorflow": rows.pop("budget None"), **rows, "LightGBM": _peer(*data)}
         print(f"{size:,} rows\n{pd.DataFrame(rows).T.round(4).to_string()}\n", flush=True)
 
@@ -86,4 +96,4 @@ def main() -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with threadpool_limits(1):
-        main()
+        run_script(main, __doc__)

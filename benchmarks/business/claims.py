@@ -33,7 +33,7 @@ def zeros(data: Path) -> Iterator[dict[str, Any]]:
                 "error of P(0)": np.abs(dist.cdf(0) - 1 + chance[new]).mean(),
             }
         peer = boosted(X[old], y[old], np.arange(3000) % 5 == 0, objective="tweedie")[0]
-        yield {"table": "80% zeros", "model": "LightGBM", **_errors(peer.predict(X[new]), mean)}
+        yield {"table": "80% zeros", "model": "LightGBM", **_errors(peer(X[new]), mean)}
 
 
 def amounts(data: Path) -> Iterator[dict[str, Any]]:
@@ -54,10 +54,8 @@ def amounts(data: Path) -> Iterator[dict[str, Any]]:
             "error of P(0)": np.abs(dist.cdf(0) - np.exp(-events[new])).mean(),
         }
         is_held = np.arange(4000) % 5 == 0
-        peer = boosted(X[old], (y / years)[old], is_held, objective="tweedie", weights=years[old])[
-            0
-        ]
-        predicted = peer.predict(X[new]) * years[new]
+        peer, _ = boosted(X[old], (y / years)[old], is_held, years[old], objective="tweedie")
+        predicted = peer(X[new]) * years[new]
         yield {"table": "compound Poisson", "model": "LightGBM", **_errors(predicted, mean)}
 
 
@@ -72,7 +70,7 @@ def motor(data: Path) -> Iterator[dict[str, Any]]:
     peer = boosted(
         X[~is_test], (y / years)[~is_test], is_held, objective="poisson", weights=years[~is_test]
     )[0]
-    means["LightGBM"] = peer.predict(X[is_test]) * years[is_test]
+    means["LightGBM"] = peer(X[is_test]) * years[is_test]
     for name, mean in means.items():
         deviance, total = (
             100 * mean_poisson_deviance(y[is_test], mean),

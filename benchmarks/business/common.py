@@ -1,16 +1,21 @@
 """What the measurements on business tables share."""
 
-import argparse
 import time
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
+from typer import Argument, Option
+
+from experiments.commands import one_of, run_script
+from experiments.methods.base import Problem, Rows
+from experiments.methods.lightgbm_trees import LightGBM
+from priorflow.table.schema import infer_column_kinds
 
 LEVELS = np.arange(0.05, 1, 0.1)
 Study = Callable[[Path], Iterable[dict[str, Any]]]
@@ -25,44 +30,47 @@ def pinball(quantiles: Any, y: Any) -> float:
     return float(np.maximum(LEVELS * errors, (LEVELS - 1) * errors).mean())
 
 
-def boosted(X: Any, y: Any, is_held: Any, **options: Any) -> Any:
-    """LightGBM, for as many rounds as suit the rows `is_held`, and those rows' residuals."""
-    import lightgbm
+def boosted(
+    X: Any, y: Any, is_held: Any, weights: Any = None, **params: Any
+) -> tuple[Callable[[Any], np.ndarray], np.ndarray]:
+    """LightGBM's `predict`, with as many trees as suit the rows `is_held`; and their residuals."""
 
-    weights = options.pop("weights", np.ones(len(y)))
-    model = lightgbm.LGBMRegressor(
-        n_estimators=3000, learning_rate=0.05, num_leaves=12, verbose=-1, n_jobs=1, **options
-    ).fit(
-        X[~is_held],
-        y[~is_held],
-        weights[~is_held],
-        eval_set=[(X[is_held], y[is_held])],
-        eval_sample_weight=[weights[is_held]],
-        callbacks=[lightgbm.early_stopping(50, verbose=False)],
-    )
-    residuals = y[is_held] - model.predict(X[is_held])
-    return model.set_params(n_estimators=model.best_iteration_).fit(X, y, weights), residuals
+    def as_frame(table: Any) -> pd.DataFrame:
+        return pd.DataFrame(table).rename(columns=str)
+
+    rows = Rows(as_frame(X), y)
+    problem = Problem("regression", infer_column_kinds(rows.X), seed=0)
+    model = LightGBM(problem, patience=50, learning_rate=0.05, feature_fraction=1.0, **params)
+    fold = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    residuals = model.fit_folds(rows, [fold], weights)
+    model.refit(rows, weights)
+    return lambda new: model.mean(as_frame(new)), residuals
 
 
 def main(description: str | None, *studies: Study) -> None:
-    """Print the mean of each study's rows by `table` and `model`."""
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("studies", nargs="*", help=", ".join(study.__name__ for study in studies))
-    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of the tables")
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    for study in studies:
-        if study.__name__ in (arguments.studies or [study.__name__]):
-            start = time.process_time()
-            with threadpool_limits(1):
-                groups = pd.DataFrame(study(arguments.data)).groupby(["table", "model"], sort=False)
-            table = groups.mean().assign(runs=groups.size()).round(4)
-            if "nll" in table:
-                table["nll_se"] = groups["nll"].sem().round(4)
-            print(
-                f"{study.__name__} ({time.process_time() - start:.0f} s)\n{table.to_string()}\n",
-                flush=True,
-            )
+    by_name = {study.__name__: study for study in studies}
+
+    def run(
+        names: Annotated[
+            list[str] | None, Argument(**one_of(by_name), help="Default: all.")
+        ] = None,
+        data: Annotated[Path, Option(help="The folder of the tables.")] = Path("data"),
+    ) -> None:
+        warnings.simplefilter("ignore")
+        torch.set_num_threads(1)
+        for name in names or by_name:
+            _print_means(by_name[name], data)
+
+    run_script(run, description)
+
+
+def _print_means(study: Study, data: Path) -> None:
+    """Of the study's rows, by `table` and `model`."""
+    start = time.process_time()
+    with threadpool_limits(1):
+        groups = pd.DataFrame(study(data)).groupby(["table", "model"], sort=False)
+    table = groups.mean().assign(runs=groups.size()).round(4)
+    if "nll" in table:
+        table["nll_se"] = groups["nll"].sem().round(4)
+    seconds = time.process_time() - start
+    print(f"{study.__name__} ({seconds:.0f} s)\n{table.to_string()}\n", flush=True)

@@ -52,7 +52,7 @@ def _patients(data: Path, models: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for old, new in GroupKFold(5).split(X, y, patients):
         yield from _ours("Parkinsons", models, X, y, old, new)
         peer, residuals = boosted(plain[old], y[old], patients[old] % 4 == 0)
-        quantiles = peer.predict(plain[new])[:, None] + np.quantile(residuals, LEVELS)
+        quantiles = peer(plain[new])[:, None] + np.quantile(residuals, LEVELS)
         yield _scores("Parkinsons", "LightGBM", quantiles, y[new])
 
 
@@ -89,7 +89,7 @@ def _rolling(models: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield from _ours(table, models, X, y, old, new)
             is_held = old >= 0.8 * start
             peer, residuals = boosted(plain[old], y[old], is_held)
-            quantiles = peer.predict(plain[new])[:, None] + np.quantile(residuals, LEVELS)
+            quantiles = peer(plain[new])[:, None] + np.quantile(residuals, LEVELS)
             yield _scores(table, "LightGBM", quantiles, y[new])
             line = RidgeCV(np.logspace(-3, 3, 13)).fit(plain[old], y[old])
             residuals = y[old] - line.predict(plain[old])

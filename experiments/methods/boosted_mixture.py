@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from experiments.methods.base import Problem, Report, Rows
-from experiments.methods.lightgbm_trees import LightGBM
+from experiments.methods.lightgbm_trees import LightGBM, Part
 from experiments.methods.normal_mixture import NormalMixture
 
 _SMALLEST_SD = 1e-3  # of the target's
@@ -44,8 +44,8 @@ class BoostedMixture(LightGBM):
             return "nll", -special.logsumexp(self._log_joint(outputs, held_y), axis=0).mean(), False
 
         booster = self._boost(
-            (self._inputs(train.X), y),
-            (self._inputs(validation.X), held_y),
+            Part(self._inputs(train.X), y),
+            Part(self._inputs(validation.X), held_y),
             score=nll,
             objective=lambda outputs, _: self.slopes_and_information(outputs, y),
             num_class=len(self.start),

@@ -28,10 +28,8 @@ def cut_folds(train: Rows, validation: Rows, n_folds: int) -> list[tuple[Rows, R
     The others hold out the training rows part by part: those come in random order. Copies of a row
     are held out together.
     """
-    folds, originals = (
-        [(train, validation)],
-        find_originals(train.X, infer_column_kinds(train.X), train.y),
-    )
+    folds = [(train, validation)]
+    originals = find_originals(train.X, infer_column_kinds(train.X), train.y)
     distinct = np.unique(originals)
     for part in np.array_split(distinct, n_folds - 1) if 1 < n_folds <= len(distinct) else ():
         is_held = np.isin(originals, part)
@@ -93,8 +91,8 @@ class CrossFitted(Method):
         return recalibration.Pooled(dists, self.stretch, self.problem)
 
     def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
-        each = np.stack([member.predict_proba(X) for member in self.members])
-        return recalibration.tempered(each, self.temperature).mean(axis=0)
+        each = (member.predict_proba(X) for member in self.members)
+        return np.mean([recalibration.tempered(own, self.temperature) for own in each], axis=0)
 
     def score_samples(self, X: pd.DataFrame) -> np.ndarray:
         each = [member.score_samples(X) for member in self.members]

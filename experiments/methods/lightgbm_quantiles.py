@@ -28,7 +28,7 @@ class LightGBMQuantiles(LightGBM):
 
     def fit(self, train: Rows, validation: Rows, report: Report) -> None:
         self._learn_levels(train.X)
-        old, held = ((self._inputs(rows.X), rows.y) for rows in (train, validation))
+        old, held = (self._part(rows, None) for rows in (train, validation))
         self.boosters = [
             self._boost(old, held, objective="quantile", alpha=level) for level in _LEVELS
         ]

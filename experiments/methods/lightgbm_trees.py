@@ -1,6 +1,6 @@
 """The mean of five early-stopped LightGBM fits, with the shape of its out-of-fold errors."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import lightgbm
 import numpy as np
@@ -12,7 +12,17 @@ from experiments.methods.features import categorical_columns, numbers_and_text
 from experiments.methods.normal_mixture import NormalMixture
 
 _N_FOLDS, _N_QUANTILES, _MOST_TREES = 5, 50, 3000
-Pair = tuple[np.ndarray, np.ndarray]
+Fold = tuple[np.ndarray, np.ndarray]  # the positions of the rows to learn from, and to hold out
+
+
+class Part(NamedTuple):
+    inputs: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None = None
+
+    def take(self, positions: np.ndarray) -> "Part":
+        weights = None if self.weights is None else self.weights[positions]
+        return Part(self.inputs[positions], self.y[positions], weights)
 
 
 class LightGBM(Method):
@@ -27,56 +37,80 @@ class LightGBM(Method):
 
     def fit(self, train: Rows, validation: Rows, report: Report) -> None:
         n_train, rows = len(train.X), train.plus(validation)
-        self._fit_folds(rows, [(np.arange(n_train), np.arange(n_train, len(rows.X)))])
+        self.fit_folds(rows, [(np.arange(n_train), np.arange(n_train, len(rows.X)))])
 
     def fit_final(self, train: Rows, validation: Rows, report: Report) -> float:
         nll = super().fit_final(train, validation, report)
         if self.problem.exchangeable:
             rows = train.plus(validation)
             folds = KFold(min(_N_FOLDS, len(rows.X)), shuffle=True, random_state=self.problem.seed)
-            self._fit_folds(rows, list(folds.split(rows.X)))
+            self.fit_folds(rows, list(folds.split(rows.X)))
         return nll
 
     def predict_dist(self, X: pd.DataFrame) -> NormalMixture:
-        return NormalMixture(self._mean(X) + self.offsets[:, None], self.sds[:, None], self.problem)
+        return NormalMixture(self.mean(X) + self.offsets[:, None], self.sds[:, None], self.problem)
 
     def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
-        mean = self._mean(X)
+        mean = self.mean(X)
         return mean if mean.ndim == 2 else np.stack([1 - mean, mean], 1)
 
-    def _fit_folds(self, rows: Rows, folds: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    def mean(self, X: pd.DataFrame) -> np.ndarray:
+        """The boosters' mean answer, (N,); or (N, C) for more than two classes."""
+        inputs = self._inputs(X)
+        return np.mean([booster.predict(inputs, num_threads=1) for booster in self.boosters], 0)
+
+    def fit_folds(
+        self, rows: Rows, folds: list[Fold], weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Fit a booster for each fold. Returns the held-out errors, of which classes have none."""
         self._learn_levels(rows.X)
-        classes, inputs, y = self.problem.classes, self._inputs(rows.X), rows.y
-        options: dict[str, Any] = {}
-        if classes:
-            y = pd.Index(classes).get_indexer(y)
-            many = {"objective": "multiclass", "num_class": len(classes)}
-            options = many if len(classes) > 2 else {"objective": "binary"}
-        self.boosters = [
-            self._boost((inputs[old], y[old]), (inputs[held], y[held]), **options)
-            for old, held in folds
-        ]
-        if not classes:
-            pairs = zip(self.boosters, folds, strict=True)
-            self._shape(
-                np.concatenate([y[held] - b.predict(inputs[held]) for b, (_, held) in pairs])
-            )
+        whole = self._part(rows, weights)
+        self.boosters = [self._boost(whole.take(old), whole.take(held)) for old, held in folds]
+        if self.problem.classes:
+            return np.empty(0)
+        errors = np.concatenate(
+            [
+                whole.y[held] - booster.predict(whole.inputs[held], num_threads=1)
+                for booster, (_, held) in zip(self.boosters, folds, strict=True)
+            ]
+        )
+        self._shape(errors)
+        return errors
+
+    def refit(self, rows: Rows, weights: np.ndarray | None = None) -> None:
+        """Replace the folds' boosters by one on all their rows, with their mean number of trees."""
+        n_trees = round(np.mean([booster.best_iteration for booster in self.boosters]))
+        self.boosters = [self._boost(self._part(rows, weights), None, max_trees=n_trees)]
+
+    def _part(self, rows: Rows, weights: np.ndarray | None) -> Part:
+        classes = self.problem.classes
+        y = pd.Index(classes).get_indexer(rows.y) if classes else rows.y
+        return Part(self._inputs(rows.X), y, weights)
 
     def _learn_levels(self, X: pd.DataFrame) -> None:
         kinds = self.problem.column_kinds
         table = numbers_and_text(X, kinds)
         self.levels = {name: pd.Index(table[name].unique()) for name in categorical_columns(kinds)}
 
-    def _boost(self, old: Pair, held: Pair, score: Any = None, **options: Any) -> lightgbm.Booster:
-        """Learn from the `old` inputs and targets, until the `held` ones stop gaining."""
+    def _boost(
+        self, old: Part, held: Part | None, score: Any = None, **options: Any
+    ) -> lightgbm.Booster:
+        """Learn from the `old` rows, until the `held` ones stop gaining."""
         options = (
             {"seed": self.problem.seed, "num_threads": 1, "verbose": -1} | self.params | options
         )
+        if n_classes := len(self.problem.classes):
+            many = {"objective": "multiclass", "num_class": n_classes}
+            options |= many if n_classes > 2 else {"objective": "binary"}
         n_trees = options.pop("max_trees", _MOST_TREES)
         categories = [list(self.problem.column_kinds).index(name) for name in self.levels]
-        training = lightgbm.Dataset(*old, categorical_feature=categories)
+        training = lightgbm.Dataset(
+            old.inputs, old.y, weight=old.weights, categorical_feature=categories
+        )
+        if held is None:
+            return lightgbm.train(options, training, n_trees)
         stop = lightgbm.early_stopping(self.patience, verbose=False)
-        held_rows = [training.create_valid(*held)]
+        held_rows = [training.create_valid(held.inputs, held.y, held.weights)]
         return lightgbm.train(options, training, n_trees, held_rows, feval=score, callbacks=[stop])
 
     def _shape(self, errors: np.ndarray) -> None:
@@ -92,7 +126,3 @@ class LightGBM(Method):
         for name, levels in self.levels.items():
             table[name] = levels.get_indexer(table[name])
         return table.to_numpy(float)
-
-    def _mean(self, X: pd.DataFrame) -> np.ndarray:
-        inputs = self._inputs(X)
-        return np.mean([booster.predict(inputs, num_threads=1) for booster in self.boosters], 0)

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import optimize, special
+from scipy import special
 
 from experiments.methods.base import Problem
 from experiments.methods.normal_mixture import grid_value
+from priorflow.distributions.pooling import HeldOut
+from priorflow.members.noise import Temperature
+from priorflow.outcome.observed import Observed
 
 _USUAL = tuple(2 ** (np.arange(-7, 9) / 6))
 _RARE = (2.0, 4.0, 8.0, 16.0)
@@ -52,18 +55,24 @@ def best_stretch(log_probs: np.ndarray) -> tuple[Stretch, float]:
 
 
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    return special.softmax(np.log(np.maximum(probabilities, _SMALLEST)) / temperature, axis=-1)
+    """(N, C) probabilities, flattened by a temperature over 1 and sharpened by one under it."""
+    scaling = Temperature(1 / temperature, np.zeros(probabilities.shape[1]))
+    return np.exp(scaling.components(_logits(probabilities), None).log_probabilities())
 
 
 def best_temperature(probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """For (N, C) probabilities and N positions of classes: the temperature, and the NLL with it."""
+    """For (N, C) probabilities and N positions of classes: the temperature, and the NLL with it.
 
-    def nll(temperature: float) -> float:
-        of_label = tempered(probabilities, temperature)[np.arange(len(labels)), labels]
-        return -np.log(np.maximum(of_label, _SMALLEST)).mean()
+    It is fitted as that of a member of priorflow's stack is, but about equal shares of the classes.
+    """
+    logits, n_classes = _logits(probabilities), probabilities.shape[1]
+    held_out = HeldOut(Observed.exactly(labels), np.ones(len(labels)), None)
+    scaling = Temperature.fit(logits, held_out, np.full(n_classes, 1 / n_classes))
+    return 1 / scaling.gain, held_out.nll(scaling.components(logits, None))
 
-    best = optimize.minimize_scalar(nll, bounds=(0.5, 5.0))
-    return float(best.x), float(best.fun)
+
+def _logits(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, _SMALLEST))
 
 
 class Pooled:

@@ -47,6 +47,14 @@ def test_every_row_is_held_out_once_and_never_learned_from_then(n_train, n_held,
         assert np.array_equal(np.sort(np.concatenate([held.y for _, held in folds])), everything)
 
 
+def test_copies_of_a_row_are_held_out_together():
+    train = rows(40, 0).take(np.random.default_rng(0).permutation(np.arange(40).repeat(3)))
+    folds = cut_folds(train, rows(10, 1), 5)
+    assert [len(held.y) for _, held in folds] == [10, 30, 30, 30, 30]
+    for old, held in folds:
+        assert not np.isin(held.y, old.y).any()
+
+
 @given(st.floats(-20, 20), st.floats(0.01, 0.99))
 def test_a_pool_of_normals_agrees_with_scipy(y, level):
     pool = Pooled([NormalMixture([m], s, PLAIN) for m, s in ((0, 1), (2, 3))], STRETCH, PLAIN)
@@ -78,8 +86,12 @@ def test_the_stretch_and_the_temperature_undo_a_known_miscalibration():
 
     logits = rng.normal(size=(8000, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    temperature, _ = recalibration.best_temperature(special.softmax(2 * logits, axis=1), labels)
+    too_sure = special.softmax(2 * logits, axis=1)
+    temperature, nll = recalibration.best_temperature(too_sure, labels)
     assert temperature == pytest.approx(2, rel=0.1)
+    expected = special.softmax(2 * logits / temperature, axis=1)
+    np.testing.assert_allclose(recalibration.tempered(too_sure, temperature), expected)
+    assert nll == pytest.approx(-np.log(expected[np.arange(8000), labels]).mean())
 
 
 @pytest.mark.parametrize("task", ["regression", "classification", "density"])
@@ -163,13 +175,20 @@ def ablated(without, **params):
     return method.estimator
 
 
+def width_of(estimator):
+    predictor = estimator._forecast.predictor
+    while not hasattr(predictor, "pooling"):
+        predictor = predictor.predictor
+    return predictor.pooling.width
+
+
 def test_an_ablation_removes_its_part_and_leaves_the_library_as_it_was():
     before = dict(vars(fitting))
     assert ablated("trees").member_weights_.keys() == {"networks", "linear"}
     cheap = {"members": ["trees", "linear"], "max_steps": None}
     equal = ablated("stacking", **cheap).member_weights_
     assert list(equal.values()) == pytest.approx([0.5, 0.5], abs=0.01)
-    widths = [ablated(p, **cheap)._forecast.predictor.pooling.width for p in ("calibration", None)]
+    widths = [width_of(ablated(part, **cheap)) for part in ("calibration", None)]
     assert widths[0] == 1 != widths[1]
     assert vars(fitting) == before
 
