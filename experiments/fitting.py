@@ -151,7 +151,7 @@ def run_final(recipe: Recipe, train: Rows, validation: Rows) -> tuple[dict[str, 
 
 
 def load_method(record: dict[str, Any], path: Path) -> Method:
-    """Stored MLflow models import this function by name."""
+    """The method that `run_final` saved at `path`, in this release or an earlier one."""
     kind, problem = method_class(record["method"]), Problem(**record["problem"])
     return (
         load_cross_fitted(kind, path, problem) if record.get("folds") else kind.load(path, problem)

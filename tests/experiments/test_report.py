@@ -1,7 +1,7 @@
 """The results page, from scores whose answers are known."""
 
 import re
-import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -108,13 +108,10 @@ def test_the_paired_test_keeps_its_level_on_overlapping_splits():
     assert corrected < 0.12 < 0.25 < naive
 
 
-def test_the_first_releases_scores_still_make_a_page(repository, tmp_path):
-    command = ["git", "-C", str(repository), "show", "d5abd4e:docs/results/scores.csv"]
-    shown = subprocess.run(command, capture_output=True)
-    if shown.returncode:
-        pytest.skip("needs the git history")
-    (tmp_path / "scores.csv").write_bytes(shown.stdout)
-    page = write_page([tmp_path / "scores.csv"], tmp_path).read_text()
+def test_the_first_releases_scores_still_make_a_page(tmp_path):
+    """The file has the rows of energy and german from that release's docs/results/scores.csv."""
+    scores = Path(__file__).parent / "fixtures/scores-d5abd4e.csv"
+    page = write_page([scores], tmp_path).read_text()
     assert "| energy | catboost | " in page  # its mean rests on one split
 
 
