@@ -13,7 +13,7 @@ from experiments.datasets.splits import Split, keeping_copies_together
 from experiments.engine.cache import digest, read_json, write_json
 from experiments.errors import PipelineError
 from experiments.methods.base import Problem, Rows, side_kinds
-from experiments.methods.columns import conform
+from experiments.methods.columns import conform, zones_of
 from priorflow.table.copies import find_originals
 
 
@@ -47,7 +47,7 @@ class Table:
             np.save(folder / "ranges.npy", self.ranges)
             of_ranges = pd.util.hash_pandas_object(pd.DataFrame(self.ranges), index=False)
             row_hashes = np.stack([row_hashes, of_ranges], axis=1)
-        splits = []
+        splits, zones = [], zones_of(self.frame[list(self.column_kinds)])
         for index, given in enumerate(self.splits):
             split = self._without_leaks(given, frame)
             if min(len(split.train) - 1, len(split.validation), len(split.test)) < 1:
@@ -57,6 +57,7 @@ class Table:
                 )
             hashes = [hashlib.sha256(row_hashes[rows].tobytes()).hexdigest() for rows in split]
             facts = self._learn(frame.iloc[np.concatenate([split.train, split.validation])])
+            facts |= {"zones": zones} if zones else {}
             splits.append(
                 facts
                 | {
@@ -143,6 +144,7 @@ class Prepared:
             roles=self.about.get("roles", {}),
             is_censored=self.is_censored,
             may_have_atoms=self.about["split_kind"] != "standard",
+            zones=facts.get("zones", {}),
         )
 
     def positions(self, split: int, part: str) -> np.ndarray:

@@ -43,6 +43,7 @@ class Problem:
     roles: dict[str, str] = field(default_factory=dict)  # group_by, order_by, exposure, weight
     is_censored: bool = False
     may_have_atoms: bool = False  # false for the public sets, whose published NLLs are of densities
+    zones: dict[str, str] = field(default_factory=dict)  # of date columns, which all come in UTC
 
 
 def side_kinds(roles: dict[str, str]) -> dict[str, str]:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from experiments.errors import unknown
 from experiments.methods.base import Method, Problem, Report, Rows
+from priorflow import load
 from priorflow.progress import Progress
-from priorflow.storage.model_file import load
 
 RELATIONS = ("group_by", "order_by", "exposure")
 _SET_BY_THE_PIPELINE = {"column_kinds", "random_state", "grid", "cv"}
@@ -43,7 +43,8 @@ class Estimator(Method):
             if not math.isnan(check.validation_loss):
                 report(check.step, check.train_loss, check.validation_loss)
 
-        weight = self.problem.roles.get("weight")
+        train, weight = self._in_zones(train), self.problem.roles.get("weight")
+        validation = validation and self._in_zones(validation)
         self.estimator.fit(
             train.X.drop(columns=weight or []),
             train.y,
@@ -51,6 +52,14 @@ class Estimator(Method):
             validation_data=validation.X if validation and validation.y is None else validation,
             callback=measured,
         )
+
+    def _in_zones(self, rows: Rows) -> Rows:
+        """An estimator learns a column's local calendar, and reads later dates in UTC by it."""
+        zoned = {
+            name: rows.X[name].dt.tz_localize("UTC").dt.tz_convert(zone)
+            for name, zone in self.problem.zones.items()
+        }
+        return rows._replace(X=rows.X.assign(**zoned)) if zoned else rows
 
     def is_unfamiliar(self, X: pd.DataFrame) -> np.ndarray:
         return self.estimator.is_unfamiliar(X)

@@ -27,6 +27,11 @@ def answer(
     if explain and (total or by):
         raise ValueError("explain gives reasons for rows, and total gives no rows: choose one")
     X = read_request(request, method.problem.column_kinds, spellings)
+    estimator = getattr(method, "estimator", None)
+    for name in method.problem.zones if estimator is not None else ():
+        # As sent, since a model that was fitted on offsets alone follows a date's own offset.
+        if (written := column_of(request, name)) is not None:
+            X[name] = written
     if total or by:
         return _totals(method, request, X, level, by)
     rows = method.prediction(X).to_frame(level)
@@ -34,7 +39,6 @@ def answer(
         rows = with_unfamiliar(rows, method.is_unfamiliar(X))
     if not explain:
         return rows
-    estimator = getattr(method, "estimator", None)
     return rows.join(reason_columns(estimator, X, explain, explain_output or None))
 
 

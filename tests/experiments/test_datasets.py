@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from experiments.datasets import splits
 from experiments.datasets.fetch import fetch, fetch_all
-from experiments.datasets.prepared import Prepared
+from experiments.datasets.prepared import Prepared, Table
 from experiments.datasets.registry import PublishedFile, registry
 from experiments.errors import PipelineError
 
@@ -212,6 +212,25 @@ def test_the_reading_options_are_the_command_lines(project):
     project.dataset |= {"date_order": "ymd", "missing": [-200]}
     rows = prepared(project).rows(0, "train").X
     assert (set(rows["day"].dt.year), set(rows["reading"].dropna())) == ({2021}, {1.5})
+
+
+def test_copies_of_a_row_stay_on_one_side(project):
+    pd.concat([project.table] * 3).to_csv("table.csv", index=False)
+    table = prepared(project)
+    parts = [table.positions(0, part) for part in splits.Split._fields]
+    assert sorted(np.concatenate(parts)) == list(range(240))
+    assert sum(len(set(part % 80)) for part in parts) == 80
+
+
+def test_copies_leave_a_published_test_split_alone(project):
+    [published] = splits.random_splits(240, 1)
+    frame, kinds = pd.concat([project.table] * 3, ignore_index=True), {"x": "numeric"}
+    Table(frame, "regression", "y", kinds, [published], "standard", "").write(project.folder / "t")
+    table = Prepared(project.folder / "t")
+    train, validation, test = (table.positions(0, part) for part in splits.Split._fields)
+    assert test.tolist() == published.test.tolist()
+    assert len(train) + len(validation) + len(test) == 240
+    assert not np.isin(validation % 80, train % 80).any()
 
 
 def test_grouped_splits_of_a_users_file(project):

@@ -93,7 +93,11 @@ def test_a_metric_takes_one_function_and_one_line(project):
         assert message in project.error()
 
 
-def test_test_rows_with_a_twin_are_counted_and_left_out(project):
+def test_test_rows_with_a_twin_are_counted_and_left_out(project, monkeypatch):
+    # Copies would go to one side of the split, so these are to pass for rows equal by chance.
+    monkeypatch.setattr(
+        "experiments.datasets.prepared.find_originals", lambda frame, *_: list(range(len(frame)))
+    )
     [(train, _, test)] = random_splits(80, 1, 0.2)
     project.table.iloc[test[:4]] = project.table.iloc[train[:4]].to_numpy()
     project.table.loc[test[3], "y"] += 1  # the same features are not enough
