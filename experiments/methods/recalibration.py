@@ -12,8 +12,8 @@ from scipy import special
 from experiments.methods.base import Problem
 from experiments.methods.normal_mixture import grid_value
 from priorflow.distributions.pooling import HeldOut
-from priorflow.members.noise import Temperature
-from priorflow.outcome.observed import Observed
+from priorflow.likelihoods.errors import Temperature
+from priorflow.target.observed import Observed
 
 _USUAL = tuple(2 ** (np.arange(-7, 9) / 6))
 _RARE = (2.0, 4.0, 8.0, 16.0)
@@ -22,6 +22,7 @@ _SCALES = tuple(sorted({*_USUAL, *_RARE}))
 _BISECTIONS = 24
 _ROUNDING = 1e-3  # of a grid's step
 _SMALLEST = 1e-15  # what a difference of two cdfs can resolve
+_TEMPERATURE_SD = 1.0  # of its logarithm: a weak prior, since some peers are far too sure
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def best_temperature(probabilities: np.ndarray, labels: np.ndarray) -> tuple[flo
     """
     logits, n_classes = _logits(probabilities), probabilities.shape[1]
     held_out = HeldOut(Observed.exactly(labels), np.ones(len(labels)), None)
-    scaling = Temperature.fit(logits, held_out, np.full(n_classes, 1 / n_classes))
+    scaling = Temperature.fit(logits, held_out, np.full(n_classes, 1 / n_classes), _TEMPERATURE_SD)
     return 1 / scaling.gain, held_out.nll(scaling.components(logits, None))
 
 

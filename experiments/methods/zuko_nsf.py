@@ -25,8 +25,9 @@ class ZukoNSF(Density):
 
     @classmethod
     def load(cls, path: Path, problem: Problem) -> Self:
-        """Earlier files name `Target` by its old module, and hold levels as a list."""
-        sys.modules.setdefault("priorflow.table.target", target)
+        """Earlier files name `Target` by its old modules, and the first hold levels as a list."""
+        for old_name in ("priorflow.table.target", "priorflow.outcome.target"):
+            sys.modules.setdefault(old_name, target)
         method: Any = Method.load(path, problem)
         columns = method.estimator._codec.columns
         for name, column in columns.items():

@@ -45,15 +45,10 @@ def test_a_method_depends_on_neither_its_neighbours_nor_the_reporting():
     unrelated += ("experiments.reporting", "experiments.tracking", "experiments.methods.linear")
     assert not [module for module in used("supervised") if module.startswith(unrelated)]
     ours = {module for module in used("ngboost_trees") if not module.startswith("experiments")}
-    assert ours == {
-        "priorflow.distributions.answers",
-        "priorflow.distributions.checks",
-        "priorflow.distributions.classes",
-        "priorflow.metrics",
-        "priorflow.target.censoring",
-        "priorflow.target.survival",
-        "priorflow.plain",
-        "priorflow.table.levels",
-        "priorflow.table.schema",
-        "priorflow.table.values",
-    }
+    answering = {"distributions.answers", "distributions.checks", "distributions.classes", "plain"}
+    scoring = {"metrics", "target.censoring", "target.survival"}
+    finding_copies = {f"table.{n}" for n in ("checksums", "copies", "levels", "schema", "values")}
+    temperature = {"likelihoods.errors", "table.rows"}
+    temperature |= {f"distributions.{n}" for n in ("components", "pooling", "predictor")}
+    temperature |= {f"target.{n}" for n in ("follow_up", "observed", "target", "warp")}
+    assert ours == {f"priorflow.{n}" for n in answering | scoring | finding_copies | temperature}
