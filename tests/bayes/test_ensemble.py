@@ -10,7 +10,7 @@ from bayes import (
     kl_divergence,
     quantile_knots,
 )
-from bayes.numeric import PiecewiseEmbedding
+from bayes.numeric import PiecewiseEmbedding, embed_on_lines
 
 MEMBERS = [Member(frequency=0.5), Member(frequency=0, piecewise=1.0, dropout=0.2), Member()]
 
@@ -46,7 +46,8 @@ def test_piecewise_embedding_is_numpys_interpolation():
     embedding = PiecewiseEmbedding(knots, 1, 1, ScaleMixturePrior()).eval()
     embedding.mu.data.normal_()
     x = torch.linspace(-3, 3, 25).expand(1, 2, -1).contiguous()
-    embedded = embedding(x, torch.ones(1)).detach()[0, :, 0]
+    places = embedding.places(x[0].T).T[None]
+    embedded = embed_on_lines(embedding.mu, places, torch.ones(1))[0].detach()[0, :, 0]
     heights = embedding.mu.detach()[0, :, 0]
     for column, n_knots in enumerate([4, 2]):
         expected = np.interp(x[0, column], knots[column, :n_knots], heights[column, :n_knots])

@@ -1,7 +1,7 @@
 """An ensemble of variational networks for tables, evaluated as one batched computation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -13,9 +13,9 @@ from torch.nn import functional
 from bayes.checks import check_counts, checked_codes
 from bayes.embedding import BayesianEmbedding
 from bayes.linear import BayesianLinear
-from bayes.noise import row_noise
-from bayes.numeric import PeriodicEmbedding, PiecewiseEmbedding
-from bayes.posterior import fixed_draw
+from bayes.noise import current_generator, row_noise
+from bayes.numeric import PeriodicEmbedding, PiecewiseEmbedding, embed_in_waves, embed_on_lines
+from bayes.posterior import BayesianModule, fixed_draw
 from bayes.priors import ScaleMixturePrior
 
 _PERIODIC_WIDTH = 3
@@ -43,6 +43,14 @@ class Member:
             raise ValueError(f"expected no negative value and a dropout under 1, got {self}")
 
 
+class Weights(NamedTuple):
+    """One draw of the weights that `BayesianEnsemble.propagate` uses, or their gradients."""
+
+    layers: list[Tensor]
+    waves: list[Tensor]
+    heights: Any  # None, without a piecewise embedding
+
+
 class EnsembleWeights(NamedTuple):
     """S draws of the weights of M members. An embedding that no member has is None."""
 
@@ -58,7 +66,8 @@ class BayesianEnsemble(nn.Module):
     It maps `numbers`, ([M,] B, n_numbers), standardised, and `codes`, ([M,] B, len(n_levels)), to
     (M, B, pred_dim). Codes run from 1 to their column's `n_levels`, and 0 is an unseen level.
     `knots`, (n_numbers, G), are needed if a member is `piecewise`. Every parameter has the member
-    axis first, and `bayes.kl_divergence` gives each member's KL.
+    axis first, and `bayes.kl_divergence` gives each member's KL. In `train()` mode a call draws the
+    weights once, for all its rows. `bayes.train` is the quick way to train it.
 
     >>> members = [Member(frequency=0.1), Member(frequency=1.0, dropout=0.2)]
     >>> ensemble = BayesianEnsemble(members, n_numbers=3, n_levels=[4], pred_dim=2)
@@ -84,7 +93,7 @@ class BayesianEnsemble(nn.Module):
         prior: ScaleMixturePrior | None = None,
     ) -> None:
         super().__init__()
-        self.n_members = len(members)
+        self.n_members, self.n_numbers = len(members), n_numbers
         check_counts(members=self.n_members, n_numbers=n_numbers, pred_dim=pred_dim)
         prior = prior or ScaleMixturePrior(pi=1.0)
         variational = {
@@ -130,13 +139,95 @@ class BayesianEnsemble(nn.Module):
         self.layers[-1].get_parameter("mu").detach().mul_(0.1)
 
     def forward(self, numbers: Tensor, codes: Tensor | None = None) -> Tensor:
-        x = self._embed(numbers, codes)
-        *hidden_layers, output_layer = self.layers
-        for layer in hidden_layers:
-            x = functional.silu(layer(x))
-            if self.training and self.has_dropout:
-                x = x * (row_noise(x) * self.dropout_sd).add_(1)
-        return output_layer(x)
+        if numbers.dim() not in (2, 3) or numbers.shape[-1] != self.n_numbers:
+            raise ValueError(
+                f"expected numbers of shape ([M,] B, {self.n_numbers}), got {tuple(numbers.shape)}"
+            )
+        numbers = numbers.expand(self.n_members, -1, -1)
+        columns, places, heights, levels = numbers.mT.contiguous(), None, None, None
+        if self.piecewise is not None:
+            places = self.piecewise.places(numbers.flatten(0, 1)).reshape(numbers.shape).mT
+            heights = _weights_of(self.piecewise)
+        if self.categories is not None:
+            ids = self.level_ids(codes).expand(self.n_members, -1, -1)
+            levels = self.categories(ids).movedim(-3, -1)
+        waves = [] if self.periodic is None else [*self.periodic.parameters()]
+        dropout = self._dropout if self.training and self.has_dropout else None
+
+        def outputs(heights: Tensor | None, levels: Tensor | None, *layers: Tensor) -> Tensor:
+            weights = Weights(list(layers), waves, heights)
+            return self.propagate(weights, columns, places, levels, dropout)[0].mT
+
+        drawn: list[Any] = [heights, levels, *map(_weights_of, self.layers)]  # type: ignore[arg-type]
+        if drawn[-1].dim() == 3:
+            return outputs(*drawn)
+        draws = range(len(drawn[-1]))
+        return torch.stack([outputs(*(x if x is None else x[s] for x in drawn)) for s in draws])
+
+    def level_ids(self, codes: Tensor | None) -> Tensor:
+        """The rows of the one table of levels that the columns' `codes` stand for."""
+        if codes is None or codes.shape[-1] != len(self.n_levels):
+            raise ValueError(f"expected codes of shape ([M,] B, {len(self.n_levels)})")
+        codes = checked_codes(codes, self.n_levels)
+        return codes + self.level_starts * codes.sign()
+
+    def propagate(
+        self,
+        weights: Weights,
+        numbers: Tensor,
+        places: Any,
+        levels: Tensor | None,
+        dropout: Callable[[Tensor], Tensor] | None,
+    ) -> tuple[Tensor, Callable[[Tensor, Weights], Tensor | None]]:
+        """The network itself, with the rows last, and its backward pass by hand.
+
+        `numbers` and their `places` are (M, F, B), and `levels`, (M, C, width, B), are the codes'
+        vectors. `dropout` gives the factors for hidden units. Autograd may follow the outputs,
+        (M, pred_dim, B). Or the backward pass takes their gradient, writes that of the weights
+        into its second argument, and returns that of `levels`.
+        """
+        embedded = []
+        if weights.waves:
+            waves, through_waves = embed_in_waves(weights.waves, numbers, self.periodic_gain)
+            embedded.append(waves)
+        if weights.heights is not None:
+            lines, through_lines = embed_on_lines(weights.heights, places, self.piecewise_gain)
+            embedded.append(lines)
+        if levels is not None:
+            embedded.append(levels)
+        ones = numbers.new_ones(len(numbers), 1, numbers.shape[2])  # the input that a bias weighs
+        inputs = [torch.cat([numbers, *(part.flatten(1, 2) for part in embedded), ones], 1)]
+        sums, factors = [], []
+        for layer in weights.layers[:-1]:
+            sums.append(torch.bmm(layer.mT, inputs[-1]))
+            units = functional.silu(sums[-1])
+            if dropout is not None:
+                factors.append(dropout(units))
+                units = units.mul(factors[-1])
+            inputs.append(torch.cat([units, ones], 1))
+
+        def backward(gradient: Tensor, into: Weights) -> Tensor | None:
+            for depth in range(len(sums), 0, -1):
+                torch.bmm(inputs[depth], gradient.mT, out=into.layers[depth])
+                gradient = torch.bmm(weights.layers[depth][:, :-1], gradient)
+                gradient = gradient.mul_(factors[depth - 1]) if factors else gradient
+                gradient = torch.ops.aten.silu_backward(gradient, sums[depth - 1])
+            torch.bmm(inputs[0], gradient.mT, out=into.layers[0])
+            if not embedded:
+                return None
+            gradient = torch.bmm(weights.layers[0][:, self.n_numbers : -1], gradient)
+            parts = gradient.split([part.shape[1] * part.shape[2] for part in embedded], 1)
+            of_embedded = (g.view(part.shape) for g, part in zip(parts, embedded, strict=True))
+            if weights.waves:
+                through_waves(next(of_embedded), into.waves)
+            if weights.heights is not None:
+                through_lines(next(of_embedded), into.heights)
+            return next(of_embedded, None)
+
+        return torch.bmm(weights.layers[-1].mT, inputs[-1]), backward
+
+    def _dropout(self, units: Tensor) -> Tensor:
+        return (row_noise(units) * self.dropout_sd).add_(1)
 
     @torch.no_grad()
     def sample_predictions(
@@ -184,19 +275,8 @@ class BayesianEnsemble(nn.Module):
             levels = paired(levels, means.levels)
         return EnsembleWeights(list(map(paired, layers, means.layers)), waves, lines, levels)
 
-    def _embed(self, numbers: Tensor, codes: Tensor | None) -> Tensor:
-        numbers = numbers.expand(self.n_members, -1, -1)
-        columns = numbers.mT.contiguous()
-        embedded = []
-        if self.periodic is not None:
-            embedded.append(self.periodic(columns, self.periodic_gain))
-        if self.piecewise is not None:
-            embedded.append(self.piecewise(columns, self.piecewise_gain))
-        parts = [numbers, *(embedding.flatten(-3, -2).mT for embedding in embedded)]
-        if self.categories is not None:
-            if codes is None or codes.shape[-1] != len(self.n_levels):
-                raise ValueError(f"expected codes of shape ([M,] B, {len(self.n_levels)})")
-            codes = checked_codes(codes, self.n_levels).expand(self.n_members, -1, -1)
-            parts.append(self.categories(codes + self.level_starts * codes.sign()).flatten(-2))
-        draws = max((part.shape[:-3] for part in parts), key=len)
-        return torch.cat([part.expand(*draws, -1, -1, -1) for part in parts], -1)
+
+def _weights_of(layer: BayesianModule) -> Tensor:
+    if layer.held_draw is not None:
+        return layer.held_draw
+    return layer._draw((), current_generator()) if layer.training else layer.mu

@@ -2,15 +2,16 @@
 Numerical Features in Tabular Deep Learning".
 
 They take (M, F, B) and give (M, F, width, B). With rows last, every pass runs over long
-contiguous stretches, which is what a CPU is quick at.
+contiguous stretches, which is what a CPU is quick at. The modules hold the weights, and the
+functions compute with any draw of them. Each also returns its backward pass, written by hand.
 """
 
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from bayes.noise import row_noise
 from bayes.posterior import BayesianModule
 from bayes.priors import ScaleMixturePrior
 
@@ -30,9 +31,23 @@ class PeriodicEmbedding(nn.Module):
         self.phase = nn.Parameter(torch.rand(shape) * 2 * math.pi)
         self.mix = nn.Parameter(torch.randn(*shape[:2], width, _N_WAVES) / math.sqrt(_N_WAVES))
 
-    def forward(self, x: Tensor, gain: Tensor) -> Tensor:
-        angles = torch.addcmul(self.phase, self.frequency * (2 * math.pi), x.unsqueeze(2))
-        return (self.mix * gain.view(-1, 1, 1, 1)) @ angles.sin()
+
+def embed_in_waves(
+    weights: Sequence[Tensor], x: Tensor, gain: Tensor
+) -> tuple[Tensor, Callable[[Tensor, Sequence[Tensor]], None]]:
+    """`weights` are the frequency, phase and mix of a `PeriodicEmbedding`, and `gain` is (M,)."""
+    (frequency, phase, mix), x, gain = weights, x.unsqueeze(2), gain.view(-1, 1, 1, 1)
+    angles = torch.addcmul(phase, frequency, x, value=2 * math.pi)
+    sines, mix = angles.sin(), mix * gain
+
+    def backward(gradient: Tensor, into: Sequence[Tensor]) -> None:
+        (of_frequency, of_phase, of_mix), gradient = into, gradient.contiguous()
+        torch.mul(gradient @ sines.mT, gain, out=of_mix)
+        of_angles = (mix.mT @ gradient).mul_(angles.cos_())
+        torch.sum(of_angles, -1, keepdim=True, out=of_phase)
+        torch.sum(of_angles.mul_(x * (2 * math.pi)), -1, keepdim=True, out=of_frequency)
+
+    return mix @ sines, backward
 
 
 class PiecewiseEmbedding(BayesianModule):
@@ -50,23 +65,35 @@ class PiecewiseEmbedding(BayesianModule):
         self.mu.detach().mul_(0.1)
         self.register_buffer("knots", knots.clone())
 
-    def forward(self, x: Tensor, gain: Tensor) -> Tensor:
-        heights = self.held_draw
-        if heights is None and self.training:
-            noise = row_noise(self.mu.flatten(1, 2)).unflatten(1, self.mu.shape[1:3])
-            heights = torch.addcmul(self.mu, self.sigma, noise)
-        elif heights is None:
-            heights = self.mu
+    def places(self, numbers: Tensor) -> Tensor:
+        """Where each of `numbers`, (N, F), lies among its column's knots: a fractional position."""
+        x = torch.minimum(numbers.T, self.knots[:, -1:]).contiguous()
+        above = torch.searchsorted(self.knots, x).clamp(max=self.knots.shape[1] - 1)  # NaN is last
+        below = (above - 1).clamp(min=0)
+        low, high = self.knots.gather(1, below), self.knots.gather(1, above)
+        along = (x - low) / (high - low).clamp(min=1e-30)
+        return (below + torch.where(above > 0, along, 0)).T
 
-        knots = self.knots.expand(len(x), -1, -1).contiguous()
-        x = torch.minimum(x, knots[..., -1:])
-        above = torch.searchsorted(knots, x).clamp_(max=knots.shape[-1] - 1)  # NaN sorts last
-        below = (above - 1).clamp_(min=0)
-        low, high = knots.gather(-1, below), knots.gather(-1, above)
-        along = torch.where(high > low, (x - low) / (high - low).clamp(min=1e-30), 0).unsqueeze(-2)
-        index = torch.cat([below, above], -1).unsqueeze(2).expand(*heights.shape[:-1], -1)
-        left, right = heights.gather(-1, index).chunk(2, -1)
-        return left.lerp(right, along) * gain.view(-1, 1, 1, 1)
+
+def embed_on_lines(
+    heights: Tensor, places: Tensor, gain: Tensor
+) -> tuple[Tensor, Callable[[Tensor, Tensor], None]]:
+    """`heights` are the weights of a `PiecewiseEmbedding`, and `places` are the rows' on it."""
+    places, gain, last = places.unsqueeze(2), gain.view(-1, 1, 1, 1), heights.shape[-1] - 1
+    below = places.long().clamp(0, last)
+    below, above = (
+        at.expand(*heights.shape[:-1], -1) for at in (below, (below + 1).clamp(max=last))
+    )
+    right = places.frac() * gain
+    left = gain - right
+
+    def backward(gradient: Tensor, into: Tensor) -> None:
+        into.zero_().scatter_add_(-1, below, gradient * left)
+        into.scatter_add_(-1, above, gradient * right)
+
+    return torch.addcmul(
+        heights.gather(-1, below) * left, heights.gather(-1, above), right
+    ), backward
 
 
 def quantile_knots(x: Tensor, n_knots: int) -> Tensor:

@@ -48,9 +48,5 @@ def normal_like(like: Tensor) -> Tensor:
     return torch.empty_like(like).normal_(generator=current_generator())
 
 
-def whole_numbers(n: int, limit: int, device: torch.device) -> list[int]:
-    return torch.randint(limit, (n,), generator=current_generator(), device=device).tolist()
-
-
 def uniform_like(like: Tensor) -> Tensor:
     return torch.empty_like(like).uniform_(generator=current_generator())
