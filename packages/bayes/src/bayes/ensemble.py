@@ -151,7 +151,7 @@ class BayesianEnsemble(nn.Module):
         if self.categories is not None:
             ids = self.level_ids(codes).expand(self.n_members, -1, -1)
             levels = self.categories(ids).movedim(-3, -1)
-        waves = [] if self.periodic is None else [*self.periodic.parameters()]
+        waves: list[Tensor] = [] if self.periodic is None else [*self.periodic.parameters()]
         dropout = self._dropout if self.training and self.has_dropout else None
 
         def outputs(heights: Tensor | None, levels: Tensor | None, *layers: Tensor) -> Tensor:
@@ -162,7 +162,8 @@ class BayesianEnsemble(nn.Module):
         if drawn[-1].dim() == 3:
             return outputs(*drawn)
         draws = range(len(drawn[-1]))
-        return torch.stack([outputs(*(x if x is None else x[s] for x in drawn)) for s in draws])
+        each: list[Any] = [[x if x is None else x[s] for x in drawn] for s in draws]
+        return torch.stack([outputs(*own) for own in each])
 
     def level_ids(self, codes: Tensor | None) -> Tensor:
         """The rows of the one table of levels that the columns' `codes` stand for."""

@@ -113,14 +113,12 @@ def autograd_steps(
     max_gradient_norm: float | None = None,
 ) -> Step:
     """Adam's steps for `run`. `batch_loss` gives the next batch's objective, and its NLL."""
-    optimiser = Adam(list(module.parameters()))
+    optimiser = Adam(list(module.parameters()), max_gradient_norm)
 
     def take_step(learning_rate: float) -> Tensor:
         with torch.enable_grad():
             objective, nll = batch_loss()
             objective.backward()
-        if max_gradient_norm is not None:
-            nn.utils.clip_grad_norm_(optimiser.parameters, max_gradient_norm)
         optimiser.step(learning_rate)
         return nll.detach()
 
@@ -146,8 +144,12 @@ def shuffled_batches(rows: Tensor, batch_size: int) -> Iterator[Tensor]:
 class Adam:
     """torch's fused Adam kernel. Its `Optimizer` class would spend seconds importing a compiler."""
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self.parameters = parameters
+    def __init__(
+        self, parameters: Sequence[Tensor], max_gradient_norm: float | None = None
+    ) -> None:
+        self.parameters, self.max_gradient_norm = parameters, max_gradient_norm
+        for parameter in parameters:
+            parameter.grad = None
         self.states = [
             (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
             for p in parameters
@@ -155,6 +157,8 @@ class Adam:
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
+        if self.max_gradient_norm is not None:
+            nn.utils.clip_grad_norm_(self.parameters, self.max_gradient_norm)
         used = [
             (p, p.grad, *state)
             for p, state in zip(self.parameters, self.states, strict=True)

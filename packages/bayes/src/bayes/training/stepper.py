@@ -5,7 +5,8 @@ all weights lie in one buffer, a step draws them once, and the ensemble's own ba
 a second buffer with their gradient.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,17 +22,26 @@ from bayes.training.loop import Adam
 _STEPS_AN_SD_UPDATE = 4
 _SPARE_NOISE = 2**16  # a step's noise is a window, at a random place, on one longer stream
 _ROWS_IN_A_BLOCK = 2**14
+_SMALLEST_LOG_ODDS = -30.0  # below these, the sigmoid would slow down on denormal numbers
 
 
 class Stepper:
     """Trains `ensemble` in place, on the table's `numbers`, (N, F), and `codes`, (N, C).
 
     `kl_shares`, (2, M), multiply each member's KL: of its dense layers, and of its tables. With
-    None, the weights are point estimates. A batch has `n_rows` for each member.
+    None, the weights are point estimates. A batch has `n_rows` for each member. The `shared`
+    parameters, whose gradients the loss fills in, take their steps with the means.
     """
 
     def __init__(
-        self, ensemble: Any, numbers: Tensor, codes: Tensor, kl_shares: Tensor | None, n_rows: int
+        self,
+        ensemble: Any,
+        numbers: Tensor,
+        codes: Tensor,
+        kl_shares: Tensor | None,
+        n_rows: int,
+        shared: Sequence[Tensor] = (),
+        max_gradient_norm: float | None = None,
     ) -> None:
         self.net, self.n_steps, self.is_noisy = ensemble, 0, kl_shares is not None
         self.numbers, self.n_numbers = numbers, numbers.shape[1]
@@ -62,8 +72,12 @@ class Stepper:
             for layer, share in zip(layers, _views(self.shares, means), strict=False):
                 share.flatten(1).copy_(kl_shares[int(layer in tables)][:, None])
             self.sigma[: len(self.rho)] = functional.softplus(self.rho)
-        self.precisions = self.shares / layers[0].prior.sigma_1 ** 2
-        self.mean_adam, self.rho_adam = Adam([self.means]), Adam([self.rho])
+        self.wide, *self.narrow = layers[0].prior.components
+        self.precisions = self.shares / self.wide[1] ** 2
+        self.mean_adam, self.rho_adam = (
+            Adam([self.means, *shared], max_gradient_norm),
+            Adam([self.rho]),
+        )
 
         self.noise = normal_like(numbers.new_empty(len(self.means) + _SPARE_NOISE))
         longest = max(layer.in_features + 1 for layer in ensemble.layers) * n_rows + _SPARE_NOISE
@@ -97,6 +111,8 @@ class Stepper:
         if through_levels is not None:
             through_levels(of_levels)
         if self.is_noisy:
+            if self.narrow:
+                self._add_narrow_gradient()
             self.sigma_gradient.addcmul_(self.gradient, noise)
             self.gradient.addcmul_(self.means, self.precisions)
 
@@ -108,6 +124,14 @@ class Stepper:
         )
         gradient = (sampled / n_steps).addcmul_(sigma, precisions).addcdiv_(shares, sigma, value=-1)
         return gradient.mul_(self.rho.sigmoid())
+
+    def _add_narrow_gradient(self) -> None:
+        """That of the one term of a scale mixture's KL that is sampled: see `FusedKL`."""
+        (wide_share, wide_sd), (share, sd), weights = self.wide, self.narrow[0], self.weights
+        peak, gap = math.log(share * wide_sd / (wide_share * sd)), sd**-2 - wide_sd**-2
+        log_odds = torch.addcmul(weights.new_full((), peak), weights, weights, value=-gap / 2)
+        is_narrow = log_odds.clamp_(min=_SMALLEST_LOG_ODDS).sigmoid_()
+        self.gradient.addcmul_(is_narrow.mul_(weights), self.shares, value=gap)
 
     def _levels(self, index: Tensor) -> tuple[Tensor, Callable[[Tensor], None]]:
         """The rows' drawn level vectors, (M, C, width, B), and the way back to their table."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -84,17 +85,17 @@ def train(
 
     y = likelihood.checked_targets(y, n_outputs)
     objective = _Objective(inputs, y, weights, member_rows, likelihood, kl_shares)
+    # A subclass may compute something else, and the step by hand would move a frozen weight.
+    is_plain = type(module) is BayesianEnsemble and all(
+        p.requires_grad for p in module.parameters()
+    )
+    steps = objective.steps_by_hand if is_plain else objective.steps_by_autograd
     with seeded_training(seed, like.device):
-        if (
-            isinstance(module, BayesianEnsemble)
-            and module.layers[0].prior.pi == 1
-            and not list(likelihood.parameters())
-        ):
-            take_step = objective.steps_by_hand(module, schedule)
-        else:
-            take_step = objective.steps_by_autograd(module, schedule)
         everything = nn.ModuleList([module, likelihood])
-        return run(everything, take_step, schedule, validation_loss, callback)
+        checks = run(everything, steps(module, schedule), schedule, validation_loss, callback)
+    for parameter in module.parameters() if is_plain else ():
+        parameter.data = parameter.data.clone()  # out of the one buffer that the step gave them
+    return checks
 
 
 @dataclass(frozen=True)
@@ -108,25 +109,31 @@ class _Objective:
     likelihood: Likelihood
     kl_shares: Tensor | None
 
-    def steps_by_hand(self, ensemble: BayesianEnsemble, schedule: Schedule) -> Step:
+    def steps_by_hand(self, ensemble: nn.Module, schedule: Schedule) -> Step:
         batches = shuffled_batches(self.member_rows, schedule.batch_size)
         batch_size = min(schedule.batch_size, self.member_rows.shape[1])
         numbers, codes, *_ = *self.inputs, self.member_rows.new_zeros(len(self.y), 0)
-        stepper = Stepper(ensemble, numbers, codes, self.kl_shares, batch_size)
+        shared = list(self.likelihood.parameters())
+        by_hand: Any = None if shared else getattr(self.likelihood, "log_prob_and_gradient", None)
+        stepper = Stepper(
+            ensemble, numbers, codes, self.kl_shares, batch_size, shared, schedule.max_gradient_norm
+        )
 
         def take_step(learning_rate: float) -> Tensor:
             index, nlls = next(batches), []
             y, weights = self.y[index], self.weights[index]
 
             def loss_gradient(outputs: Tensor) -> Tensor:
-                if hasattr(self.likelihood, "log_prob_and_gradient"):
-                    log_probs, gradient = self.likelihood.log_prob_and_gradient(outputs, y)
-                else:
-                    with torch.enable_grad():
-                        log_probs = self._log_probs(outputs.requires_grad_().mT, y)
-                        (gradient,) = torch.autograd.grad(log_probs.sum(), outputs)
-                nlls.append(-(log_probs * weights).mean())
-                return gradient * (weights / -weights.numel()).unsqueeze(1)
+                if by_hand is not None:
+                    log_probs, gradient = by_hand(outputs, y)
+                    nlls.append(-(log_probs * weights).mean())
+                    return gradient * (weights / -weights.numel()).unsqueeze(1)
+                with torch.enable_grad():
+                    nll = -(self._log_probs(outputs.requires_grad_().mT, y) * weights).mean()
+                    nll.backward()
+                nlls.append(nll.detach())
+                assert outputs.grad is not None
+                return outputs.grad
 
             stepper.step(index, loss_gradient, learning_rate)
             return nlls[0]
