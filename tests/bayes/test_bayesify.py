@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.distributions import Normal
 from torch.distributions import kl_divergence as exact_kl
+from torch.utils.checkpoint import checkpoint
 
 from bayes import BayesianModule, BayesianWide, bayesify, fixed_draw
 
@@ -117,3 +118,58 @@ def test_frozen_layers_stay_plain_and_what_cannot_be_converted_is_refused():
     for layer in (nn.LazyLinear(2), nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))):
         with pytest.raises(ValueError, match="no plain weights"):
             bayesify(layer)
+
+
+class Checkpointed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Sequential(nn.Linear(3, 3), nn.Tanh()) for _ in range(3))
+        self.reentrant = None
+
+    def forward(self, x):
+        x = self.layers[0](x)
+        for layer in self.layers[1:]:
+            is_plain = self.reentrant is None
+            x = layer(x) if is_plain else checkpoint(layer, x, use_reentrant=self.reentrant)
+        return x
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("way", ["one draw", "three draws", "held draws", "whole model"])
+def test_checkpointing_changes_no_gradient(way, reentrant):
+    model = bayesify(Checkpointed(), posterior_rho_init=0.0)
+    x = torch.randn(5, 3, requires_grad=True)
+
+    def gradients(reentrant):
+        model.network.reentrant = reentrant
+        torch.manual_seed(1)
+        if way == "held draws":
+            with fixed_draw(model, 2):
+                outputs = model(x)
+        elif way == "whole model" and reentrant is not None:
+            outputs = checkpoint(model, x, use_reentrant=reentrant)
+        else:
+            outputs = torch.stack([model(x) for _ in range(3 if way == "three draws" else 1)])
+        model.zero_grad()
+        outputs.square().sum().backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    if (way, reentrant) == ("held draws", True):  # It would pass twice through the stack of draws.
+        with pytest.raises(RuntimeError, match="a second time"):
+            gradients(reentrant)
+    else:
+        torch.testing.assert_close(gradients(reentrant), gradients(None))
+        copy.deepcopy(model)  # No draw is left behind: one could not be copied.
+
+
+def test_checkpointing_a_part_alone_is_refused():
+    model = bayesify(Checkpointed())
+    model.network.reentrant = False
+    with pytest.raises(RuntimeError, match="call the whole model"):
+        model.network(torch.randn(5, 3)).sum().backward()
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM(3, 3), nn.GRUCell(3, 3), nn.Bilinear(3, 3, 3)])
+def test_a_layer_that_gets_no_posterior_is_named(layer):
+    with pytest.warns(UserWarning, match=r"leaves 0\.weight.* without a posterior"):
+        bayesify(nn.Sequential(layer, nn.Linear(3, 1)))

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import bayes
 from bayes.inference.network import Network
@@ -41,6 +42,11 @@ class TwoArguments(nn.Module):
 
     def forward(self, numbers, codes):
         return (self.gain * numbers + self.table(codes))[None]
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
 
 
 def mlp(*middle):
@@ -197,3 +203,18 @@ def test_a_new_batch_normalisation_gets_the_training_rows_statistics():
     module = nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 1))
     posterior = bayes.fit(module, X, y, method="ensemble", steps=200)
     assert (posterior.predictive(X).mean - y).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("wrapper", [Checkpointed, type("Subclass", (nn.Sequential,), {})])
+def test_the_fast_step_autograd_and_checkpointing_give_one_posterior(wrapper, method):
+    activations = [nn.ReLU(), nn.LeakyReLU(0.3), nn.SiLU(), nn.GELU("tanh"), nn.Tanh()]
+    hidden = [layer for f in activations for layer in (nn.Linear(4, 4), f)]
+    plain = nn.Sequential(nn.Linear(3, 4, False), *hidden, nn.ReLU(), nn.Linear(4, 2)).double()
+    X, y = torch.randn(N, 3), 5 * torch.randn(N)
+    options = {"steps": 10, "batch_size": 5, "chains": None if method == "laplace" else 2}
+    fast, general = (
+        bayes.fit(module, X, y, "heteroscedastic", method, **options).sample_predictions(X, 4)
+        for module in (plain, wrapper(*plain))
+    )
+    torch.testing.assert_close(fast, general, atol=1e-5, rtol=1e-5)

@@ -1,7 +1,8 @@
 """`bayesify`: a posterior on the weights of any network, which keeps its own code."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +14,7 @@ from bayes.checks import check_counts
 from bayes.elbo import BaseBayesianModel
 from bayes.posterior import BayesianModule, fixed_draw
 from bayes.priors import ScaleMixturePrior
+from bayes.recompute import during_backward, is_in_backward
 
 _LAYERS = (
     *(nn.Linear, nn.Embedding, nn.MultiheadAttention),
@@ -33,7 +35,8 @@ def bayesify(
 
     The posterior is centred on the present weights, with the sd `softplus(posterior_rho_init)`, so
     in `eval()` mode the copy predicts as `module` does. Tied weights stay tied. Frozen ones, and
-    those of other layers, stay as they are. The copy is in the same mode as `module`.
+    those of other layers, stay as they are; a warning names any trainable matrix among them, such
+    as a recurrent layer's. The copy is in the same mode as `module`.
 
     >>> network, x = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 2)), torch.randn(5, 3)
     >>> model = bayesify(network)
@@ -59,8 +62,10 @@ def bayesify(
             layer.sparse, posteriors[layer.weight].padding_row = False, layer.padding_idx
     if not posteriors:
         raise ValueError(
-            f"{type(module).__name__} has no trainable Linear, Embedding or Conv layer"
+            f"{type(module).__name__} has no trainable Linear, Embedding or Conv layer. "
+            "bayes.fit puts a posterior on the weights of any layer"
         )
+    _warn_of_plain_matrices(network, posteriors)
     # Replacing the tensors, not the layers, also reaches code that reads `layer.weight` itself, as
     # attention and the transformers' fused pass do.
     for layer in list(network.modules()):
@@ -70,6 +75,23 @@ def bayesify(
     model = BayesianNetwork(network)
     model.training = module.training
     return model
+
+
+def _warn_of_plain_matrices(network: nn.Module, converted: Container[Tensor]) -> None:
+    names = [
+        f"{prefix}.{name}".lstrip(".")
+        for prefix, layer in network.named_modules()
+        if not isinstance(layer, BayesianModule | nn.LayerNorm)
+        for name, weight in layer.named_parameters(recurse=False)
+        if weight.requires_grad and weight.dim() > 1 and weight not in converted
+    ]
+    if names:
+        warnings.warn(
+            f"bayesify leaves {', '.join(names)} without a posterior: it converts only linear, "
+            "embedding, convolution and attention layers. bayes.fit takes any layer, recurrent "
+            "ones included",
+            stacklevel=3,
+        )
 
 
 def _has_plain_weights(layer: nn.Module) -> bool:
@@ -86,6 +108,7 @@ class _Weights(BayesianModule):
         self.mu = nn.Parameter(weight.detach().contiguous())
         self.rho = nn.Parameter(torch.full_like(self.mu, rho))
         self.padding_row: int | None = None
+        self.backward_draw: Tensor | None = None
 
     @property
     def sigma(self) -> Tensor:
@@ -93,6 +116,18 @@ class _Weights(BayesianModule):
         return sigma if self.padding_row is None else sigma * self._is_learned()[:, None]
 
     def forward(self) -> Tensor:
+        if self.held_draw is not None or not is_in_backward():
+            return self.current()
+        if self.backward_draw is not None:
+            return self.backward_draw
+        if self.training:
+            raise RuntimeError(
+                "activation checkpointing needs the draw that the forward pass used: call the "
+                "whole model, and take the loss from what it returns"
+            )
+        return self.mu
+
+    def current(self) -> Tensor:
         if self.held_draw is None:
             return self._draw((), None) if self.training else self.mu
         if self.held_draw.shape != self.mu.shape:
@@ -128,12 +163,18 @@ class BayesianNetwork(BaseBayesianModel):
 
         def call(draws: Sequence[Tensor]) -> Any:
             with _holding(posteriors, draws):
-                return self.network(*args, **kwargs)
+                outputs = self.network(*args, **kwargs)
+            during_backward(
+                outputs,
+                lambda: _put(posteriors, "backward_draw", draws),
+                lambda: _put(posteriors, "backward_draw", [None] * len(draws)),
+            )
+            return outputs
 
         if held[0] is not None and held[0].dim() > posteriors[0].mu.dim():
             return torch.stack([call(draws) for draws in zip(*held, strict=True)])
         # A weight that is read twice must be the same draw both times.
-        return call([posterior() for posterior in posteriors])
+        return call([posterior.current() for posterior in posteriors])
 
     @torch.no_grad()
     def sample_predictions(
@@ -155,10 +196,13 @@ class BayesianNetwork(BaseBayesianModel):
 def _holding(posteriors: Sequence[_Weights], draws: Sequence[Tensor]) -> Iterator[None]:
     earlier = [posterior.held_draw for posterior in posteriors]
     try:
-        # Through `vars`, or a mean, which is a parameter, would be registered under a second name.
-        for posterior, draw in zip(posteriors, draws, strict=True):
-            vars(posterior)["held_draw"] = draw
+        _put(posteriors, "held_draw", draws)
         yield
     finally:
-        for posterior, held in zip(posteriors, earlier, strict=True):
-            vars(posterior)["held_draw"] = held
+        _put(posteriors, "held_draw", earlier)
+
+
+def _put(posteriors: Sequence[_Weights], name: str, draws: Sequence[Tensor | None]) -> None:
+    # Through `vars`, or a mean, which is a parameter, would be registered under a second name.
+    for posterior, draw in zip(posteriors, draws, strict=True):
+        vars(posterior)[name] = draw

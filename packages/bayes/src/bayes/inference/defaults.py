@@ -1,7 +1,7 @@
 """Every tuned number of `bayes.fit`. They were chosen on simulations and the tuning tables."""
 
 # The prior, where the user gives none.
-WEIGHT_GAIN = 1.4  # a weight's sd, times the root of its layer's fan-in
+WEIGHT_GAIN = 1.2  # a weight's sd, times the root of its layer's fan-in
 NORMALISATION_GAIN_SD = 0.3  # around 1
 LIKELIHOOD_PARAMETER_SD = 2.0  # around its starting value
 

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
+
+from bayes.recompute import during_backward
 
 
 class FlatParameters:
@@ -42,6 +45,10 @@ class FlatParameters:
         finally:
             self._put(self.tensors)
 
+    def hold_for_backward(self, outputs: Tensor, values: Sequence[Tensor]) -> None:
+        """Hold `values` again while checkpointed layers are recomputed for `outputs`."""
+        during_backward(outputs, lambda: self._put(values), lambda: self._put(self.tensors))
+
     def _put(self, values: Sequence[Tensor]) -> None:
         for layer, attribute, position in self.slots:
             layer._parameters[attribute] = values[position]  # type: ignore[assignment]
@@ -50,7 +57,7 @@ class FlatParameters:
 class Batched:
     """Maps a function over a first axis: as one computation if it can be, or else in a loop.
 
-    `torch.vmap` refuses recurrent layers, branches on values and more. The first call finds out.
+    `torch.vmap` refuses recurrent layers, checkpointing and branches on values. A first call tells.
     """
 
     def __init__(self) -> None:
@@ -59,7 +66,7 @@ class Batched:
     def __call__(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         if self.can_vmap is None:
             try:
-                with warnings.catch_warnings():
+                with warnings.catch_warnings(), disable_saved_tensors_hooks("checkpointing"):
                     warnings.filterwarnings("error", "There is a performance drop")
                     result = torch.vmap(function)(*tensors)
                 self.can_vmap = True

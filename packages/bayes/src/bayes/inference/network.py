@@ -75,7 +75,9 @@ class Network:
         """The outputs, (rows, outputs), of one network."""
         with self._lock, self.flat.holding(tensors):
             outputs = self.module(*inputs)
-        return torch.addcmul(self.shift, self.scale, _as_rows(outputs, len(inputs[0])))
+        outputs = torch.addcmul(self.shift, self.scale, _as_rows(outputs, len(inputs[0])))
+        self.flat.hold_for_backward(outputs, tensors)
+        return outputs
 
     def outputs(self, weights: Tensor, inputs: Inputs) -> Tensor:
         """The differentiable outputs, (chains, rows, outputs), of `weights`, (chains, size)."""
