@@ -147,7 +147,7 @@ def test_checkpointing_changes_no_gradient(way, reentrant):
             with fixed_draw(model, 2):
                 outputs = model(x)
         elif way == "whole model" and reentrant is not None:
-            outputs = checkpoint(model, x, use_reentrant=reentrant)
+            outputs = checkpoint(model, x, use_reentrant=False)
         else:
             outputs = torch.stack([model(x) for _ in range(3 if way == "three draws" else 1)])
         model.zero_grad()

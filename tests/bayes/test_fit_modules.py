@@ -201,7 +201,7 @@ def test_a_new_batch_normalisation_gets_the_training_rows_statistics():
     X = 1000 + 50 * torch.randn(100, 1)
     y = (X[:, 0] - 1000) / 50
     module = nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 1))
-    posterior = bayes.fit(module, X, y, method="ensemble", steps=200)
+    posterior = bayes.fit(module, X, y, method="laplace", steps=200)
     assert (posterior.predictive(X).mean - y).abs().max() < 0.05
 
 

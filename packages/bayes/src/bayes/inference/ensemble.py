@@ -13,5 +13,6 @@ def ensemble(problem: Problem, n_steps: int, n_members: int) -> tuple[Approximat
         return value, gradient.sub_(whitened)
 
     starts = problem.starts(n_members)
-    modes = ascend(log_density, starts, problem.prior.stride, n_steps, problem.progress)
+    late = problem.likelihood_entries if len(problem.rows) > problem.size else slice(0)
+    modes = ascend(log_density, starts, problem.prior.stride, n_steps, problem.progress, late)
     return Draws(problem.prior.vector(modes)), []

@@ -174,7 +174,7 @@ def _check_likelihood(model: Model, rows: Rows) -> None:
 
 
 def _checked_chains(problem: Problem, method: str, chains: int | None) -> int:
-    is_small = problem.size <= defaults.FEW_WEIGHTS and problem.is_full_batch
+    is_small = problem.has_few_weights and problem.is_full_batch
     usual = {
         "sampling": defaults.CHAINS_FOR_FEW_WEIGHTS if is_small else defaults.CHAINS,
         "laplace": 1,

@@ -1,5 +1,7 @@
 """`method="laplace"`: a Gaussian at the mode, with the prior and noise that the evidence picks."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,6 @@ from bayes.inference.optimise import ascend, polish
 from bayes.inference.problem import Problem
 from bayes.likelihoods import SMALLEST_NOISE, GaussianLikelihood
 
-_FIRST_NOISE = 0.1  # as a share of the targets' sd
 _N_FIXED_POINT_STEPS = 10
 
 
@@ -20,9 +21,12 @@ def laplace(problem: Problem, n_steps: int, n_chains: int) -> tuple[Approximatio
     positions = varying_positions(problem)
     state = _State(problem, positions)
     is_tuned = problem.prior_is_default or state.learns_noise
-    n_rounds = defaults.EVIDENCE_ROUNDS if is_tuned and n_steps else 1
+    n_rounds = 1
+    if is_tuned and n_steps:
+        rank = min(len(state.entries), len(problem.rows) * problem.model.n_outputs)
+        n_rounds = defaults.EVIDENCE_ROUNDS if rank <= defaults.CHEAP_RANK else defaults.FEW_ROUNDS
     for _ in range(n_rounds):
-        state.find_mode(n_steps // n_rounds)
+        state.find_mode(-(-n_steps // n_rounds))
         curvature = Curvature(problem, state.vector(), positions, state.entries)
         if is_tuned:
             curvature.gain = state.maximise_evidence(curvature.eigenvalues())
@@ -53,7 +57,6 @@ class _State:
         self.learns_noise = type(model.likelihood) is GaussianLikelihood and model.sizes[1] > 0
         if self.learns_noise:
             self.first_noise = self._noise()
-            self._set_noise(_FIRST_NOISE * self.first_noise)
 
     def vector(self) -> Tensor:
         return self.problem.prior.vector(self.mode[0])
@@ -68,11 +71,11 @@ class _State:
             value, gradient = (problem.exact_gradient if is_exact else problem.gradient)(whitened)
             gradient.addcmul_(precisions, whitened, value=-1)
             if self.learns_noise:  # At a joint mode the noise would shrink as the network overfits.
-                gradient[:, problem.model.sizes[0] :] = 0
+                gradient[:, problem.likelihood_entries] = 0
             return value - whitened.square() @ precisions / 2, gradient
 
         self.mode = ascend(log_density, self.mode, stride, n_steps, problem.progress)
-        if problem.is_full_batch or problem.size <= defaults.FEW_WEIGHTS:
+        if problem.can_polish(1):
             self.mode = polish(lambda z: log_density(z, True), self.mode, stride, n_steps // 4)
 
     def maximise_evidence(self, eigenvalues: Tensor) -> float:
@@ -88,10 +91,10 @@ class _State:
                 # One imagined weight of the default size keeps a few rows from ruling the prior.
                 self.precision = (n_determined + 1) / (weight_squares + 1)
             if self.learns_noise:
-                n_free = max(n_rows - n_determined / len(old_noise), 1)
-                noise = (
-                    (residual_squares / n_free).sqrt().maximum(SMALLEST_NOISE * self.first_noise)
-                )
+                n_free = max(n_rows - n_determined / len(old_noise), 1e-3)
+                # With no residuals at all, the noise's own prior stops it at about this floor.
+                floor = max(SMALLEST_NOISE, math.exp(-n_free * defaults.LIKELIHOOD_PARAMETER_SD**2))
+                noise = (residual_squares / n_free).sqrt().maximum(floor * self.first_noise)
                 gain = float((old_noise / noise).log().mean().mul(2).exp())
                 self._set_noise(noise)
         return gain

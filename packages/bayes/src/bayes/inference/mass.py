@@ -11,13 +11,14 @@ class DiagonalMass:
 
     Attributes:
         friction: the rate, for each step, at which directions are replaced by noise.
-        energy_error: the target for the variance of a step's energy error, for each weight.
+        energy_error: the target for the variance of a step's energy error, for each direction.
+        heating: the target for what the noise of minibatches would add to the temperature.
         period: the steps between two replacements, each of which also tunes the chains.
     """
 
     def __init__(self, curvature: Tensor) -> None:
         self.friction, self.energy_error, self.period = defaults.FRICTION, defaults.ENERGY_ERROR, 5
-        self.curvature = curvature
+        self.heating, self.curvature = defaults.MINIBATCH_HEATING, curvature
         self.factor = (curvature + 1).rsqrt()
 
     def whiten(self, gradient: Tensor) -> Tensor:
@@ -32,13 +33,16 @@ class DiagonalMass:
         # The prior alone gives a curvature of 1, which a short stretch of a chain may not show.
         self.factor = (self.curvature + 1).rsqrt_()
 
+    def copy_chains(self, sources: Tensor) -> None:
+        self.curvature, self.factor = self.curvature[sources], self.factor[sources]
+
 
 class DenseMass:
     """One full matrix for all chains: with few weights, it takes out their correlations."""
 
     def __init__(self, curvature: Tensor) -> None:
         self.friction, self.energy_error = defaults.DENSE_FRICTION, defaults.DENSE_ENERGY_ERROR
-        self.period = 4
+        self.heating, self.period = defaults.DENSE_HEATING, 4
         self.curvature = curvature.double().mean(0).diag()
         self._factorise(curvature.dtype)
 
@@ -50,8 +54,12 @@ class DenseMass:
 
     def update(self, gradient: Tensor, is_sound: Tensor) -> None:
         sound = gradient.double().where(is_sound, 0)
-        self.curvature.lerp_(sound.T @ sound / len(sound), defaults.MASS_RATE)
+        n_remembered = 8 * max(len(self.curvature), 24, len(sound))
+        self.curvature.lerp_(sound.T @ sound / len(sound), len(sound) / n_remembered)
         self._factorise(gradient.dtype)
+
+    def copy_chains(self, sources: Tensor) -> None:
+        """All chains have the same mass already."""
 
     def _factorise(self, dtype: torch.dtype) -> None:
         floor = (1 + 1e-10 * self.curvature.diagonal()).diag()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from bayes.inference import defaults
 from bayes.inference.flat import Batched, FlatParameters
 from bayes.inference.network import Network
 from bayes.inference.rows import Rows
@@ -54,7 +55,7 @@ class Model:
         is_constant = (columns == columns[0]).all(0)
         sd = torch.where(is_constant, mean.abs().clamp(min=1), sd)
         if isinstance(self.likelihood, GaussianLikelihood):
-            self.likelihood.log_sd.copy_(sd.log())
+            self.likelihood.log_sd.copy_((defaults.FIRST_NOISE * sd).log())
         elif isinstance(self.likelihood, HeteroscedasticLikelihood):
             self.likelihood.unit.copy_(sd[0])
         if standardise:

@@ -98,10 +98,12 @@ class Network:
                 for table in self.open_tables:
                     table.held_draw = None
 
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def jacobian(self, weights: Tensor, positions: list[int], inputs: Inputs) -> Tensor:
         """(rows, outputs, ·): the outputs' gradients in the tensors at `positions`, flattened."""
-        tensors, n_rows = self.flat.split(weights), len(inputs[0])
+        inputs = tuple(part.clone() for part in inputs)  # Autograd refuses inference tensors.
+        tensors, n_rows = self.flat.split(weights.clone()), len(inputs[0])
         copies = [tensors[p].expand(n_rows, *tensors[p].shape).requires_grad_() for p in positions]
 
         def one_row(*own: Tensor) -> Tensor:

@@ -37,11 +37,23 @@ class Adam:
 
 
 def ascend(
-    log_density: LogDensity, start: Tensor, stride: Tensor, n_steps: int, progress: Progress
+    log_density: LogDensity,
+    start: Tensor,
+    stride: Tensor,
+    n_steps: int,
+    progress: Progress,
+    late: slice = slice(0),
 ) -> Tensor:
+    """Run `Adam`. The coordinates in `late` stay as they are for the first half of the steps.
+
+    That is for the noise: if it could grow at once, it would explain the rows before the network.
+    """
     adam = Adam(start, stride, n_steps)
-    for _ in range(n_steps):
-        adam.step(log_density(adam.position)[1])
+    for count in range(n_steps):
+        gradient = log_density(adam.position)[1]
+        if 2 * count < n_steps:
+            gradient[:, late] = 0
+        adam.step(gradient)
         progress.advance()
     return adam.position
 

@@ -52,7 +52,9 @@ def vector_prior(model: Model, prior: ScaleMixturePrior | None) -> VectorPrior:
             sd[own] = typical[own] = _default_sd(layer, name, tensor)
             if flat is model.likelihood_flat:
                 chosen = None
-                if tensor.dim() < 2:
+                if model.likelihood_name == "gaussian":
+                    mean[own] = start[own] + math.log(defaults.USUAL_NOISE / defaults.FIRST_NOISE)
+                elif tensor.dim() < 2:
                     mean[own], sd[own] = start[own], defaults.LIKELIHOOD_PARAMETER_SD
             elif isinstance(layer, _NORMALISATIONS) and name == "weight":
                 chosen, mean[own], sd[own] = None, 1.0, defaults.NORMALISATION_GAIN_SD
@@ -73,7 +75,7 @@ def _default_sd(layer: nn.Module, name: str, tensor: Tensor) -> float:
     fan_in = getattr(layer, "in_features", tensor[0].numel())
     if isinstance(layer, _ConvTransposeNd):
         fan_in = tensor[:, 0].numel() // layer.groups
-    return defaults.WEIGHT_GAIN / math.sqrt(max(fan_in, 1))
+    return 1 / math.sqrt(max(fan_in, 1))
 
 
 def _padding_row(layer: nn.Module, name: str) -> int | None:

@@ -37,6 +37,19 @@ class Problem:
     def is_full_batch(self) -> bool:
         return self.batch_size >= len(self.rows)
 
+    @property
+    def has_few_weights(self) -> bool:
+        return self.size <= defaults.FEW_WEIGHTS
+
+    @property
+    def likelihood_entries(self) -> slice:
+        return slice(self.model.sizes[0], self.size)
+
+    def can_polish(self, n_chains: int) -> bool:
+        """Whether gradients from all the rows, and a history of them, are cheap enough."""
+        is_small = n_chains * self.size <= defaults.LARGEST_POLISHED_STATE
+        return self.has_few_weights or (self.is_full_batch and is_small)
+
     def starts(self, n_chains: int) -> Tensor:
         """The module's own weights, and then copies with each tensor's entries shuffled.
 

@@ -2,19 +2,20 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from bayes.inference import defaults
 from bayes.inference.approximations import Approximation, Draws
+from bayes.inference.coordinates import Coordinates
 from bayes.inference.diagnostics import disagreement_warnings
 from bayes.inference.mass import DenseMass, DiagonalMass
-from bayes.inference.microcanonical import FEWEST_DIMENSIONS, Microcanonical
+from bayes.inference.microcanonical import Microcanonical
 from bayes.inference.optimise import LogDensity, ascend, polish
 from bayes.inference.problem import Problem
-from bayes.inference.warp import Warp
+from bayes.likelihoods import GaussianLikelihood
 
 _N_PROBES = 8
 
@@ -23,15 +24,17 @@ def sample(problem: Problem, n_steps: int, n_chains: int) -> tuple[Approximation
     n_optimising = int(defaults.OPTIMISING_SHARE * n_steps)
     n_warm_up = int(defaults.WARM_UP_SHARE * n_steps)
     n_sampling = n_steps - n_optimising - n_warm_up
-    warp = Warp(problem.prior)
-    chains = start_chains(problem, warp, n_optimising, n_chains)
-    for _ in range(n_warm_up):
+    coordinates = Coordinates(problem)
+    chains = start_chains(problem, coordinates, n_optimising, n_chains)
+    for count in range(n_warm_up):
         chains.step()
         problem.progress.advance()
+        if count in (n_warm_up // 3, 2 * n_warm_up // 3):
+            exact, _ = _log_density(problem.exact_gradient, coordinates, None, chains.position)
+            chains.replace_stragglers(exact)
     chains.is_warming_up = False
 
-    has_few_weights = problem.size <= defaults.FEW_WEIGHTS
-    n_draws = defaults.DRAWS_FOR_FEW_WEIGHTS if has_few_weights else defaults.DRAWS
+    n_draws = defaults.DRAWS_FOR_FEW_WEIGHTS if problem.has_few_weights else defaults.DRAWS
     n_draws = min(n_draws, defaults.LARGEST_STATE // problem.size)
     spacing = max(1, n_sampling // math.ceil(n_draws / n_chains))
     kept = []
@@ -40,7 +43,7 @@ def sample(problem: Problem, n_steps: int, n_chains: int) -> tuple[Approximation
         problem.progress.advance()
         if remaining % spacing == 0:
             # Unlike the position, the checkpoint is known not to have diverged.
-            kept.append(problem.prior.vector(warp(chains.checkpoint[:, : problem.size])[0]))
+            kept.append(problem.prior.vector(coordinates.whitened(chains.checkpoint)[0]))
     draws = torch.stack(kept)
 
     warnings = disagreement_warnings(problem, draws)
@@ -54,60 +57,65 @@ def sample(problem: Problem, n_steps: int, n_chains: int) -> tuple[Approximation
     return Draws(draws.flatten(0, 1)), warnings
 
 
-def start_chains(problem: Problem, warp: Warp, n_optimising: int, n_chains: int) -> Microcanonical:
-    """The chains' positions have a standard normal prior, and spare coordinates if too few."""
-    spare = (0, max(0, FEWEST_DIMENSIONS - problem.size))
-
-    def log_density(z: Tensor, is_exact: bool = False) -> tuple[Tensor, Tensor]:
-        whitened, derivative = warp(z[:, : problem.size])
-        value, gradient = (problem.exact_gradient if is_exact else problem.gradient)(whitened)
-        if warp.tables:
-            gradient *= derivative
-        if any(spare):
-            gradient = functional.pad(gradient, spare)
-        return value.sub_(torch.linalg.vecdot(z, z), alpha=0.5), gradient.sub_(z)
-
-    has_few_weights = problem.size <= defaults.FEW_WEIGHTS
-    stride = functional.pad(problem.prior.stride, spare, value=1)
-    z = functional.pad(warp.inverse(problem.starts(n_chains)), spare)
-    z = _optimised_starts(problem, warp, log_density, z, stride, n_optimising)
-    if has_few_weights:
-        z = polish(lambda z: log_density(z, is_exact=True), z, stride, n_optimising // 4)
+def start_chains(
+    problem: Problem, coordinates: Coordinates, n_optimising: int, n_chains: int
+) -> Microcanonical:
+    z = _optimised_starts(problem, coordinates, n_optimising, n_chains)
     batch_share = 1 / math.ceil(len(problem.rows) / problem.batch_size)
-    curvature = functional.pad(_first_curvature(problem, warp, z[:, : problem.size]), spare)
-    mass = (DenseMass if has_few_weights else DiagonalMass)(curvature * batch_share)
+    curvature = _first_curvature(problem, coordinates, z) * batch_share
+    mass = DenseMass(curvature) if problem.has_few_weights else DiagonalMass(curvature)
+    log_density = partial(_log_density, problem.gradient, coordinates, None)
     return Microcanonical(log_density, z, mass, problem.noise, batch_share, len(problem.rows))
 
 
+def _log_density(
+    log_likelihood: LogDensity, coordinates: Coordinates, centres: Tensor | None, z: Tensor
+) -> tuple[Tensor, Tensor]:
+    whitened, pull_back = coordinates.whitened(z)
+    value, gradient = log_likelihood(whitened)
+    offset = z if centres is None else z - centres
+    value.sub_(torch.linalg.vecdot(offset, offset), alpha=0.5)
+    return value, pull_back(gradient).sub_(offset)
+
+
 def _optimised_starts(
-    problem: Problem, warp: Warp, log_density: LogDensity, z: Tensor, stride: Tensor, n_steps: int
+    problem: Problem, coordinates: Coordinates, n_steps: int, n_chains: int
 ) -> Tensor:
-    """Optimise the chains from `z`, whose first row is the module's own weights.
+    """Optimised networks, the first of which began as the module's own weights.
 
     Chains are slow to spread where the rows say nothing. So every second one starts at a draw of
     the prior, and is optimised with the prior centred there (Pearce et al. 2020).
     """
-    own, anchors = z[:1].clone(), problem.noise(*z.shape)
-    anchors[::2] = 0
-    z[1::2] = anchors[1::2]
+    z = coordinates.from_whitened(problem.starts(n_chains))
+    own, centres = z[:1].clone(), torch.zeros_like(z)
+    n_weights = problem.model.sizes[0]
+    z[1::2, :n_weights] = centres[1::2, :n_weights] = problem.noise(n_chains // 2, n_weights)
+    stride = coordinates.padded(problem.prior.stride, value=defaults.SCALE_STRIDE)
+    # A network that can pass through every row would take the noise to zero, and a chain is slow
+    # to climb back from there.
+    noise, can_overfit = problem.likelihood_entries, len(problem.rows) <= problem.size
 
-    def anchored(z: Tensor) -> tuple[Tensor, Tensor]:
-        value, gradient = log_density(z)
-        return value, gradient.add_(anchors)
+    def log_density(log_likelihood: LogDensity, z: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = _log_density(log_likelihood, coordinates, centres, z)
+        if can_overfit:
+            gradient[:, noise] = 0
+        return value, gradient
 
-    z = ascend(anchored, z, stride, n_steps, problem.progress)
+    z = ascend(partial(log_density, problem.gradient), z, stride, n_steps, problem.progress, noise)
+    has_one_noise = isinstance(problem.model.likelihood, GaussianLikelihood)
+    if problem.can_polish(n_chains) and (has_one_noise or not can_overfit):
+        z = polish(partial(log_density, problem.exact_gradient), z, stride, n_steps // 4)
     # A module that came trained may fit better than so short a run could: then start from it.
-    candidates = warp(torch.cat([own, z])[:, : problem.size])[0]
-    fit = problem.gradient(candidates)[0]
+    fit = problem.gradient(coordinates.whitened(torch.cat([own, z]))[0])[0]
     return z.where((fit[1:] >= fit[0]).unsqueeze(1), own)
 
 
-def _first_curvature(problem: Problem, warp: Warp, z: Tensor) -> Tensor:
+def _first_curvature(problem: Problem, coordinates: Coordinates, z: Tensor) -> Tensor:
     """The rows' summed squared gradients, as the mean square of sums with random signs."""
-    whitened, derivative = warp(z)
+    whitened, pull_back = coordinates.whitened(z)
     total = torch.zeros_like(z)
     for _ in range(_N_PROBES):
         batch = problem.next_batch()
         signed = replace(batch, weight=batch.weight.sqrt() * problem.noise(len(batch)).sign())
-        total += (problem.gradient(whitened, signed)[1] * derivative).square().nan_to_num_(0, 1e30)
+        total += pull_back(problem.gradient(whitened, signed)[1]).square().nan_to_num_(0, 1e30)
     return total / _N_PROBES

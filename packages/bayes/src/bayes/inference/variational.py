@@ -32,7 +32,7 @@ def variational(problem: Problem, n_steps: int, n_draws: int) -> tuple[Approxima
     start = torch.stack([problem.starts(1)[0], (_FIRST_SD * prior.stride).expm1().log()])
     stride = torch.stack([prior.stride, torch.ones_like(prior.stride)])
     with drawing_from(problem.generator):
-        mu, rho = ascend(elbo, start, stride, n_steps, problem.progress)
+        mu, rho = ascend(elbo, start, stride, n_steps, problem.progress, problem.likelihood_entries)
     return MeanField(prior.vector(mu), prior.sd * functional.softplus(rho)), []
 
 
