@@ -232,9 +232,9 @@ def test_past_its_size_laplace_varies_the_layers_that_run_last(monkeypatch):
 @pytest.mark.parametrize("method", ["sampling", "laplace"])
 def test_a_network_is_unsure_in_a_gap_in_any_units(method):
     X = torch.cat([torch.linspace(-2, -1, 30), torch.linspace(1, 2, 30)])[:, None]
-    y = 5e4 + 1e3 * (X[:, 0].mul(3).sin() + 0.1 * torch.randn(60))
+    y = 5e4 + 1e3 * (X[:, 0].mul(2).cos() + 0.1 * torch.randn(60))
     module = nn.Sequential(nn.Linear(1, 30), nn.ReLU(), nn.Linear(30, 1))
-    posterior = bayes.fit(module, X, y, method=method)
+    posterior = bayes.fit(module, X, y, method=method, steps=1500)
     on_data = posterior.sample_predictions(X, 400).std(0).median()
     assert 20 < on_data < 70
     assert posterior.sample_predictions(torch.zeros(1, 1), 400).std() > 4 * on_data
