@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import accumulate
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -85,15 +86,16 @@ class Thawed:
 def _hold(network: nn.Module, name: str, draws: Tensor) -> None:
     """Make `network` compute with `draws`, (S, ...), of its parameter of that `name`."""
     layer = network.get_submodule(name.rpartition(".")[0])
+    network.get_parameter(name).data = draws
     if isinstance(layer, BayesianLinear):
-        layer.held_draw = draws
-    else:
-        network.get_parameter(name).data = draws
+        layer.held_draw = None
     if isinstance(layer, BayesianEmbedding):  # only an unseen level keeps its noise
         layer.rho.fill_(-math.inf)
 
 
 class _TabMlp(nn.Module):
+    output_gains: Tensor
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         n_numbers, n_levels = blueprint.n_numbers, [max(1, n) for n in blueprint.n_levels]
@@ -114,7 +116,7 @@ class _TabMlp(nn.Module):
             pred_dim=blueprint.n_outputs,
             fan_in_init=True,
         )
-        self.output_gains = blueprint.output_gains
+        self.register_buffer("output_gains", torch.tensor(blueprint.output_gains), persistent=False)
         self.gains = dict.fromkeys(self.model.bayesian_tab_mlp, 1.0)
         if blueprint.hidden_gain is not None:
             linear = [layer for layer in self.gains if isinstance(layer, BayesianLinear)]
@@ -128,9 +130,9 @@ class _TabMlp(nn.Module):
         x = self.model.bayesian_cat_and_cont_embed(table)
         for layer, gain in self.gains.items():
             x = layer(x if gain == 1 else x * gain)
-        if self.output_gains:
-            bias = layer(x.new_zeros(1, layer.in_features))
-            x = bias + (x - bias) * x.new_tensor(self.output_gains)
+        if len(self.output_gains):
+            bias = cast(BayesianLinear, layer).mu[..., -1:, :]
+            x = bias.lerp(x, self.output_gains)
         return x.unsqueeze(-3)
 
 

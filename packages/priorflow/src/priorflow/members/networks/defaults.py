@@ -136,11 +136,11 @@ def _one_network(choices: Choices, task: Task, preset: str, model: str) -> Plan:
 
 
 def _with_scaled_layers(plan: Plan, n_rows: int, preset: str) -> Plan:
-    """Layers that scale their inputs have weights some five times as large, and so longer steps."""
+    """Layers scale their inputs, so that the prior means the same at any width."""
     # A posterior narrows with the root of the rows. Started far narrower, a variational one has no
     # time to widen, and learns a small table by heart.
     first_sd = 0.8 / math.sqrt(n_rows)
-    plan = replace(plan, hidden_gain=math.sqrt(2), first_sd=first_sd, learning_rate=5e-2)
+    plan = replace(plan, hidden_gain=math.sqrt(2), first_sd=first_sd)
     if plan.inference == "variational":
         return plan
     steps, n_draws = _STEPS_AND_DRAWS[plan.inference]

@@ -30,6 +30,9 @@ from priorflow.plain import Indices
 from priorflow.progress import Progress
 
 _ROWS_FOR_KNOTS, _ROWS_FOR_A_LOSS = 100_000, 1000
+# Where layers scale their inputs, weights are about this many times as large. So are their steps,
+# and a learning rate then suits these networks as it does the others.
+_SCALED_WEIGHT_SIZE = 5.0
 Report = Callable[[Progress], None]
 
 
@@ -118,7 +121,7 @@ class Trainer:
         to_target_units = -float((self.offsets * self.weights)[rows].mean())
         schedule = bayes.Schedule(
             steps=plan.steps,
-            learning_rate=plan.learning_rate,
+            learning_rate=plan.learning_rate * (_SCALED_WEIGHT_SIZE if plan.hidden_gain else 1),
             batch_size=plan.batch_size,
             n_checks=plan.n_checks,
             patience=plan.patience if held.numel() else None,
