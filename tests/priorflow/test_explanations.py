@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from priorflow import Classifier, Regressor, load
-from priorflow.estimators.explanation import Background
+from priorflow.table.explanation import Background
 from priorflow.table.rows import Rows
 
 
@@ -26,9 +26,13 @@ def explained(function, table, new):
 
     owners, weights = np.arange(table.shape[1]), np.ones(len(table))
     background = Background.fit(rows_of(table), owners, weights, function(table)[:, None])
-    background.shares(answer, 0, rows_of(new[:1]))
+
+    def outputs(rows):
+        return function(rows.numbers)[:, None]
+
+    background.shares(answer, outputs, rows_of(new[:1]))
     asked.clear()
-    return *background.shares(answer, 0, rows_of(new)), sum(asked) / len(new)
+    return *background.shares(answer, outputs, rows_of(new)), sum(asked) / len(new)
 
 
 def exact_shares(function, table, row):

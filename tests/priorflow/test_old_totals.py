@@ -1,4 +1,4 @@
-"""Files of versions 1 and 2 give the totals' means, the draws and the reasons that they gave.
+"""Files of versions 1 and 2 give the totals, the draws and the reasons that they gave.
 
 fixtures/v2-totals.json is what `ANSWERS` gave under the release that wrote version 2 (3bd8b66),
 for the `rows` that it holds. Never write it again.
@@ -15,7 +15,6 @@ from priorflow import load
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RECORDED = json.loads((FIXTURES / "v2-totals.json").read_text())
-COMPARED = {"mean", "draws", "effects"}  # the file also has each total's std, quantiles and cdf
 
 
 def summary(total):
@@ -56,5 +55,5 @@ CASES = [(name, question) for name, own in RECORDED["answers"].items() for quest
 def test_an_old_file_answers_as_it_did(name, question):
     found, expected = answer_of(name, question), RECORDED["answers"][name][question]
     assert found.keys() == expected.keys()
-    for key in COMPARED & expected.keys():
+    for key in expected:
         np.testing.assert_allclose(found[key], expected[key], rtol=1e-4, atol=1e-5, err_msg=key)

@@ -36,7 +36,7 @@ def test_a_curve_is_the_johnson_law_of_its_moments(law):
 
 def test_simulated_tails_go_on_past_the_last_draw():
     draws = stats.expon.ppf((np.arange(3000) + 0.5) / 3000)
-    total = Total(1.0, 1.0, Simulated(draws, 0.0), Outcomes(0.0, np.inf))
+    total = Total(1.0, 1.0, Simulated(draws, 0.0, 30), Outcomes(0.0, np.inf))
     np.testing.assert_allclose(np.log(total.sf([1, 6, 20])), [-1, -6, -20], rtol=0.03)
     np.testing.assert_allclose(
         total.quantile([0, 1 - np.exp(-15), 1]), [[0, 15, np.inf]], rtol=0.03

@@ -91,11 +91,10 @@ def unpack(
 
     match value:
         case {"class": name, "of": stored} if name.startswith(_USER):
-            return _user_class(value)(**inner(stored))
+            return _built(_user_class(value), inner(stored))
         case {"class": name, "of": stored}:
             tag, contents = upgrade(name, inner(stored)) if upgrade else (name, inner(stored))
-            names = {own: name for name, own in _field_tags(_CLASSES[tag]).items()}
-            return _CLASSES[tag](**{names.get(own, own): item for own, item in contents.items()})
+            return built(tag, **contents)
         case {"dict": pairs}:
             return {inner(key): inner(item) for key, item in pairs}
         case {"tuple": items}:
@@ -107,8 +106,18 @@ def unpack(
     return value
 
 
+def built(tag: str, /, **contents: Any) -> Any:
+    """An object of priorflow's, from its tag and its fields under the names that files know."""
+    return _built(_CLASSES[tag], contents)
+
+
+def _built(cls: type[Plain], contents: dict[str, Any]) -> Plain:
+    names = {tag: name for name, tag in _field_tags(cls).items()}
+    return cls(**{names.get(tag, tag): item for tag, item in contents.items()})
+
+
 def _field_tags(cls: type) -> dict[str, str]:
-    own = fields(cls) if is_dataclass(cls) and is_own(cls) else ()
+    own = fields(cls) if is_dataclass(cls) else ()
     return {field.name: field.metadata["tag"] for field in own if "tag" in field.metadata}
 
 
@@ -135,7 +144,7 @@ def _naming(cls: type["Plain"]) -> dict[str, Any]:
 
 def _user_class(naming: dict[str, Any]) -> type["Plain"]:
     """The class of that name and home. A script's class is known by its name alone, since it
-    moves between scripts and modules, and so is one of a version-2 file."""
+    moves between scripts and modules, and so is one that was stored without a home."""
     name, home = naming["class"].removeprefix(_USER), naming.get("home", "")
     homes = [each for each, (first, *_) in _USER_CLASSES.items() if first.__name__ == name]
     if home in homes:

@@ -27,7 +27,6 @@ MAX_LEVELS, _LEVEL_ROWS, _LEVEL_SHARE = 200, 20, 0.02
 _ATOM_SHARE, _ATOM_ROWS = 0.02, 5
 _SECONDS_OF_PANDAS_DATES, _SECONDS_OF_YEARS_1_TO_9999 = 9e9, (-62135596800, 253402300799)
 _VALUES_FOR_A_SCALE = 10
-_LARGEST_COORDINATE = 1e6
 
 
 class Cells(NamedTuple):
@@ -54,6 +53,7 @@ class Category(Plain, tag="density.category"):
     labels: list[Any]
     counts: list[int]
     is_pandas_category: bool
+    n_states: int
 
     has_coordinate = False
 
@@ -62,18 +62,15 @@ class Category(Plain, tag="density.category"):
         codes, levels = read_levels(column)
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         vocabulary, order = Vocabulary.fit(levels, counts)
+        enough = min(_LEVEL_ROWS, max(2, _LEVEL_SHARE * len(codes)))
+        n_own = min(int(np.count_nonzero(counts >= enough)), MAX_LEVELS)
         return cls(
             vocabulary,
             _with_stand_ins([_label(v) for v in column.iloc[firsts[order]]], len(vocabulary.keys)),
             counts[order].tolist(),
             isinstance(column.dtype, pd.CategoricalDtype),
+            min(n_own + 1, len(levels)),
         )
-
-    @property
-    def n_states(self) -> int:
-        enough = min(_LEVEL_ROWS, max(2, _LEVEL_SHARE * sum(self.counts)))
-        n_own = sum(count >= enough for count in self.counts[:MAX_LEVELS])
-        return min(n_own + 1, len(self.levels))
 
     def encode(self, column: pd.Series) -> Cells:
         positions = self.levels.positions(column)
@@ -131,6 +128,7 @@ class Quantity(Plain, tag="density.quantity"):
     n_rows: int
     support: Limits
     support_map: SupportMap | None
+    largest_coordinate: float = 1e6
 
     @classmethod
     def fit(cls, column: pd.Series, kind: str, support: Limits) -> "Quantity":
@@ -185,7 +183,7 @@ class Quantity(Plain, tag="density.quantity"):
         if self.scale.grid_step is not None:
             # A bin's mass is its width times the mean density over it.
             offset = offset + np.log(np.maximum(high - low, 1e-300))
-        edges = np.stack([low, high], 1).clip(-_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+        edges = np.stack([low, high], 1).clip(-self.largest_coordinate, self.largest_coordinate)
         if self.has_coordinate:
             return Cells(states, offset * is_other, np.where(is_other[:, None], edges, np.nan))
         # Training showed no value but the atoms, so any other gets a plain normal's density.

@@ -13,7 +13,6 @@ from flows import MaskedLinear, create_masks
 from priorflow.density.codec import EncodedRows
 from priorflow.target.target import SMALLEST_SCALE
 
-N_POINTS = 16
 _BLOCK_CELLS = 2**17  # inputs handled at once; the flow's parameters take some 25 times as many
 
 
@@ -66,12 +65,14 @@ class RowDensity(nn.Module):
 
     points: Tensor
 
-    def __init__(self, state_model: StateModel | None, flow: Any, n_coordinates: int) -> None:
+    def __init__(
+        self, state_model: StateModel | None, flow: Any, n_coordinates: int, n_points: int
+    ) -> None:
         super().__init__()
         self.state_model, self.flow = state_model, flow
         # A Latin hypercube: in each coordinate alone, it is the midpoint rule.
-        ranks = torch.rand(N_POINTS, n_coordinates).argsort(0)
-        self.register_buffer("points", (ranks + 0.5) / N_POINTS)
+        ranks = torch.rand(n_points, n_coordinates).argsort(0)
+        self.register_buffer("points", (ranks + 0.5) / n_points)
 
     def noisy_log_prob(self, rows: EncodedRows) -> Tensor:
         """(N,): from one random point for each row, so on average a lower bound on `log_prob`."""
@@ -85,7 +86,7 @@ class RowDensity(nn.Module):
 
     def log_prob(self, rows: EncodedRows) -> Tensor:
         """(N,), in the table's own units."""
-        size = max(self._block_rows() // (1 if (rows.width == 0).all() else N_POINTS), 1)
+        size = max(self._block_rows() // (1 if (rows.width == 0).all() else len(self.points)), 1)
         blocks = (rows.take(slice(at, at + size)) for at in range(0, len(rows.low) or 1, size))
         return torch.cat([self._block_log_prob(block) for block in blocks])
 
@@ -110,7 +111,7 @@ class RowDensity(nn.Module):
 
     def _block_rows(self) -> int:
         n_states = 0 if self.state_model is None else sum(self.state_model.counts)
-        return max(_BLOCK_CELLS // (self.points.shape[1] + n_states // 10 + 20), N_POINTS)
+        return max(_BLOCK_CELLS // (self.points.shape[1] + n_states // 10 + 20), len(self.points))
 
     def _states_log_prob(self, rows: EncodedRows) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Everything but the flow's term, and the flow's condition if it has one."""

@@ -198,10 +198,12 @@ class Rates(Components):
 
     burst: Floats
     frailty: Floats
+    limits: tuple[float, float] = (LARGEST_LOG_RATE, SMALLEST_EXCESS)
 
     def means_and_excess(self, exposure: Floats) -> tuple[Floats, Floats]:
-        means = np.exp(self.loc.clip(-LARGEST_LOG_RATE, LARGEST_LOG_RATE)) * exposure
-        return means, self.burst + (self.frailty + SMALLEST_EXCESS) * means
+        largest_log_rate, smallest_excess = self.limits
+        means = np.exp(self.loc.clip(-largest_log_rate, largest_log_rate)) * exposure
+        return means, self.burst + (self.frailty + smallest_excess) * means
 
     def chances_of_some(self, exposure: Floats) -> Floats:
         means, excess = self.means_and_excess(exposure)

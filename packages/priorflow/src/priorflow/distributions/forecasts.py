@@ -1,23 +1,27 @@
 """Fitted models of one number, as plain data that turn a block of rows into its law."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
 from priorflow.distributions.atom_law import AtomLaw
-from priorflow.distributions.components import Components
+from priorflow.distributions.components import Components, Rates
 from priorflow.distributions.count_law import CountLaw
 from priorflow.distributions.laws import AmountLaw, Law, ScaledLaw
 from priorflow.distributions.predictor import Predictor
 from priorflow.distributions.steady_law import SteadyLaw
+from priorflow.distributions.summing import Summing
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 from priorflow.target.target import Target
 
 
+@dataclass(frozen=True)
 class Forecast(Plain):
+    summing: Summing = field(default_factory=Summing, kw_only=True)
+
     def law(self, rows: Rows) -> Law:
         raise NotImplementedError
 
@@ -97,10 +101,15 @@ class CountForecast(Forecast, tag="forecast.counts"):
 
     predictor: Predictor
     base_rate: float
+    limits: tuple[float, float] = field(default=Rates.limits, kw_only=True)
 
     def law(self, rows: Rows) -> CountLaw:
         assert rows.exposure is not None
-        return CountLaw(self.predictor.components(rows), self.base_rate * rows.exposure)
+        return CountLaw(self._rates(rows), self.base_rate * rows.exposure)
+
+    def _rates(self, rows: Rows) -> Rates:
+        rates: Any = self.predictor.components(rows)
+        return replace(rates, limits=self.limits)
 
     @property
     def grid_step(self) -> float:
@@ -146,7 +155,7 @@ class SteadyCounts(CountForecast, tag="forecast.underdispersed"):
 
     def law(self, rows: Rows) -> Any:
         assert rows.exposure is not None
-        rates, usual = self.predictor.components(rows), self.base_rate * rows.exposure
+        rates, usual = self._rates(rows), self.base_rate * rows.exposure
         return self.steadiness.law(rates, usual, rows.exposure)
 
 

@@ -17,10 +17,8 @@ from priorflow.distributions.predictor import Predictor
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
 from priorflow.target.observed import Observed
-from priorflow.target.target import Target
+from priorflow.target.target import SMALLEST_SCALE, Target
 
-_POINTS_A_DRAW = 64
-_POINTS_A_BIN = 16
 _ROWS_AT_ONCE = 8
 
 
@@ -28,6 +26,9 @@ _ROWS_AT_ONCE = 8
 class JointForecast(Plain, tag="forecast.joint"):
     predictor: Predictor
     targets: Sequence[Target]
+    smallest_scale: float = SMALLEST_SCALE
+    points_a_draw: int = 64
+    points_a_bin: int = 16
 
 
 class JointPredictive(BasePredictive):
@@ -39,17 +40,16 @@ class JointPredictive(BasePredictive):
 
     def __init__(self, forecast: JointForecast, rows: Rows) -> None:
         super().__init__(rows)
-        self._predictor, self._targets = forecast.predictor, forecast.targets
+        self._forecast, self._targets = forecast, forecast.targets
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The joint log-density, (N,), of `y`, (N, T), averaged over the bin of a grid target."""
         y = self._read(y)
         steps = np.array([target.grid_step or 0.0 for target in self._targets])
-        moves = (self._sobol(_POINTS_A_BIN if steps.any() else 1) - 0.5) * steps
+        moves = (self._sobol(self._forecast.points_a_bin if steps.any() else 1) - 0.5) * steps
         centres = np.stack([t.snap(c) for t, c in zip(self._targets, y.T, strict=True)], -1)
         result = np.empty(len(self))
-        for block, components in self._blocks():
-            parts = components.finished(None)
+        for block, parts in self._blocks():
             points = (Observed.jointly(self._targets, centres[block] + move) for move in moves)
             each = np.stack([parts.log_likelihood(point) + point.offset for point in points])
             result[block] = log_sum(each) - np.log(len(moves))
@@ -93,7 +93,8 @@ class JointPredictive(BasePredictive):
         return ends[..., 0], ends[..., 1]
 
     def _answer(self, rows: Rows) -> tuple[Any, int]:
-        parts: Any = self._predictor.components(rows)
+        parts: Any = self._forecast.predictor.components(rows)
+        parts = replace(parts, scale=parts.scale + self._forecast.smallest_scale)
         return parts, len(parts.loc) * (parts.shape.shape[-1] // 4 + 1)
 
     def _find_moments(self) -> Floats:
@@ -111,7 +112,7 @@ class JointPredictive(BasePredictive):
         noise = None
         for block, parts in self._small_blocks():
             n_draws = len(parts.loc)
-            n_points = _POINTS_A_DRAW if n_draws > 1 else 32 * _POINTS_A_DRAW
+            n_points = self._forecast.points_a_draw * (1 if n_draws > 1 else 32)
             if noise is None:
                 uniforms = self._sobol(n_points * n_draws).reshape(n_draws, n_points, 1, -1)
                 noise = ndtri(uniforms.swapaxes(0, 1))
@@ -121,7 +122,7 @@ class JointPredictive(BasePredictive):
     def _small_blocks(self) -> Iterator[tuple[slice, Vectors]]:
         for block, components in self._blocks():
             for start in range(0, components.loc.shape[1], _ROWS_AT_ONCE):
-                parts = components.take(slice(start, start + _ROWS_AT_ONCE)).finished(None)
+                parts = components.take(slice(start, start + _ROWS_AT_ONCE))
                 yield slice(block.start + start, block.start + start + parts.loc.shape[1]), parts
 
     def _outcomes(self, parts: Vectors, noise: Floats) -> Floats:

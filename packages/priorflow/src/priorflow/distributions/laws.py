@@ -103,7 +103,7 @@ class AmountLaw(Law):
         has_jumps = target.grid_step is not None or np.isfinite(self.mixture.ends).any()
         if has_jumps or target.is_bent or target.warp or parts.bend is not None:
             n_nodes = max(64 if has_jumps else 16, 1024 // len(parts.draw))
-            z, node_masses = self.mixture.quadrature(n_nodes)
+            z, node_masses = self.mixture.quadrature(n_nodes, target.quadrature_reach)
             y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300
             means = np.einsum("njb,njb->jb", node_masses, y) / masses
             if target.follow_up is not None:

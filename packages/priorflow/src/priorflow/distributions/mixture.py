@@ -12,7 +12,6 @@ from priorflow.distributions.components import Gaussians
 from priorflow.plain import Floats
 from priorflow.target.observed import Observed
 
-_NOISE_RANGE = 6.0
 _BENT_AT_ONCE = 2**15  # a flow keeps some thirty numbers for each value, in every block
 _MOST_ROOT_STEPS, _ROUGH_STEPS = 200, 3
 _ODD = (0.797704, 0.0368194, -0.00032061)  # tanh of this odd polynomial is nearly erf(u / √2)
@@ -136,14 +135,15 @@ class Mixture:
         picked = replace(parts, loc=parts.loc[index], scale=parts.scale[index], shape=shape)
         return picked.from_noise(ndtri(level)).clip(*self.support)
 
-    def quadrature(self, n_nodes: int) -> tuple[Floats, Floats]:
+    def quadrature(self, n_nodes: int, reach: float) -> tuple[Floats, Floats]:
         """Values of z and their masses, both (nodes, J, B), for expectations.
 
-        It is the midpoint rule in each component's noise. Every component shifts its nodes
-        differently, so that errors at jumps (bin edges, the support's ends) cancel.
+        It is the midpoint rule in each component's noise, out to `reach` sds. Every component
+        shifts its nodes differently, so that errors at jumps (bin edges, the support's ends)
+        cancel.
         """
         shifts = (np.arange(len(self.parts.loc)) * (math.sqrt(5) - 1) / 2 + 0.5) % 1
-        u = ((2 * (np.arange(n_nodes)[:, None] + shifts) / n_nodes - 1) * _NOISE_RANGE)[..., None]
+        u = ((2 * (np.arange(n_nodes)[:, None] + shifts) / n_nodes - 1) * reach)[..., None]
         n_pieces = 1 if self.parts.bend is None else n_nodes * self.parts.loc.size // _BENT_AT_ONCE
         pieces = np.array_split(u, min(max(n_pieces, 1), n_nodes))
         z = np.concatenate([self.parts.from_noise(piece) for piece in pieces])

@@ -16,16 +16,12 @@ from priorflow.distributions.checks import checked_generator, checked_levels
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.laws import Law
-from priorflow.distributions.sharing import SharedDraws, SharedMoments, Sharing
-from priorflow.distributions.total import Curve, Outcomes, Shape, Simulated, Total
+from priorflow.distributions.sharing import Sharing
+from priorflow.distributions.summing import Addends
+from priorflow.distributions.total import Total
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 from priorflow.target.censoring import has_ranges, known_values, read_ranges
-
-_FEWEST_JOINT_DRAWS = 400
-_DRAWS_OF_A_TOTAL, _VALUES_FOR_A_TOTAL = (1000, 3000), 2_000_000
-# Beyond these, four moments say too little of a total's shape.
-_FEWEST_ROWS_FOR_A_CURVE, _LARGEST_SKEW, _LARGEST_KURTOSIS, _SHARE_AT_A_BOUND = 6, 2.5, 15.0, 0.02
 
 
 class Predictive(BasePredictive):
@@ -101,11 +97,13 @@ class Predictive(BasePredictive):
     def sample(self, n: int = 1, random_state: int | None = None, *, joint: bool = False) -> Floats:
         """Draws, (n, N). With `joint`, each takes one plausible model for all the rows."""
         rng, draws = checked_generator(n, random_state), np.empty((n, len(self)))
+        blocks: Iterator[tuple[slice, Floats]]
         if joint:
-            self._warn_unless_shared()
-        blocks = ((block, law.sample(n, rng)) for block, law in self._blocks())
-        for block, values in self._joint_draws(n, rng) if joint else blocks:
-            draws[:, block] = values[:n]
+            blocks = self._forecast.summing.joint_draws(self._addends(), n, rng)
+        else:
+            blocks = ((block, law.sample(n, rng)) for block, law in self._blocks())
+        for block, values in blocks:
+            draws[:, block] = values
         return draws
 
     def sum(self, weights: ArrayLike | None = None, random_state: int | None = 0) -> Total:
@@ -125,23 +123,7 @@ class Predictive(BasePredictive):
         if factors.shape != (len(self),) or not np.isfinite(factors).all():
             raise ValueError(f"weights must be {len(self)} finite numbers, one a row")
         rng = checked_generator(1, random_state)
-        self._warn_unless_shared()
-        moments = SharedMoments(self._sharing, self._rows.groups, factors)
-        for block, law in self._blocks():
-            moments.add(law, self._rows.take(block), block)
-        std, skew, kurtosis, n_rows = moments.result()
-        outcomes = self._outcomes_of_a_total(factors, moments.totals)
-        shape: Shape
-        is_mild = abs(skew) < _LARGEST_SKEW and kurtosis < _LARGEST_KURTOSIS
-        is_piled_up = np.isin(moments.totals, outcomes[:2]).mean() > _SHARE_AT_A_BOUND
-        if is_mild and not is_piled_up and n_rows >= _FEWEST_ROWS_FOR_A_CURVE:
-            shape = Curve(moments.mean, std, skew, kurtosis)
-        else:
-            totals = np.zeros(np.clip(_VALUES_FOR_A_TOTAL // max(1, len(self)), *_DRAWS_OF_A_TOTAL))
-            for block, values in self._joint_draws(len(totals), rng):
-                totals += values @ factors[block]
-            shape = Simulated(totals, outcomes.step)
-        return Total(moments.mean, std, shape, outcomes)
+        return self._forecast.summing.total(self._addends(), factors, rng)
 
     def to_frame(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> pd.DataFrame:
         """`mean`, `std`, the interval's `lower` and `upper`, and `q10` for a quantile of 0.1.
@@ -172,15 +154,6 @@ class Predictive(BasePredictive):
             moments[:, block] = law.moments()[:3]
         return moments
 
-    def _outcomes_of_a_total(self, factors: Floats, examples: Floats) -> Outcomes:
-        ends = np.sort(np.outer(factors[factors != 0], self._forecast.extremes))
-        step = (self.grid_step or 0.0) * float(np.abs(factors[factors != 0]).min(initial=np.inf))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            steps = (examples - examples[0]) / step
-        is_on_a_grid = 0 < step < np.inf and np.allclose(steps, steps.round(), 0, 1e-6)
-        low, high = ends.sum(0)
-        return Outcomes(low, high, step if is_on_a_grid else 0.0, examples[0])
-
     def _noting_late(self, times: Floats) -> Floats:
         if (times[np.isfinite(times)] > self._follow_up).any():
             warnings.warn(
@@ -190,11 +163,11 @@ class Predictive(BasePredictive):
             )
         return times
 
-    def _warn_unless_shared(self) -> None:
+    def _addends(self) -> Addends:
         if self._sharing is None:
             warnings.warn(
                 "this model does not know how far its rows err together, so a total's range will "
-                "be too narrow: fit it again with this release",
+                "be too narrow: fit it again",
                 stacklevel=3,
             )
         elif self._sharing.within_group and self._rows.groups is None:
@@ -203,11 +176,8 @@ class Predictive(BasePredictive):
                 "share groups, a total's range will be too narrow",
                 stacklevel=3,
             )
-
-    def _joint_draws(self, n: int, rng: np.random.Generator) -> Iterator[tuple[slice, Floats]]:
-        draws = SharedDraws(self._sharing, self._rows.groups, max(n, _FEWEST_JOINT_DRAWS), rng)
-        for block, law in self._blocks():
-            yield block, draws.of(law, self._rows.take(block), block)
+        extremes = self._forecast.extremes
+        return Addends(self._rows, self._blocks, self._sharing, extremes, self.grid_step)
 
     def _read(self, y: Any) -> Floats:
         values = np.array(y, dtype=np.float64, ndmin=1)

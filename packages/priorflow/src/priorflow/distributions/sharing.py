@@ -11,7 +11,6 @@ from priorflow.table.rows import Rows
 
 _MOST_DIRECTIONS, _MOST_COLUMNS, _MOST_ROWS = 64, 1000, 20_000
 _FEWEST_ROWS_A_FLAG = 5
-_DRAWS_A_ROW, _DRAWS_IN_ALL, _FEWEST_DRAWS = (32, 400), 2_000_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Sharing(Plain, tag="shared_errors"):
     @classmethod
     def fit(cls, rows: Rows, n_independent: float) -> "Sharing":
         """`n_independent` is how many independent rows the training `rows` are worth."""
-        inputs = _inputs(rows.take(slice(None, None, len(rows) // _MOST_ROWS + 1)))
+        inputs = _inputs(rows.take(slice(None, None, len(rows) // _MOST_ROWS + 1)), _MOST_COLUMNS)
         # A flag's covariances are the features of the rows that carry it, so a few would show.
         is_set = inputs != np.median(inputs, 0)
         inputs[:, is_set.sum(0) < min(_FEWEST_ROWS_A_FLAG, len(inputs) / 2)] = 0
@@ -44,7 +43,7 @@ class Sharing(Plain, tag="shared_errors"):
 
     def loadings(self, rows: Rows) -> Floats:
         """(K + 1, B): each row's share of independent standard normal errors of the fit."""
-        slopes = (_inputs(rows) - self.centre) @ self.root
+        slopes = (_inputs(rows, len(self.centre)) - self.centre) @ self.root
         errors = np.vstack([slopes.T, np.full(len(rows), self.level_sd)])
         return errors / np.sqrt(1 + (errors**2).sum(0))
 
@@ -95,15 +94,15 @@ class SharedDraws:
 class SharedMoments:
     """The mean, sd, skew and excess kurtosis of a weighted sum of the rows of `SharedDraws`."""
 
-    def __init__(self, sharing: Sharing | None, groups: Indices | None, factors: Floats) -> None:
+    def __init__(
+        self, sharing: Sharing | None, groups: Indices | None, factors: Floats, n_draws: int
+    ) -> None:
         self.sharing, self.groups, self.factors = sharing, groups, factors
         self.mean, self.shared = 0.0, np.zeros(1)
         self.sds, self.alone, self.skews, self.kurtoses = np.zeros((4, len(factors)))
         # The draws only give the rows' shapes, so their chance is no business of the caller's.
         self.rng = np.random.default_rng(0)
-        n_rows = max(1, len(factors))
-        n_draws = np.clip(_DRAWS_IN_ALL // n_rows, *_DRAWS_A_ROW)
-        self.totals = np.zeros(max(n_draws, _FEWEST_DRAWS // max(n_rows, 10)))
+        self.totals = np.zeros(n_draws)
 
     def add(self, law: Law, rows: Rows, block: slice) -> None:
         moments, factors = law.moments(), self.factors[block]
@@ -159,5 +158,5 @@ def _group_loading(sharing: Sharing | None, groups: Indices | None) -> float:
     return 0.0 if sharing is None or groups is None else sharing.within_group**0.5
 
 
-def _inputs(rows: Rows) -> Floats:
-    return np.nan_to_num(rows.dense()[:, :_MOST_COLUMNS])
+def _inputs(rows: Rows, n_columns: int) -> Floats:
+    return np.nan_to_num(rows.dense()[:, :n_columns])

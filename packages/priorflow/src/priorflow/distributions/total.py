@@ -10,8 +10,6 @@ from scipy.special import ndtr, ndtri
 from priorflow.distributions.checks import checked_generator, checked_levels
 from priorflow.plain import Floats
 
-_DRAWS_IN_A_TAIL, _SHARE_IN_A_TAIL = 30, 0.01
-
 
 class Shape(Protocol):
     def quantile(self, levels: Floats) -> Floats: ...
@@ -133,11 +131,10 @@ def _moments(w: float, down: float) -> tuple[float, float, float]:
 
 
 class Simulated:
-    """Drawn totals, whose outermost are smoothed into exponential tails. `step` is their grid's."""
+    """Drawn totals on a grid of `step`, whose `n_outer` at each end become exponential tails."""
 
-    def __init__(self, draws: Floats, step: float) -> None:
+    def __init__(self, draws: Floats, step: float, n_outer: int) -> None:
         self.draws = np.sort(draws)
-        n_outer = max(_DRAWS_IN_A_TAIL, int(_SHARE_IN_A_TAIL * len(draws)))
         self.low, self.high = self.draws[n_outer] - step / 2, self.draws[-n_outer - 1] + step / 2
         beyond = self.low - draws[draws < self.low], draws[draws > self.high] - self.high
         self.shares = [len(own) / len(draws) for own in beyond]

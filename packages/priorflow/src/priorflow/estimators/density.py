@@ -35,6 +35,7 @@ from priorflow.table.frames import as_pandas
 
 _MODELS = ("maf", "realnvp", "nsf", "nsf_coupling")
 _MOST_VALIDATION_ROWS = 4000
+_N_POINTS = 16
 _SHARED = (
     *("hidden_size", "n_hidden", "learning_rate", "batch_size", "max_steps", "patience"),
     *("validation_fraction", "column_kinds", "device", "random_state"),
@@ -177,7 +178,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
 
         self._architecture = self._choose_architecture()
         with SeededBuilding(int(rng.integers(2**31))):
-            network = self._build_network().to(device, torch.float32)
+            network = self._build_network(_N_POINTS).to(device, torch.float32)
         with seeded_training(int(rng.integers(2**31)), device):
             history = fit_density(
                 network,
@@ -255,11 +256,11 @@ class DensityEstimator(DensityMixin, TableEstimator):
         family: Any = {"maf": MAF, "realnvp": RealNVP}.get(self.model, spline_flow)
         return family(input_size=n_columns, **self._architecture)
 
-    def _build_network(self) -> RowDensity:
+    def _build_network(self, n_points: int) -> RowDensity:
         counts, n_columns = self._codec.state_counts, self._codec.n_coordinates
         state_model = StateModel(counts, self._architecture["hidden_size"]) if counts else None
         return RowDensity(
-            state_model, self._build_flow(n_columns) if n_columns else None, n_columns
+            state_model, self._build_flow(n_columns) if n_columns else None, n_columns, n_points
         )
 
     def _state(self) -> dict[str, Any]:
@@ -268,7 +269,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         with SeededBuilding():
-            self._network = with_state(self._build_network(), state["network"]).float()
+            network = self._build_network(len(state["network"]["points"]))
+            self._network = with_state(network, state["network"]).float()
 
 
 def _centres(rows: EncodedRows) -> NDArray[np.float32]:

@@ -18,7 +18,6 @@ from priorflow.budget import Budget
 from priorflow.constraints import COUNT, POSITIVE, Interval, StrOptions
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
-from priorflow.estimators.explanation import Background, shares_against
 from priorflow.estimators.hints import warn_of_related_rows
 from priorflow.members import Networks
 from priorflow.members.task import Fold
@@ -31,6 +30,7 @@ from priorflow.stack.sample import Machine, Sample
 from priorflow.table.columns import Signal
 from priorflow.table.copies import find_originals, merged_weights
 from priorflow.table.encoder import Encoder
+from priorflow.table.explanation import Background
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.relations import Relations, group_codes
 from priorflow.table.rows import Rows
@@ -75,7 +75,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         *TableEstimator._saved,
         *("_encoder", "_relations", "_references", "member_weights_", "recipe_"),
     )
-    _references: Background | Rows | None
+    _references: Background | None
     recipe_: Recipe
     recipe: Recipe | None
     cv: Any
@@ -139,14 +139,7 @@ class SupervisedEstimator(TableEstimator, ABC):
             raise ValueError(
                 "this model's file keeps no reference rows: fit it again to explain it"
             )
-        if isinstance(background, Rows):
-            rows = replace(rows, novelty=None)
-            baseline, shares = shares_against(answer, rows, background, self._encoder.owners(rows))
-        else:
-            distances = self._outputs(background.references).T - answer(background.references)
-            baseline, shares = background.shares(
-                answer, int(np.abs(distances).sum(1).argmin()), rows
-            )
+        baseline, shares = background.shares(answer, self._outputs, rows)
         by_name = dict(
             zip([*self._encoder.names, self._relations.exposure], shares.T, strict=False)
         )

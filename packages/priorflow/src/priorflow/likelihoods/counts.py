@@ -33,6 +33,8 @@ class Counts(Likelihood, tag="likelihood.counts"):
     Members learn the rate weighted by its exposure, which has the Poisson likelihood.
     """
 
+    largest_log_rate: float = LARGEST_LOG_RATE
+
     head: ClassVar[str] = "rates"
     is_weak: ClassVar[bool] = True
     is_rate: ClassVar[bool] = True
@@ -65,7 +67,7 @@ class Counts(Likelihood, tag="likelihood.counts"):
         return min(super().largest_step(moves), 3 / max(moves.max(), 3))
 
     def from_normal_scores(self, means: Floats, variances: Floats) -> Floats:
-        return np.exp(np.minimum(means[:, 0], LARGEST_LOG_RATE))
+        return np.exp(np.minimum(means[:, 0], self.largest_log_rate))
 
     def tree_options(self) -> dict[str, Any]:
         return {"objective": "poisson", "min_sum_hessian_in_leaf": 10.0}

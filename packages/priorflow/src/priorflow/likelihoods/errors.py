@@ -18,7 +18,6 @@ from priorflow.target.target import Target
 _MOST_ROWS = 2500
 _LARGEST_ERROR = 5.0  # sds: a few outliers are for the tails to explain, not for a column
 _LARGEST_LOG_SD = 50.0  # far past any fit, and its square is still finite
-_SMALLEST_RATE = 0.005
 
 
 @dataclass(frozen=True)
@@ -153,6 +152,7 @@ class Dispersion(Plain, tag="errors.counts"):
     """
 
     shape: Floats
+    smallest_rate: float = 0.005
 
     @classmethod
     def fit(
@@ -174,7 +174,7 @@ class Dispersion(Plain, tag="errors.counts"):
     def components(self, rates: Floats, doubts: Any, factors: Floats | float = 1.0) -> Rates:
         """`factors`, (B,), multiply the excess over Poisson's variance by their square."""
         shift, (gain, burst, frailty) = self.shape[0], np.exp(self.shape[1:])
-        loc = shift + gain * np.log(np.maximum(rates, _SMALLEST_RATE))[None]
+        loc = shift + gain * np.log(np.maximum(rates, self.smallest_rate))[None]
         zeros, squares = np.zeros_like(loc), factors**2
         return Rates(
             zeros, loc, np.zeros(1, np.intp), zeros + burst * squares, zeros + frailty * squares

@@ -1,7 +1,6 @@
 """A member's answer for rows with gaps and levels that it never saw.
 
-This serves the held-out rows of a fit, and model files up to version 2. A newer model guesses as a
-whole, in `priorflow.stack.guessing`.
+This serves the held-out rows of a fit, and any gap that `priorflow.stack.guessing` leaves open.
 """
 
 from dataclasses import replace
@@ -13,11 +12,16 @@ from scipy.special import ndtri
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 
-_N_GUESSES = 7
+N_GUESSES = 7
 
 
 def answer_of(
-    member: Any, state: Any, rows: Rows, knows_unseen: Any, n_classes: int
+    member: Any,
+    state: Any,
+    rows: Rows,
+    knows_unseen: Any,
+    n_classes: int,
+    n_guesses: int = N_GUESSES,
 ) -> tuple[Floats, Floats]:
     """Means or logits, and doubts, (N, 2): the member's own variance, and that of `_guesses`."""
 
@@ -36,19 +40,19 @@ def answer_of(
     is_open = np.isnan(rows.numbers).any(1) | is_unseen.any(1)
     means, doubts = ask(replace(rows, numbers=np.nan_to_num(rows.numbers)))
     if is_open.any():
-        guesses = _guesses(rows.take(is_open), is_unseen[is_open])
+        guesses = _guesses(rows.take(is_open), is_unseen[is_open], n_guesses)
         each = np.stack([ask(guess)[0] for guess in guesses])
         means[is_open] = each.mean(0)
         doubts[is_open, 1] = 0.0 if n_classes else each.var(0)
     return means, doubts
 
 
-def _guesses(rows: Rows, is_unseen: Any) -> list[Rows]:
+def _guesses(rows: Rows, is_unseen: Any, n_guesses: int) -> list[Rows]:
     """`rows` with plausible values for gaps and levels of a kind that training never showed."""
     guesses = []
-    for guess in range(_N_GUESSES):
-        ranks = (guess + 3 * np.arange(rows.numbers.shape[1])) % _N_GUESSES
-        values = ndtri((ranks + 0.5) / _N_GUESSES).astype(np.float32)
+    for guess in range(n_guesses):
+        ranks = (guess + 3 * np.arange(rows.numbers.shape[1])) % n_guesses
+        values = ndtri((ranks + 0.5) / n_guesses).astype(np.float32)
         levels = (guess % np.array(rows.n_levels, np.int32)) + 1
         numbers = np.where(np.isnan(rows.numbers), values, rows.numbers)
         guesses.append(

@@ -12,7 +12,7 @@ from priorflow.distributions.predictor import Predictor
 from priorflow.likelihoods.base import Answer, Likelihood, Validated
 from priorflow.likelihoods.errors import Errors
 from priorflow.likelihoods.examples import Examples
-from priorflow.members.gaps import answer_of
+from priorflow.members.gaps import N_GUESSES, answer_of
 from priorflow.members.noise_scale import NoiseScale, errors_by_column
 from priorflow.members.refit import is_sound
 from priorflow.members.task import CrossValidation, Task
@@ -166,9 +166,12 @@ class Fitted(Predictor, tag="base_model"):
     knows_unseen: Any  # (C,): whether training had rows with a column's code 0
     n_classes: int
     noise_scale: NoiseScale | None = None
+    n_guesses: int = N_GUESSES
 
     def components(self, rows: Rows) -> Components:
-        answer = answer_of(self.member, self.state, rows, self.knows_unseen, self.n_classes)
+        answer = answer_of(
+            self.member, self.state, rows, self.knows_unseen, self.n_classes, self.n_guesses
+        )
         factors: Floats | float = (
             1.0 if self.noise_scale is None else self.noise_scale.factors(rows)
         )

@@ -19,7 +19,6 @@ _FEWEST_ROWS, _MOST_TERMS = 40, 60
 # Nats, over all held rows. Related rows err together, which a column can seem to explain.
 _GAIN_WORTH_A_SCALE, _GAIN_AMONG_RELATED_ROWS = 3.0, 12.0
 _TIE = 0.3  # each column is shrunk almost on its own
-_LARGEST_LOG_FACTOR = 3.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class NoiseScale(Plain, tag="errors.scale"):
     centres: Floats
     slopes: Floats
     reach: float = 2.5
+    largest_log_factor: float = 3.0
 
     @classmethod
     def fit(cls, rows: Rows, sizes: Floats, weights: Floats) -> "NoiseScale":
@@ -52,7 +52,7 @@ class NoiseScale(Plain, tag="errors.scale"):
         """(B,): each row's size of error, over a typical row's."""
         terms = _terms(rows, self.reach)[0][:, self.kept] - self.centres
         logs = (terms * self.slopes).sum(1)
-        return np.exp(logs.clip(-_LARGEST_LOG_FACTOR, _LARGEST_LOG_FACTOR))
+        return np.exp(logs.clip(-self.largest_log_factor, self.largest_log_factor))
 
 
 def errors_by_column(

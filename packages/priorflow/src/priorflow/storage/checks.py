@@ -20,6 +20,7 @@ from priorflow.plain import Arrays, Plain, is_own
 from priorflow.table.schema import KINDS
 
 _MOST_DRAWS = _MOST_OUTPUTS = 10_000
+_MOST_SIMULATED = 100_000
 _TRIAL_ROWS = 3  # a single one would fit arrays of any shape
 _SPARE_DEPTH, _SPARE_WIDTH = 100, 1024  # a network need not use each of its keywords
 
@@ -42,7 +43,8 @@ _POSITIVE = {
     "errors.normal": ("unit",),
     "stack.weights": ("width",),
     "density.quantity": ("n_rows",),
-    "column.scaling": ("width", "scale"),
+    "column.scaling": ("width", "scale", "largest"),
+    "columns": ("most_flags",),
     "density.support": ("unit",),
     "target": ("width", "scale", "sd", "grid_step"),
 }
@@ -199,7 +201,8 @@ def _is_network(network: Any) -> bool:
 
 def _are_outputs(outputs: Any) -> bool:
     depth = outputs.size if outputs.state else 0
-    return 0 <= outputs.size <= _MOST_OUTPUTS and _can_fill(outputs.state, [depth], [outputs.width])
+    widths = [outputs.width, outputs.n_conditions]
+    return 0 <= outputs.size <= _MOST_OUTPUTS and _can_fill(outputs.state, [depth], widths)
 
 
 def _are_rows(rows: Any) -> bool:
@@ -210,6 +213,15 @@ def _are_rows(rows: Any) -> bool:
     )
 
 
+def _is_category(column: Any) -> bool:
+    return 0 <= column.n_levels <= column.means.shape[1] == len(column.levels)
+
+
+def _is_summing(summing: Any) -> bool:
+    draws = *summing.draws_of_a_total, *summing.draws_a_row, summing.fewest_joint_draws
+    return all(0 < n <= _MOST_SIMULATED for n in (*draws, summing.fewest_values))
+
+
 def _add_up_to_one(shares: Any) -> bool:
     return math.isclose(shares.sum(), 1, rel_tol=1e-3)
 
@@ -217,11 +229,10 @@ def _add_up_to_one(shares: Any) -> bool:
 _RULES: dict[str, Callable[[Any], bool]] = {
     "trees.booster": lambda trees: booster_text.is_whole(trees.text),
     "density.category": lambda column: (
-        len(column.labels) == len(column.counts) == len(column.levels)
+        0 < column.n_states <= len(column.labels) == len(column.counts) == len(column.levels)
     ),
-    "column.categorical": lambda column: (
-        0 <= column.n_levels <= column.means.shape[1] == len(column.levels)
-    ),
+    "column.categorical": _is_category,
+    "column.categorical.crc32": _is_category,
     "marginal.shares": lambda constant: _add_up_to_one(constant.shares),
     "training_region": lambda region: region.box.shape == (2, len(region.whitening)),
     "forest.nodes": _is_grove,
@@ -230,6 +241,10 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "text.ridge": lambda text: len(text.buckets) == len(text.rarities) == len(text.slopes),
     "encoded_rows": _are_rows,
     "networks.module": _is_network,
+    "totals": _is_summing,
+    "totals.simulated": _is_summing,
+    "base_model": lambda fitted: 0 < fitted.n_guesses <= _MOST_DRAWS,
+    "forecast.joint": lambda joint: max(joint.points_a_draw, joint.points_a_bin) <= _MOST_DRAWS,
     "time.trend": lambda trend: trend.limits.shape == (2, len(trend.clocks)),
     "target.warp": lambda warp: len(warp.inputs) == len(warp.outputs) > 1,
 }

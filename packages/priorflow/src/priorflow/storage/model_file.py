@@ -20,8 +20,6 @@ FORMAT_VERSION = 3
 
 _KEY = "priorflow"
 _ESTIMATORS = ("Classifier", "DensityEstimator", "Regressor")
-# Those that importing the estimator leaves out.
-_HOMES_OF_STORED_CLASSES = ("priorflow.members.networks.frozen", "priorflow.storage.version_1")
 
 
 def write_model(path: str | os.PathLike[str], estimator: str, state: dict[str, Any]) -> None:
@@ -76,12 +74,11 @@ def load(path: str | os.PathLike[str]) -> Any:
             with needing_torch("a model file of version 1"):
                 state = old.migrate(name, json.loads(header["state"]), arrays)
         else:
-            for module in _HOMES_OF_STORED_CLASSES:
-                import_module(module)
+            import_module("priorflow.members.networks.frozen")  # the estimators may not have
             upgrade = version_2.upgrade if version == 2 else None
             state = unpack(json.loads(arrays["state"].tobytes()), arrays, upgrade)
         if version < FORMAT_VERSION:
-            state = version_2.LACKING | state
+            state = version_2.upgrade_state(state)
         checks.check_parts(state)
         estimator = kind(**state.pop("parameters"))
         estimator._restore(state)

@@ -1,41 +1,17 @@
-"""Opening model files of format version 1, as the plain data of today's."""
+"""Opening model files of format version 1, by way of what version 2 would have stored."""
 
 import hashlib
-import unicodedata
-from dataclasses import dataclass, replace
-from numbers import Real
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from priorflow.distributions.forecasts import AmountForecast
-from priorflow.distributions.joint import JointForecast
-from priorflow.distributions.predictor import Constant, Pooling
-from priorflow.members.networks.blueprint import Blueprint
-from priorflow.members.networks.frozen import DrawnMlps, FrozenNetworks, TorchNetwork
+from priorflow.members.networks.frozen import DrawnMlps, FrozenNetworks
 from priorflow.members.networks.outputs import Outputs
-from priorflow.plain import Arrays, Indices, Plain
+from priorflow.plain import Arrays
 from priorflow.storage.checks import check_parts
-from priorflow.table.columns import CategoryColumn, Scaling, checksums
-from priorflow.table.encoder import COLUMNS, Encoder
-from priorflow.table.familiarity import Familiarity
+from priorflow.storage.version_2 import upgraded
 from priorflow.table.levels import level_key
-from priorflow.table.relations import Relations
-from priorflow.table.vocabulary import Vocabulary
-from priorflow.target.target import Target
-
-
-@dataclass(frozen=True)
-class VocabularyOfVersion1(Vocabulary, tag="levels.spelled"):
-    """Levels of which some are one by today's rule, but were learned apart as `spellings`."""
-
-    spellings: list[str]
-
-    def positions(self, column: pd.Series) -> Indices:
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-        exact = pd.Index(self.spellings, dtype=object).get_indexer([_spelling(v) for v in values])
-        return np.where(exact[codes] >= 0, exact[codes], super().positions(column))
 
 
 def is_intact(header: dict[str, Any], arrays: Arrays) -> bool:
@@ -60,16 +36,16 @@ def migrate(estimator: str, old: dict[str, Any], arrays: Arrays) -> dict[str, An
         "validation_nll_": old["validation_nll"],
         "history_": old["history"],
     }
-    familiarity = Familiarity(**_under("familiarity.", arrays))
+    familiarity = upgraded("Familiarity", **_under("familiarity.", arrays))
     if estimator == "DensityEstimator":
         return state | _density(old, arrays) | {"_familiarity": familiarity}
     if estimator == "Classifier":
-        outputs = Outputs("classes", len(old["classes"]))
+        outputs = _outputs(kind="classes", size=len(old["classes"]), n_targets=1, state={})
         state |= {name: old[name] for name in ("classes", "classes_dtype")}
         state["class_prior_"] = np.array(old["class_prior"])
     else:
         head = _under("posterior.head.", arrays)
-        outputs = Outputs(**old["head"], n_targets=len(old["targets"]), state=head)
+        outputs = _outputs(**old["head"], n_targets=len(old["targets"]), state=head)
         state |= {
             "_targets": [_target(target) for target in old["targets"]],
             "_sharing": None,
@@ -79,39 +55,42 @@ def migrate(estimator: str, old: dict[str, Any], arrays: Arrays) -> dict[str, An
         }
         if support := state["parameters"]["support"]:
             state["parameters"]["support"] = tuple(support)
-    encoder = Encoder(_columns(old["encoder"]), familiarity)
+    encoder = upgraded("Encoder", columns=_columns(old["encoder"]), familiarity=familiarity)
     predictor = _networks(old["posterior"], _under("posterior.", arrays), outputs)
     if estimator == "Regressor" and len(targets := state.pop("_targets")) > 1:
-        state |= {"_forecast": JointForecast(predictor, targets), "_baseline": None}
+        state["_forecast"] = upgraded("JointForecast", predictor=predictor, targets=targets)
+        state["_baseline"] = None
     elif estimator == "Regressor":
-        state["_forecast"] = AmountForecast(predictor, targets[0])
-        state["_baseline"] = AmountForecast(Constant(old["marginal"]), targets[0])
+        state["_forecast"] = upgraded("Amounts", predictor=predictor, target=targets[0])
+        marginal = upgraded("Constant", summary=old["marginal"])
+        state["_baseline"] = upgraded("Amounts", predictor=marginal, target=targets[0])
     return state | {
         "_encoder": encoder,
         "_predictor": predictor,
-        "_relations": Relations(),
+        "_relations": upgraded("Relations", group_by=None, order_by=None, exposure=None),
         "_references": None,
         "member_weights_": {"networks": 1.0},
     }
 
 
 def _columns(encoder: dict[str, Any]) -> list[Any]:
-    columns: list[Plain] = []
+    columns, fields = [], ("centre", "width", "shift", "scale")
     for name, kind in encoder["kinds"].items():
         scalings = {
-            number["part"]: Scaling(*(number[k] for k in ("centre", "width", "shift", "scale")))
+            number["part"]: upgraded("Scaling", **{field: number[field] for field in fields})
             for number in encoder["numbers"]
             if number["column"] == name
         }
         if scalings or name in encoder["gaps"]:
-            columns.append(COLUMNS[kind](name, scalings, name in encoder["gaps"]))  # type: ignore[arg-type, call-arg]
+            stored_as = {"numeric": "NumberColumn", "date": "DateColumn"}[kind]
+            has_gaps = name in encoder["gaps"]
+            columns.append(upgraded(stored_as, name=name, scalings=scalings, has_gaps=has_gaps))
     for old in encoder["categories"]:
         n_levels, n_known = old["n_embedded"], len(old["levels"])
         means = np.reshape(old["means"], (len(old["means"]), n_known))
-        rare = checksums([]) if 2 * n_levels >= n_known else None
-        columns.append(
-            CategoryColumn(old["column"], _vocabulary(old["levels"]), n_levels, means, rare)
-        )
+        rare: Any = [] if 2 * n_levels >= n_known else None
+        levels = {"levels": _vocabulary(old["levels"]), "n_levels": n_levels, "rare": rare}
+        columns.append(upgraded("CategoryColumn", name=old["column"], means=means, **levels))
     return columns
 
 
@@ -124,13 +103,23 @@ def _networks(posterior: dict[str, Any], arrays: Arrays, outputs: Outputs) -> Fr
     from priorflow.members.networks.bodies import build_body
     from priorflow.members.networks.freezing import arrays_of, drawn, with_state
 
-    blueprints = [Blueprint(**blueprint) for blueprint in posterior["networks"]]
+    blueprints = [upgraded("Blueprint", **blueprint) for blueprint in posterior["networks"]]
     states = [_under(f"networks.{position}.", arrays) for position in range(len(blueprints))]
     n_draws, seed, knots = posterior["n_draws"], posterior["seed"], arrays["knots"]
     weights, width = arrays["weights"].astype(np.float64), float(arrays["width"])
-    pooling = Pooling(weights / weights.sum(), float(arrays["spread"]), width)
+    spread = float(arrays["spread"])
+    pooling = upgraded(
+        "Pooling", weights=weights / weights.sum(), spread=spread, width=width, bias=None
+    )
     singles = [
-        TorchNetwork(blueprint, state, knots, n_draws, seed)
+        upgraded(
+            "TorchNetwork",
+            blueprint=blueprint,
+            state=state,
+            knots=knots,
+            n_draws=n_draws,
+            seed=seed,
+        )
         for blueprint, state in zip(blueprints, states, strict=True)
     ]
     check_parts({"networks": singles})  # before memory is set aside for them
@@ -152,41 +141,36 @@ def _networks(posterior: dict[str, Any], arrays: Arrays, outputs: Outputs) -> Fr
 
 
 def _density(old: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
-    from priorflow.density.codec import TableCodec
-    from priorflow.density.columns import Category, Quantity
-    from priorflow.density.support import SupportMap
-
-    def column(fields: Any) -> Category | Quantity:
+    def column(fields: Any) -> Any:
         if "levels" in fields:
-            return Category(**fields | {"levels": _vocabulary(fields["levels"])})
-        support_map = fields["support_map"] and SupportMap(**fields["support_map"])
-        return Quantity(**fields | {"scale": _target(fields["scale"]), "support_map": support_map})
+            return upgraded("Category", **fields | {"levels": _vocabulary(fields["levels"])})
+        support_map = fields["support_map"] and upgraded("SupportMap", **fields["support_map"])
+        scale = _target(fields["scale"])
+        return upgraded("Quantity", **fields | {"scale": scale, "support_map": support_map})
 
+    columns = {name: column(fields) for name, fields in old["columns"].items()}
     return {
-        "_codec": TableCodec({name: column(fields) for name, fields in old["columns"].items()}),
+        "_codec": upgraded("TableCodec", columns=columns),
         "_architecture": old["architecture"],
         "_gives_frames": old["gives_frames"],
         "network": _under("network.", arrays),
     }
 
 
-def _target(fields: Any) -> Target:
-    return Target(**fields | {name: tuple(fields[name]) for name in ("bend", "support")})
+def _outputs(**fields: Any) -> Outputs:
+    return upgraded("Outputs", **{"width": 0, "reach": None} | fields)
 
 
-def _vocabulary(spellings: list[str]) -> Vocabulary:
+def _target(fields: Any) -> Any:
+    pairs = {name: tuple(fields[name]) for name in ("bend", "support")}
+    return upgraded("Target", **fields | pairs, warp=None)
+
+
+def _vocabulary(spellings: list[str]) -> Any:
     keys = [level_key(spelling) or "" for spelling in spellings]
-    return (
-        Vocabulary(keys) if len(set(keys)) == len(keys) else VocabularyOfVersion1(keys, spellings)
-    )
-
-
-def _spelling(value: Any) -> str:
-    if pd.isna(value) is True:
-        return ""
-    if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
-        return str(int(value))  # type: ignore[call-overload]
-    return " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    if len(set(keys)) == len(keys):
+        return upgraded("Vocabulary", keys=keys)
+    return upgraded("VocabularyOfVersion1", keys=keys, spellings=spellings)
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:

@@ -4,8 +4,6 @@ Each kind fits, encodes, judges novelty and is plain data.
 """
 
 import warnings
-import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -30,7 +28,6 @@ _RARE_ROWS_FOR_A_DOUBT = 30
 _PRIOR_ROWS = np.geomspace(0.01, 1000, 41)
 # Values are scaled linearly within about this many robust sds, and logarithmically beyond.
 _LINEAR_RANGE = 3.0
-_LARGEST_INPUT = 100.0
 
 
 class Signal(NamedTuple):
@@ -59,6 +56,7 @@ class Scaling(Plain, tag="column.scaling"):
     width: float
     shift: float
     scale: float
+    largest: float = 100.0
 
     @classmethod
     def fit(cls, present: Floats) -> "Scaling":
@@ -70,7 +68,7 @@ class Scaling(Plain, tag="column.scaling"):
 
     def apply(self, values: Floats) -> Floats:
         scaled = (np.arcsinh((values - self.centre) / self.width) - self.shift) / self.scale
-        return scaled.clip(-_LARGEST_INPUT, _LARGEST_INPUT)
+        return scaled.clip(-self.largest, self.largest)
 
 
 @dataclass(frozen=True)
@@ -125,17 +123,17 @@ class CategoryColumn(Plain, tag="column.categorical"):
     """The levels, commonest first. `n_lone` and `n_rare` count the last, which few rows carry.
 
     Among many, the rarest share the code of unseen levels. They are told apart by `means`:
-    random intercepts, and then how far the rows have cut each one's doubt. `rare` is None if new
-    levels are the rule, and else holds the checksums of any known ones beside the `levels`.
+    random intercepts, and then how far the rows have cut each one's doubt. With `expects_new`,
+    new levels are the rule, and make no row unfamiliar.
     """
 
     name: str
     levels: Vocabulary
     n_levels: int  # how many of them have a code
     means: Floats  # (features, levels), and zero for an unseen level
-    rare: NDArray[np.int64] | None
-    n_lone: int = 0
-    n_rare: int = 0
+    expects_new: bool
+    n_lone: int
+    n_rare: int
 
     why_left_out: ClassVar[str] = "one value throughout, or none that comes twice"
 
@@ -167,7 +165,7 @@ class CategoryColumn(Plain, tag="column.categorical"):
             vocabulary,
             min(n_coded, MAX_EMBEDDED_LEVELS),
             means[:, order].astype(np.float32),
-            checksums([]) if 2 * n_repeated >= len(levels) else None,
+            2 * n_repeated < len(levels),
             int(np.count_nonzero(counts[order] <= _LONE_ROWS)),
             int(np.count_nonzero(counts[order] <= _RARE_ROWS)),
         )
@@ -194,10 +192,7 @@ class CategoryColumn(Plain, tag="column.categorical"):
         return self._features(positions, is_gap)
 
     def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
-        if self.rare is None:
-            return np.zeros(len(column), bool)
-        codes, levels = read_levels(column)
-        return (self.levels.positions(column) < 0) & ~np.isin(checksums(levels), self.rare)[codes]
+        return (self.levels.positions(column) < 0) & (not self.expects_new)
 
     @cached_property
     def _gap_position(self) -> int:
@@ -212,11 +207,6 @@ class CategoryColumn(Plain, tag="column.categorical"):
         numbers = [np.where(positions < 0, 0.0, means[positions]) for means in self.means]
         codes = np.where(positions < self.n_levels, positions + 1, 0)
         return Features(numbers, codes if self.n_levels else None, novelty)
-
-
-def checksums(levels: Sequence[str]) -> NDArray[np.int64]:
-    encoded = (level.encode(errors="surrogatepass") for level in levels)
-    return np.array([zlib.crc32(level) for level in encoded], np.int64)
 
 
 def _needs_means(counts: Indices) -> bool:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,7 +40,8 @@ class Encoder(Plain, tag="columns"):
 
     columns: list[Column]
     familiarity: Familiarity
-    shows_gaps: NDArray[np.bool_] | None = None
+    shows_gaps: NDArray[np.bool_] | None
+    most_flags: int
 
     @classmethod
     def fit(
@@ -74,7 +75,7 @@ class Encoder(Plain, tag="columns"):
         n_values = sum(len(c.bends) for c in columns if isinstance(c, NumberColumn))
         familiarity = Familiarity.fit(rows.numbers[:, : max(1, n_values)])
         n_gaps = np.count_nonzero(rows.novelty == Novelty.GAP, axis=0)
-        return cls(columns, familiarity, are_usual(n_gaps, len(rows))), rows
+        return cls(columns, familiarity, are_usual(n_gaps, len(rows)), rows.most_flags), rows
 
     @cached_property
     def sources(self) -> list[str | None]:
@@ -95,7 +96,7 @@ class Encoder(Plain, tag="columns"):
 
     def encode(self, frame: pd.DataFrame) -> Rows:
         features = (column.encode(frame[column.name]) for column in self.columns)
-        return _gather(self.columns, features, len(frame))
+        return replace(_gather(self.columns, features, len(frame)), most_flags=self.most_flags)
 
     def position(self, name: str) -> int:
         """Where a column stands in `sources`: a category by its code, a number by its value."""

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from priorflow.plain import Floats, Indices, Plain
 
-_MOST_FLAGS_A_COLUMN = 100
-
 
 class Novelty(IntEnum):
     """The sorts of cell that training may have shown too seldom to learn from."""
@@ -30,7 +28,7 @@ class Rows(Plain, tag="encoded_rows"):
     Levels are coded commonest first, and 0 is a rare or unseen one. A number is NaN only where it
     is missing in a column that had no gaps in training. `bends`, (2, F), is for `straight`.
     `exposure` and the codes of `groups`, (N,), are no features, nor is the `Novelty` of each cell,
-    `novelty`, (N, columns).
+    `novelty`, (N, columns). A column has at most `most_flags` of the `flags`.
     """
 
     numbers: NDArray[np.float32]
@@ -40,6 +38,7 @@ class Rows(Plain, tag="encoded_rows"):
     exposure: Floats | None = None
     groups: Indices | None = None
     novelty: NDArray[np.uint8] | None = None
+    most_flags: int = 100
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -59,7 +58,7 @@ class Rows(Plain, tag="encoded_rows"):
 
     def flags(self) -> tuple[Floats, NDArray[np.intp]]:
         """A 0/1 column for each of the commonest levels, (N, L), and each one's column of codes."""
-        counts = np.minimum(self.n_levels, _MOST_FLAGS_A_COLUMN).astype(np.intp)
+        counts = np.minimum(self.n_levels, self.most_flags).astype(np.intp)
         columns = np.repeat(np.arange(len(counts)), counts)
         levels = np.arange(len(columns)) - (counts.cumsum() - counts)[columns] + 1
         return (self.codes[:, columns] == levels).astype(np.float64), columns

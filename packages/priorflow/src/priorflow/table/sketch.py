@@ -9,9 +9,8 @@ from scipy.special import bdtrc
 from priorflow.plain import Plain
 from priorflow.table.checksums import Checksums
 
-_BITS_A_ROW, _MOST_ROWS = 16, 50_000
+_MOST_ROWS = 50_000
 _LARGEST_SHARE_OF_COPIES = 0.8
-_SIGNIFICANCE, _STANDARD_ERRORS = 1e-5, 3.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,9 @@ class Sketch(Plain, tag="row_filter"):
     every: int
     repeat_share: float
     has_copies: bool
+    bits_a_row: int = 16
+    significance: float = 1e-5
+    standard_errors: float = 3.0
 
     @classmethod
     def of(cls, checksums: Checksums, has_copies: bool) -> "Sketch":
@@ -38,7 +40,7 @@ class Sketch(Plain, tag="row_filter"):
         if has_copies:
             repeat_share = min(repeat_share, _LARGEST_SHARE_OF_COPIES)
         marked = distinct[distinct % every == 0]
-        bits = np.zeros(_BITS_A_ROW * max(1, len(marked)), bool)
+        bits = np.zeros(cls.bits_a_row * max(1, len(marked)), bool)
         bits[marked // every % len(bits)] = True
         return cls(np.packbits(bits), len(checksums), every, float(repeat_share), has_copies)
 
@@ -62,12 +64,10 @@ class Sketch(Plain, tag="row_filter"):
     def _share_held(self, checksums: Checksums) -> float:
         """The estimated share of training rows among these, or 0 if chance explains the matches."""
         checked = checksums[checksums % self.every == 0]
-        n_met, by_luck = int(self._may_hold(checked).sum()), 1 / _BITS_A_ROW
+        n_met, by_luck = int(self._may_hold(checked).sum()), 1 / self.bits_a_row
         error = np.sqrt(2 * self.repeat_share * (1 - self.repeat_share) / self.n_rows)
-        repeats = min(1.0, self.repeat_share + _STANDARD_ERRORS * error)
-        if (
-            not n_met
-            or bdtrc(n_met - 1, len(checked), repeats + (1 - repeats) * by_luck) > _SIGNIFICANCE
-        ):
+        repeats = min(1.0, self.repeat_share + self.standard_errors * error)
+        chance = repeats + (1 - repeats) * by_luck
+        if not n_met or bdtrc(n_met - 1, len(checked), chance) > self.significance:
             return 0.0
         return (n_met / len(checked) - by_luck) / (1 - by_luck)

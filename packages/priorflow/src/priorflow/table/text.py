@@ -12,22 +12,58 @@ from priorflow.table.columns import Features, Signal
 from priorflow.table.rows import Novelty
 from priorflow.table.schema import read_levels
 
-_N_BUCKETS = 2**20
-# Plain counts suit words whose effects add up, and TF-IDF texts of very different lengths.
-_NGRAMS = {"counts": (1, 1), "word": (1, 1), "pairs": (1, 2), "char_wb": (3, 5)}
-_LONGEST_TEXT = 5000  # characters; the rest is not read
 _MOST_CHARACTERS_FOR_LETTERS = 10_000_000
 _PENALTIES = (30.0, 8.0, 2.5, 0.8, 0.25, 0.08)
-_MOST_REPEATS = 3
 _N_PARTS = 5
 _CLEAR_SIGNAL = 2.5  # standard errors of the held-out correlation
 
 
 @dataclass(frozen=True)
-class Reading(Plain, tag="text.ridge"):
-    """Ridge regression on the TF-IDF of hashed n-grams. The `buckets` are those seen twice."""
+class Hashing(Plain, tag="text.hashing"):
+    """Counts the n-grams of these `lengths` in a text's first `n_characters`, by their hashes.
 
-    ngrams: str
+    With `most_repeats`, their weights are plain counts up to so many, and else TF-IDF.
+    """
+
+    analyzer: str
+    lengths: tuple[int, int]
+    most_repeats: int | None = None
+    n_buckets: int = 2**20
+    n_characters: int = 5000
+
+    def counts(self, texts: list[str]) -> Any:
+        from sklearn.feature_extraction.text import HashingVectorizer
+
+        hasher = HashingVectorizer(
+            analyzer=self.analyzer,
+            ngram_range=self.lengths,
+            n_features=self.n_buckets,
+            alternate_sign=False,
+            norm=None,
+        )
+        readable = [text[: self.n_characters].encode(errors="replace") for text in texts]
+        return hasher.transform([*readable, b""])[:-1]
+
+    def weighted(self, counts: Any, rarities: Any) -> Any:
+        if self.most_repeats:
+            counts.data = np.minimum(counts.data, self.most_repeats) * rarities[counts.indices]
+            return counts
+        counts.data = (1 + np.log(counts.data)) * rarities[counts.indices]
+        norms = np.sqrt(np.asarray(counts.power(2).sum(1)))[:, 0]
+        counts.data /= norms.repeat(np.diff(counts.indptr))
+        return counts
+
+
+# Plain counts suit words whose effects add up, and TF-IDF texts of very different lengths.
+_OF_WORDS = (Hashing("word", (1, 1), 3), Hashing("word", (1, 1)), Hashing("word", (1, 2)))
+_OF_LETTERS = Hashing("char_wb", (3, 5))
+
+
+@dataclass(frozen=True)
+class Reading(Plain, tag="text.ridge"):
+    """Ridge regression on hashed n-grams. The `buckets` are those seen twice."""
+
+    hashing: Hashing
     buckets: NDArray[np.int32]
     rarities: NDArray[np.float32]
     slopes: NDArray[np.float32]  # (buckets, T)
@@ -35,7 +71,7 @@ class Reading(Plain, tag="text.ridge"):
 
     def scores(self, texts: list[str]) -> Floats:
         """(texts, T), in standard units."""
-        weighted = _tf_idf(_counts(texts, self.ngrams)[:, self.buckets], self.rarities, self.ngrams)
+        weighted = self.hashing.weighted(self.hashing.counts(texts)[:, self.buckets], self.rarities)
         return weighted @ self.slopes.astype(np.float64) - self.centres
 
     def novelty(self, scores: Floats) -> NDArray[np.intp]:
@@ -56,26 +92,25 @@ class TextColumn(Plain, tag="column.text"):
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple["TextColumn | None", Features]:
         codes, texts = read_levels(column)
-        is_long = (
-            sum(min(len(text), _LONGEST_TEXT) for text in texts) > _MOST_CHARACTERS_FOR_LETTERS
-        )
+        n_letters = sum(min(len(text), _OF_LETTERS.n_characters) for text in texts)
+        is_long = n_letters > _MOST_CHARACTERS_FOR_LETTERS
         readings: list[Reading] = []
         numbers: list[Floats] = []
-        for ngrams in list(_NGRAMS)[: 3 if is_long else None]:
-            counts = _counts(texts, ngrams)[codes]
-            frequencies = np.bincount(counts.indices, minlength=_N_BUCKETS)
+        for hashing in _OF_WORDS if is_long else (*_OF_WORDS, _OF_LETTERS):
+            counts = hashing.counts(texts)[codes]
+            frequencies = np.bincount(counts.indices, minlength=hashing.n_buckets)
             buckets = np.flatnonzero(frequencies > 1).astype(np.int32)
             rarities = (1 + np.log((1 + len(codes)) / (1 + frequencies[buckets]))).astype(
                 np.float32
             )
-            if ngrams == "counts":
+            if hashing.most_repeats:
                 rarities = np.full_like(rarities, (len(codes) / max(counts.nnz, 1)) ** 0.5)
             if len(buckets) and (
-                found := _ridge(_tf_idf(counts[:, buckets], rarities, ngrams), signal)
+                found := _ridge(hashing.weighted(counts[:, buckets], rarities), signal)
             ):
                 slopes, centres, held_out = found
                 readings.append(
-                    Reading(ngrams, buckets, rarities, slopes.astype(np.float32), centres)
+                    Reading(hashing, buckets, rarities, slopes.astype(np.float32), centres)
                 )
                 numbers += list(held_out.T)
         if not readings:
@@ -96,32 +131,8 @@ class TextColumn(Plain, tag="column.text"):
     def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
         """A text with none of the training texts' words."""
         (codes, texts), first = read_levels(column), self.readings[0]
-        counts = _counts(texts, first.ngrams)
+        counts = first.hashing.counts(texts)
         return ((counts.getnnz(1) > 0) & (counts[:, first.buckets].getnnz(1) == 0))[codes]
-
-
-def _counts(texts: list[str], ngrams: str) -> Any:
-    from sklearn.feature_extraction.text import HashingVectorizer
-
-    hasher = HashingVectorizer(
-        analyzer="char_wb" if ngrams == "char_wb" else "word",
-        ngram_range=_NGRAMS[ngrams],
-        n_features=_N_BUCKETS,
-        alternate_sign=False,
-        norm=None,
-    )
-    readable = [text[:_LONGEST_TEXT].encode(errors="replace") for text in texts]
-    return hasher.transform([*readable, b""])[:-1]
-
-
-def _tf_idf(counts: Any, rarities: Any, ngrams: str) -> Any:
-    if ngrams == "counts":
-        counts.data = np.minimum(counts.data, _MOST_REPEATS) * rarities[counts.indices]
-        return counts
-    counts.data = (1 + np.log(counts.data)) * rarities[counts.indices]
-    norms = np.sqrt(np.asarray(counts.power(2).sum(1)))[:, 0]
-    counts.data /= norms.repeat(np.diff(counts.indptr))
-    return counts
 
 
 def _ridge(terms: Any, signal: Signal) -> tuple[Floats, Floats, Floats] | None:

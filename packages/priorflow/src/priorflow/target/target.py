@@ -115,6 +115,9 @@ class Target(Plain, tag="target"):
     end_bins: Warp | None = None
     soft_bounds: tuple[float, float] = (-math.inf, math.inf)
     leaks: tuple[float, float] = (0.0, 0.0)
+    floor_in_sds: float = SMALLEST_SCALE
+    floor_in_steps: float = _SMALLEST_SHARE_OF_A_STEP
+    quadrature_reach: float = 6.0
 
     @classmethod
     def fit(
@@ -217,7 +220,7 @@ class Target(Plain, tag="target"):
     @property
     def smallest_scale(self) -> float:
         """The floor on a component's scale in z, where the map is steepest."""
-        smallest = max(SMALLEST_SCALE * self.sd, _SMALLEST_SHARE_OF_A_STEP * (self.grid_step or 0))
+        smallest = max(self.floor_in_sds * self.sd, self.floor_in_steps * (self.grid_step or 0))
         return smallest / (self.width * self.scale)
 
     def floor(self, z: Floats) -> Floats | float:

@@ -14,9 +14,10 @@ from priorflow.members.networks.outputs import (
     LARGEST_LOG_RATIO,
     LARGEST_LOG_SCALE,
     LARGEST_OFFSET,
+    N_CONDITIONS,
     Outputs,
 )
-from priorflow.members.networks.transforms import N_CONDITIONS, build_flow, transform
+from priorflow.members.networks.transforms import build_flow, transform
 from priorflow.target.target import SMALLEST_SCALE, Target
 
 _LOGIT_GAIN, _CENTRE_GAIN, _NOISE_GAIN = 6.0, 2.0, 0.25
@@ -193,7 +194,7 @@ def build_head(outputs: Outputs, target: Target | None) -> Head:
         return RateHead()
     if outputs.kind == "mixture":
         return (MixtureHead if outputs.size > 1 else ScalarHead)(target, outputs.size)
-    flow = build_flow(outputs.kind, outputs.size, outputs.n_targets, outputs.width)
+    flow = build_flow(outputs.kind, outputs.size, outputs.n_targets, outputs.width, N_CONDITIONS)
     if outputs.n_targets > 1:
         return JointHead(flow)
     return ScalarHead(target, 1, flow, flow.n_params if outputs.kind == "spline" else N_CONDITIONS)

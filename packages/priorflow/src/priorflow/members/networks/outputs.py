@@ -21,6 +21,7 @@ LARGEST_LOG_SCALE = 1.0
 LARGEST_OFFSET = 6.0
 LARGEST_LOG_RATIO = 1.5
 FIRST_LOG_EXCESS = -2.0
+N_CONDITIONS = 16
 FLOW_MODELS = ("maf", "realnvp", "nsf")
 
 
@@ -38,6 +39,11 @@ class Outputs(Plain, tag="networks.head"):
     width: int = 0
     state: Arrays = field(default_factory=dict)
     reach: tuple[float, float] | None = None
+    largest_log_scale: float = LARGEST_LOG_SCALE
+    largest_offset: float = LARGEST_OFFSET
+    largest_log_ratio: float = LARGEST_LOG_RATIO
+    first_log_excess: float = FIRST_LOG_EXCESS
+    n_conditions: int = N_CONDITIONS
 
     def components(self, params: Floats) -> Components:
         """From D draws' outputs, (D, B, P). The K components of draw d are at d, D + d, ..."""
@@ -46,11 +52,11 @@ class Outputs(Plain, tag="networks.head"):
             return Logits(zeros, params, draw)
         if self.kind == "rates":
             burst, frailty = np.exp(
-                np.moveaxis(params[..., 1:], -1, 0).clip(max=8) + FIRST_LOG_EXCESS
+                np.moveaxis(params[..., 1:], -1, 0).clip(max=8) + self.first_log_excess
             )
             return Rates(zeros, params[..., 0], draw, burst, frailty)
         loc, log_scale, rest = np.split(params, [self.n_targets, 2 * self.n_targets], -1)
-        log_scale = np.minimum(log_scale, LARGEST_LOG_SCALE)
+        log_scale = np.minimum(log_scale, self.largest_log_scale)
         if self.n_targets > 1:
             return Vectors(zeros, loc, draw, np.exp(log_scale), rest, self)
         loc, log_scale = loc[..., 0], log_scale[..., 0]
@@ -60,17 +66,17 @@ class Outputs(Plain, tag="networks.head"):
             return Gaussians(zeros, loc, draw, np.exp(log_scale), zeros)
         logits, offsets, log_ratios = np.split(np.moveaxis(rest, -1, 0).copy(), 3)
         offsets += np.linspace(-0.5, 0.5, self.size)[:, None, None]
-        loc = loc + np.exp(log_scale) * offsets.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
+        loc = loc + np.exp(log_scale) * offsets.clip(-self.largest_offset, self.largest_offset)
         if self.reach is not None:
             beyond = loc - loc.clip(*self.reach)
             loc += np.copysign(np.log1p(np.abs(beyond)), beyond) - beyond
-        log_scale = log_scale + np.minimum(log_ratios, LARGEST_LOG_RATIO)
+        log_scale = log_scale + np.minimum(log_ratios, self.largest_log_ratio)
         log_weight, loc, scale = (
             part.reshape(-1, params.shape[1])
             for part in (
                 logits - log_sum(logits),
                 loc,
-                np.exp(log_scale.clip(max=LARGEST_LOG_SCALE)),
+                np.exp(log_scale.clip(max=self.largest_log_scale)),
             )
         )
         return Gaussians(log_weight, loc, np.tile(draw, self.size), scale, np.zeros_like(scale))
@@ -86,4 +92,5 @@ class Outputs(Plain, tag="networks.head"):
         with needing_torch("this kind of model"):
             from priorflow.members.networks.transforms import stored_transform
 
-        return stored_transform(self.state, self.kind, self.size, self.n_targets, self.width)
+        sizes = self.size, self.n_targets, self.width, self.n_conditions
+        return stored_transform(self.state, self.kind, *sizes)

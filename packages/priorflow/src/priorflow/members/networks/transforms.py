@@ -12,7 +12,6 @@ from flows import MAF, NSF, Chain, RealNVP, Spline
 from priorflow.members.networks.freezing import with_state
 from priorflow.plain import Arrays, Floats
 
-N_CONDITIONS = 16
 _FLOWS: dict[str, Any] = {
     "maf": partial(MAF, batch_norm=False),
     "realnvp": partial(RealNVP, batch_norm=False),
@@ -20,11 +19,11 @@ _FLOWS: dict[str, Any] = {
 }
 
 
-def build_flow(kind: str, size: int, n_targets: int, width: int) -> Any:
+def build_flow(kind: str, size: int, n_targets: int, width: int, n_conditions: int) -> Any:
     """The arguments are the fields of `Outputs`."""
     if kind == "spline":
         return Chain(*[Spline() for _ in range(size)])
-    return _FLOWS[kind](size, n_targets, width, 0, N_CONDITIONS)
+    return _FLOWS[kind](size, n_targets, width, 0, n_conditions)
 
 
 def transform(flow: Any, values: Tensor, shape: Tensor, inverse: bool) -> tuple[Tensor, Tensor]:

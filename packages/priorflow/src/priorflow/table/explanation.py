@@ -18,10 +18,7 @@ from priorflow.table.typical import Typical
 Answer = Callable[[Rows], Floats]
 
 _STEPS_A_ROW, _FEWEST_REFERENCES, _MOST_REFERENCES = 128, 8, 32
-# In a wider table, a row's strongest columns take a step each, and the rest go in groups.
-_MOST_STEPS, _N_GROUPS = 24, 8
 _POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 4096, 8, 64
-_ROWS_FOR_EFFECTS = 8192
 _CELLS_AT_ONCE = 1_000_000
 
 
@@ -34,30 +31,39 @@ class Effects(NamedTuple):
 
 @dataclass(frozen=True)
 class Background(Plain, tag="explanation"):
-    """What answers are explained against: typical values, and each output's training mean."""
+    """What answers are explained against: typical values, and each output's training mean.
+
+    `picks`, (R, columns), are the typical values of the reference rows. In a table of more than
+    `most_steps` columns, a row's strongest take a step each, and the rest go in `n_groups`.
+    """
 
     typical: Typical
     means: Floats
+    picks: Indices
+    most_steps: int = 24
+    n_groups: int = 8
+    rows_for_effects: int = 8192
+    sampling_error: float = 1 / _MOST_POINTS
 
     @classmethod
     def fit(cls, rows: Rows, owners: Indices, weights: Floats, outputs: Floats) -> "Background":
         """`outputs`, (N, outputs), are the model's answers for the training `rows`."""
         n_points = np.clip(_POINTS_IN_ALL // (owners.max() + 1), _FEWEST_POINTS, _MOST_POINTS)
-        return cls(Typical.fit(rows, owners, weights, n_points), np.average(outputs, 0, weights))
-
-    @cached_property
-    def picks(self) -> Indices:
-        n_pairs = _STEPS_A_ROW // len(self.typical.points) // 2
-        return self.typical.picks(int(np.clip(2 * n_pairs, _FEWEST_REFERENCES, _MOST_REFERENCES)))
+        typical = Typical.fit(rows, owners, weights, n_points)
+        n_pairs = _STEPS_A_ROW // len(typical.points) // 2
+        picks = typical.picks(int(np.clip(2 * n_pairs, _FEWEST_REFERENCES, _MOST_REFERENCES)))
+        return cls(typical, np.average(outputs, 0, weights), picks)
 
     @cached_property
     def references(self) -> Rows:
         return self.typical.layout.with_table(self.typical.table(self.picks))
 
-    def shares(self, answer: Answer, output: int, rows: Rows) -> tuple[float, Floats]:
-        """The mean of the `output` that `answer` gives, and what each column adds, (N, columns)."""
+    def shares(self, answer: Answer, outputs: Answer, rows: Rows) -> tuple[float, Floats]:
+        """The mean of `answer`, which gives one of the `outputs`, and what each column adds."""
+        distances = outputs(self.references).T - answer(self.references)
+        output = int(np.abs(distances).sum(1).argmin())
         if output not in self._effects:
-            self._effects[output] = _effects(answer, self.typical, self.references)
+            self._effects[output] = _effects(answer, self)
         baseline, shares = float(self.means[output]), np.empty((len(rows), self.picks.shape[1]))
         size = _CELLS_AT_ONCE // (len(self.typical.owners) + self.picks.size) + 1
         for start in range(0, len(rows), size):
@@ -72,12 +78,12 @@ class Background(Plain, tag="explanation"):
     def _shares(self, answer: Answer, effects: Effects, baseline: float, rows: Rows) -> Floats:
         typical, ends = self.typical, answer(rows)
         alone = _effects_at(rows, typical, effects)
-        steps = _steps(alone, effects.unsteadiness)
-        is_in = steps[..., None] == np.arange(min(steps.shape[1], _MOST_STEPS))
+        steps = _steps(alone, effects.unsteadiness, self.most_steps, self.n_groups)
+        is_in = steps[..., None] == np.arange(min(steps.shape[1], self.most_steps))
 
         # An estimate from each reference row, (N, R, steps). They agree if effects just add up.
         at_references = np.stack([c[p] for c, p in zip(effects.curves, self.picks.T, strict=True)])
-        estimates = _path_gains(answer, rows, ends, self.references, steps[:, typical.owners])
+        estimates = path_gains(answer, rows, ends, self.references, steps[:, typical.owners])
         estimates += at_references.T @ is_in
         of_steps = estimates.mean(1)
 
@@ -99,19 +105,10 @@ class Background(Plain, tag="explanation"):
         typical = self.typical
         is_sampled = np.bincount(typical.owners, typical.layout.are_numbers()) > 1
         variances = [s @ curve**2 for s, curve in zip(typical.shares, effects.curves, strict=True)]
-        return np.array(variances) * np.where(is_sampled, 1 / _MOST_POINTS, 1e-6)
+        return np.array(variances) * np.where(is_sampled, self.sampling_error, 1e-6)
 
 
-def shares_against(
-    answer: Answer, rows: Rows, references: Rows, owners: Indices
-) -> tuple[float, Floats]:
-    """`Background.shares` for a file of version 2, which keeps only its eight `references`."""
-    steps = np.broadcast_to(owners, (len(rows), len(owners)))
-    gains = _path_gains(answer, rows, answer(rows), references, steps)
-    return float(answer(references).mean()), gains.mean(1)
-
-
-def _path_gains(
+def path_gains(
     answer: Answer, rows: Rows, ends: Floats, references: Rows, steps: Indices
 ) -> Floats:
     """(N, R, steps): what each step adds, on a way from each reference to the row's answer.
@@ -134,11 +131,12 @@ def _path_gains(
     return np.take_along_axis(np.diff(stops), turns[None], 2)
 
 
-def _effects(answer: Answer, typical: Typical, references: Rows) -> Effects:
+def _effects(answer: Answer, background: Background) -> Effects:
+    typical, references = background.typical, background.references
     sizes = [len(points) for points in typical.points]
     columns = np.repeat(np.arange(len(sizes)), sizes)
     points = np.concatenate([np.arange(size) for size in sizes])
-    starts = references.table()[: max(2, _ROWS_FOR_EFFECTS // len(points))]
+    starts = references.table()[: max(2, background.rows_for_effects // len(points))]
 
     def with_one_changed(point: Indices, reference: Indices) -> Rows:
         table = starts[reference]
@@ -184,14 +182,14 @@ def _effects_at(rows: Rows, typical: Typical, effects: Effects) -> Floats:
     return np.stack(found, 1)
 
 
-def _steps(alone: Floats, unsteadiness: Floats) -> Indices:
+def _steps(alone: Floats, unsteadiness: Floats, most_steps: int, n_groups: int) -> Indices:
     """(N, columns): each column's step. A group's columns have like effects, so few cancel."""
-    n_columns, n_single = alone.shape[1], _MOST_STEPS - _N_GROUPS
-    if n_columns <= _MOST_STEPS:
+    n_columns, n_single = alone.shape[1], most_steps - n_groups
+    if n_columns <= most_steps:
         return np.broadcast_to(np.arange(n_columns), alone.shape)
     by_strength = np.argsort(-np.hypot(alone, 2 * unsteadiness), kind="stable").argsort()
     is_single = by_strength < n_single
     by_effect = np.argsort(np.where(is_single, np.inf, alone), kind="stable").argsort()
     return np.where(
-        is_single, _N_GROUPS + by_strength, by_effect * _N_GROUPS // (n_columns - n_single)
+        is_single, n_groups + by_strength, by_effect * n_groups // (n_columns - n_single)
     )
