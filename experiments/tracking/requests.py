@@ -11,17 +11,23 @@ from priorflow.io.text import match_names
 from priorflow.table.frames import as_pandas
 from priorflow.table.levels import level_key
 from priorflow.table.values import LARGEST_EXACT_FLOAT
+from priorflow.table.vocabulary import FEWEST_ROWS_FOR_A_LABEL
 
 # For each categorical column, how the training rows spell each `level_key`.
 Spellings = dict[str, dict[str, str]]
 
 
 def spellings_of(X: pd.DataFrame, column_kinds: dict[str, str]) -> Spellings:
-    """A value that was seen once is not kept: it may be long, or private."""
+    """A rare label is not kept: it may be private. A repeated code of digits is, as MLflow
+    can drop its zeros or its last digits."""
     spellings = {}
     for name in (name for name, kind in column_kinds.items() if kind == "categorical"):
         counts = X[name].value_counts(ascending=True)
-        spellings[name] = {level_key(text) or "": text for text in counts.index[counts > 1]}
+        spellings[name] = {
+            level_key(text) or "": text
+            for text, count in zip(counts.index, counts, strict=True)
+            if count >= (2 if text.replace(".", "", 1).isdecimal() else FEWEST_ROWS_FOR_A_LABEL)
+        }
     return spellings
 
 

@@ -19,7 +19,7 @@ from experiments.tracking.requests import needs_text, read_request, spellings_of
 )
 def test_a_level_gets_its_training_spelling(trained, sent, neighbour):
     kinds = {"code": "categorical"}
-    spellings = spellings_of(pd.DataFrame({"code": [trained, trained, "seen once"]}), kinds)
+    spellings = spellings_of(pd.DataFrame({"code": 5 * [trained] + 4 * ["rare"]}), kinds)
     assert list(spellings["code"].values()) == [trained]
     codes = read_request(pd.DataFrame({"code": [sent, neighbour]}), kinds, spellings)["code"]
     assert codes[0] == trained

@@ -2,12 +2,16 @@
 
 import itertools
 import time
+from types import SimpleNamespace
 
+import lightgbm
 import numpy as np
 import pytest
+from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from priorflow import Classifier, Regressor
+from priorflow.members import trees
 
 SMALL = {"n_members": 2, "hidden_size": 8, "random_state": 0}
 
@@ -62,3 +66,27 @@ def test_two_jobs_give_the_same_model_of_grouped_rows():
         for n in (1, 2)
     )
     np.testing.assert_allclose(one, two, rtol=1e-9)
+
+
+def test_a_fit_in_two_processes_leaves_joblib_s_own_workers_alone():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    Regressor(members=["linear", "trees"], n_jobs=2).fit(X, X[:, 0])
+    assert Parallel(n_jobs=2)(delayed(abs)(number) for number in (-1, -2)) == [1, 2]
+
+
+@pytest.mark.parametrize(("platform", "n_threads"), [("darwin", 1), ("linux", 0)])
+def test_lightgbm_keeps_one_number_of_threads_through_a_fit(monkeypatch, platform, n_threads):
+    counts, predict = set(), lightgbm.Booster.predict
+
+    def noting(booster, *arguments, **keywords):
+        if "num_threads" in booster.params:  # one that is still growing
+            counts.update({booster.params["num_threads"], keywords["num_threads"]})
+        return predict(booster, *arguments, **keywords)
+
+    monkeypatch.setattr(lightgbm.Booster, "predict", noting)
+    monkeypatch.setattr(trees, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(trees, "_ROWS_FOR_THREADS", 10)
+    monkeypatch.setattr(trees.Boosted, "scores", lambda self, matrix: np.zeros(len(matrix)))
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    Regressor(members=[trees.Trees(most_rounds=10)]).fit(X, X[:, 0])
+    assert counts == {n_threads}
