@@ -161,6 +161,11 @@ class Gaussians(Components):
         apart = self.loc - (masses * self.loc).sum(0)
         return np.sqrt((masses * (self.scale**2 + apart**2)).sum(0))
 
+    def sds_in_units(self, target: Target) -> Floats:
+        """(B,): roughly, in the `target`'s own units."""
+        means, sds = (np.exp(self.log_weight) * self.loc).sum(0), self.sds()
+        return (target.to_y(means + sds) - target.to_y(means - sds)) / 2
+
     def mass_below(self, z: Floats | float) -> Floats:
         return (np.exp(self.log_weight) * ndtr(self.to_noise(z)[0])).sum(0)
 

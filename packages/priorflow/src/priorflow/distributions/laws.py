@@ -1,6 +1,7 @@
 """The distributions of a block of B rows in the target's own units, and the plain kind of them."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -73,8 +74,10 @@ class AmountLaw(Law):
 
     @cached_property
     def mixture(self) -> Mixture:
-        target = self.target
-        return Mixture(self.components.finished(target), target.ends(), target.leaks)
+        target, parts = self.target, self.components.finished(self.target)
+        if target.end_bins is not None:  # a row far from the others would walk out of the last bin
+            parts = replace(parts, loc=parts.loc.clip(*target.ends()))
+        return Mixture(parts, target.ends(), target.leaks)
 
     def log_prob(self, y: Floats) -> Floats:
         target = self.target

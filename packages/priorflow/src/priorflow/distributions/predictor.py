@@ -8,6 +8,7 @@ import numpy as np
 from priorflow.distributions.components import Components, Gaussians, Logits
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
+from priorflow.target.target import Target
 
 # Blocks of rows are sized so that a layer's output for every draw stays near the CPU's cache.
 _MOST_ROWS_IN_A_BLOCK = 256
@@ -79,12 +80,16 @@ class Shifted(Predictor, tag="shift"):
     """Adds `shift` to the centres, logits or log-rates. It is itself in doubt by `variance`.
 
     With `in_sds` it counts in each row's own sds, so that a row which is well known stays put.
+    So does one that hardly adds to the total's error: on the `target`'s scale, only a row with the
+    `full_sd` or more takes the whole shift.
     """
 
     predictor: Predictor
     shift: float | Floats
     variance: float = 0.0
     in_sds: bool = False
+    target: Target | None = None
+    full_sd: float = 1.0
 
     def components(self, rows: Rows) -> Components:
         components = self.predictor.components(rows)
@@ -93,7 +98,11 @@ class Shifted(Predictor, tag="shift"):
         return self.moved(components)
 
     def moved(self, components: Components) -> Components:
-        unit = components.sds() if self.in_sds and isinstance(components, Gaussians) else 1.0
+        unit: Floats | float = 1.0
+        if self.in_sds and isinstance(components, Gaussians):
+            unit = components.sds()
+            if self.target is not None:
+                unit = unit * np.minimum(components.sds_in_units(self.target) / self.full_sd, 1)
         return replace(components, loc=components.loc + self.shift * unit)
 
 

@@ -106,7 +106,7 @@ class Linear(Member, tag="member.linear"):
         return state["likelihood"].from_normal_scores(means, variances)
 
     def _own_scale(self, target: Target) -> Target:
-        if self.style == "additive" or target.warp or not target.is_bent:
+        if self.style == "additive" or target.warp or target.is_linear or not target.is_bent:
             return target
         low, centre, high = target.to_y(np.array([-1.0, 0.0, 1.0])).tolist()
         width = (high - low) / 2

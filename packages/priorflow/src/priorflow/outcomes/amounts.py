@@ -65,7 +65,10 @@ def with_total(
 
     some: Any = amounts.predictor.components(ledger.rows.take(slice(_ROWS_FOR_THE_NOISE)))
     noise = float((np.exp(some.log_weight) * some.scale**2).sum(0).mean())
-    return replace(amounts, predictor=balanced(amounts.predictor, ledger, means, y, noise, factors))
+    return replace(
+        amounts,
+        predictor=balanced(amounts.predictor, ledger, means, y, noise, factors, amounts.target),
+    )
 
 
 def _from_ranges(learner: Learner, seen: Observations) -> AmountForecast:

@@ -100,6 +100,7 @@ def balanced(
     y: Floats,
     noise: float,
     factors: Floats | float = 1.0,
+    target: Target | None = None,
 ) -> Predictor:
     """`predictor`, shifted so that its `means`, times the rows' `factors`, match `y`, (N,).
 
@@ -107,6 +108,11 @@ def balanced(
     """
     unshifted = Shifted(predictor, 0.0, noise * ledger.excess_variance, in_sds=True)
     answers, weights = ledger.answers(unshifted), ledger.weights * factors
+    if target is not None and target.is_bent and target.end_bins is None:
+        # A total that spans decades rests on its few largest rows, so it says little of the rest.
+        sds = np.concatenate([answer.sds_in_units(target) for _, answer in answers]) + 1e-300
+        full_sd = float(np.average(sds, weights=weights * sds / sds.max()))
+        unshifted = replace(unshifted, target=target, full_sd=full_sd)
 
     def excess(shift: float) -> float:
         moved = replace(unshifted, shift=shift).moved

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -25,7 +25,7 @@ _GAIN_WORTH_A_BEND, _GAIN_WORTH_A_STEEP_BEND = 0.1, 0.5
 _NARROWEST_BEND = 0.05  # of the bulk's sd
 _VALUES_FOR_A_STEEP_BEND = 50
 _MOST_RANGES = 1000
-_KNOTS_OF_LOG_ODDS = 41
+_KNOTS_OF_LOG_ODDS, _SMALLEST_SHARE = 81, 1e-9
 OPEN_END = 100.0  # stands for infinity in z, where slopes must stay finite
 
 
@@ -110,6 +110,7 @@ class Target(Plain, tag="target"):
     grid_step: float | None
     grid_origin: float
     support: tuple[float, float]
+    is_linear: bool = field(default=False, kw_only=True)  # whether it was chosen for a linear fit
     warp: Warp | None = None
     follow_up: FollowUp | None = None
     end_bins: Warp | None = None
@@ -192,18 +193,20 @@ class Target(Plain, tag="target"):
 
         rival = max(plain, *unbounded, key=linearity) if unbounded else plain
         margin = worth if plain in (best, rival) else 0.0
-        return rival if linearity(rival) > linearity(best) + margin else best
+        is_better = linearity(rival) > linearity(best) + margin
+        return replace(rival, is_linear=True) if is_better else best
 
     def _as_log_odds(self, y: Floats, whole: float) -> "Target":
         """For shares of a `whole`. The map is straight for the few `y` that lie nearest a bound."""
         distances = np.minimum(y, whole - y)
         nearest = float(np.quantile(distances[distances > 0], 0.005)) if distances.any() else whole
-        margin = max(nearest, self.grid_step or 0.0, SMALLEST_SCALE * self.sd) / whole
+        margin = max(max(nearest, self.grid_step or 0.0) / whole, _SMALLEST_SHARE)
         odds = np.linspace(-1, 1, _KNOTS_OF_LOG_ODDS) * math.log(1 / margin + 1)
         knots = self.to_z(whole * (expit(odds) * (1 + 2 * margin) - margin))
         own = np.interp(self.to_z(y), knots, odds)
         outputs = (odds - own.mean()) / own.std()
-        return replace(self, warp=Warp(tuple(knots.tolist()), tuple(outputs.tolist())))
+        warp = Warp(tuple(knots.tolist()), tuple(outputs.tolist()))
+        return replace(self, warp=warp, sd=min(self.sd, margin * whole / _NARROWEST_BEND))
 
     def _warped(self, low: Floats, high: Floats) -> "Target":
         warp = Warp.fit(*open_ended(self.observe(low, high)), np.array(self.ends()))
