@@ -133,7 +133,7 @@ def _root(rising: Callable[[float], float]) -> float:
 
     # A pass over all rows is dear, and the shift is small: secant steps mostly need three.
     last, shift = 0.0, -np.sign(excess(0.0)) * 0.01
-    while excess(shift) * excess(last) > 0:
+    while np.sign(excess(shift)) * np.sign(excess(last)) > 0:
         slope = (excess(shift) - excess(last)) / (shift - last)
         if slope <= 0 or abs(shift) >= _LARGEST_SHIFT:
             return min(known, key=lambda each: abs(known[each]))
