@@ -33,6 +33,8 @@ BUILDERS = {
     "batch_norm": alone(lambda d, c: flows.BatchNorm(d)),
     "actnorm": alone(lambda d, c: flows.ActNorm(d)),
     "lu": alone(lambda d, c: flows.LULinear(d)),
+    "heavy_tails": alone(lambda d, c: flows.HeavyTails(d)),
+    "short_reach": lambda d, c: MAF(2, d, HIDDEN, 1, c, reach=0.5),
     "positive": alone(lambda d, c: flows.Positive()),
     "bounded": alone(
         lambda d, c: flows.Bounded(

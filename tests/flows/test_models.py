@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import flows
-from flows import MADE, MAF, NSF, ActNorm, Flow, LinearMaskedCoupling, RealNVP
+from flows import MADE, MAF, NSF, LinearMaskedCoupling, RealNVP
 
 MODELS = {
     "maf": lambda *sizes: MAF(*sizes, batch_norm=False),
@@ -116,17 +116,3 @@ def test_both_directions_compile_into_one_graph(build):
     torch.testing.assert_close(
         *(torch.autograd.grad(out.mean(), list(flow.parameters())) for out in (found, expected))
     )
-
-
-@pytest.mark.parametrize("scale", [1e3, 1e6])
-@pytest.mark.parametrize("remedy", ["tanh", "actnorm"])
-@torch.no_grad()
-def test_either_remedy_keeps_a_float32_round_trip_of_large_inputs_accurate(remedy, scale):
-    torch.manual_seed(0)
-    flow = NSF(3, 4, 32, 1, activation="tanh" if remedy == "tanh" else "relu")
-    for parameter in flow.parameters():
-        parameter.add_(0.05 * torch.randn_like(parameter))
-    if remedy == "actnorm":
-        flow = Flow([ActNorm(4), flow], 4)
-    x = scale * torch.randn(500, 4)
-    torch.testing.assert_close(flow.inverse(flow(x)[0])[0], x, atol=1e-4 * scale, rtol=0)

@@ -11,6 +11,7 @@ from flows.models import MAF, NSF, RealNVP
 from flows.normalization import ActNorm, BatchNorm
 from flows.spline import Spline
 from flows.support import Bounded, Positive
+from flows.tails import HeavyTails
 from flows.variational import VariationalFit, fit_variational
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Flow",
     "FlowSequential",
     "GaussianMixture",
+    "HeavyTails",
     "LULinear",
     "LinearMaskedCoupling",
     "MaskedLinear",

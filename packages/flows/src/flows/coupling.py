@@ -1,5 +1,6 @@
 """The coupling conditioner of Dinh et al. 2017, "Density Estimation Using Real NVP"."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from flows.checks import align_inputs, check_at_least
 from flows.elementwise import Affine, ElementwiseMap
-from flows.networks import make_mlp
+from flows.networks import compress, make_mlp, may_exceed
 
 
 class LinearMaskedCoupling(nn.Module):
@@ -15,6 +16,7 @@ class LinearMaskedCoupling(nn.Module):
 
     The map is affine by default, with a tanh network `s_net` for the scale and a ReLU network
     `t_net` for the shift. Any other map has one network, `net`, with the given `activation`.
+    They read a variable as it is within `reach` of zero, and logarithmically beyond.
 
     >>> layer = LinearMaskedCoupling(2, 8, 1, mask=torch.tensor([1.0, 0.0]))
     >>> x = torch.randn(5, 2)
@@ -23,6 +25,7 @@ class LinearMaskedCoupling(nn.Module):
     """
 
     mask: Tensor
+    reach = math.inf
 
     def __init__(
         self,
@@ -34,6 +37,7 @@ class LinearMaskedCoupling(nn.Module):
         *,
         elementwise: ElementwiseMap | None = None,
         activation: str = "relu",
+        reach: float = math.inf,
     ) -> None:
         super().__init__()
         check_at_least(
@@ -44,7 +48,7 @@ class LinearMaskedCoupling(nn.Module):
         if flags.shape != (input_size,) or not ((flags == 0) | (flags == 1)).all():
             raise ValueError(f"mask must be {input_size} zeros and ones, got {flags.tolist()}")
         self.register_buffer("mask", torch.tensor(flags.tolist(), dtype=torch.get_default_dtype()))
-        self.input_size, self.cond_label_size = input_size, cond_label_size
+        self.input_size, self.cond_label_size, self.reach = input_size, cond_label_size, reach
         self.elementwise = Affine() if elementwise is None else elementwise
         self.n_changed = input_size - int(flags.sum())
 
@@ -67,6 +71,8 @@ class LinearMaskedCoupling(nn.Module):
     def _couple(self, values: Tensor, y: Tensor | None, inverse: bool) -> tuple[Tensor, Tensor]:
         values, y = align_inputs(values, y, self.input_size, self.cond_label_size)
         features = values * self.mask
+        if may_exceed(features, self.reach):
+            features = compress(features, self.reach)
         if y is not None:
             features = torch.cat((features, y), -1)
         if isinstance(self.elementwise, Affine):

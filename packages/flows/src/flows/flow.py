@@ -3,14 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution, Normal, constraints
+from torch.distributions import Distribution, Independent, Normal, biject_to, constraints
 
 from flows.checks import align_inputs, check_at_least, check_condition
+from flows.distributions import between, borrowed_stream, cast
 from flows.normalization import BatchNorm
+from flows.support import Bounded
 
 
 class FlowSequential(nn.Sequential):
@@ -44,9 +47,10 @@ def _apply_in_turn(steps: Sequence[Any], values: Tensor, y: Tensor | None) -> tu
 
 
 class FlowBase(nn.Module, ABC):
-    """An invertible map from data to standard normal noise, and the density that it defines."""
+    """An invertible map from data to noise, and the density that it defines."""
 
     origin: Tensor
+    _base: Distribution | None = None
 
     def __init__(self, input_size: int, cond_label_size: int | None) -> None:
         super().__init__()
@@ -64,10 +68,20 @@ class FlowBase(nn.Module, ABC):
         """Noise to data: `(x, log_det)`, both (..., D). Sum `log_det` over its last axis."""
 
     @property
-    def base_dist(self) -> Normal:
-        """The noise: a standard normal in each of the D variables."""
+    def base_dist(self) -> Distribution:
+        """The noise: by default a standard normal in each of the D variables.
+
+        Assign a distribution of one number or of D, or override this to give it learned weights.
+        """
+        if self._base is not None:
+            return cast(self._base, self.origin.dtype, self.origin.device)
         zeros = torch.zeros_like(self.origin)
         return Normal(zeros, zeros + 1, validate_args=False)
+
+    @base_dist.setter
+    def base_dist(self, base: Distribution) -> None:
+        _over_vectors(base, self.input_size)
+        self._base = base
 
     def log_prob(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         """The log-density, (...), of `x`, (..., D), given `y`, (..., cond_label_size)."""
@@ -97,15 +111,38 @@ class FlowBase(nn.Module, ABC):
         check_at_least(0, n=n)
         check_condition(y, self.cond_label_size)
         shape = (n, *(() if y is None else y.shape[:-1]), self.input_size)
-        return self.origin.new_empty(shape).normal_(generator=generator)
+        return self._draw_noise(shape, generator)
+
+    def _draw_noise(self, shape: Sequence[int], generator: torch.Generator | None) -> Tensor:
+        if (base := self._own_base()) is None:
+            return self.origin.new_empty(tuple(shape)).normal_(generator=generator)
+        with nullcontext() if generator is None else borrowed_stream(generator):
+            draw = base.rsample if base.has_rsample else base.sample
+            return draw(torch.Size(shape[:-1])).to(self.origin)
+
+    def _own_base(self) -> Distribution | None:
+        """`base_dist` over vectors, or None for the standard normal, which has a faster path."""
+        if self._base is None and type(self).base_dist is FlowBase.base_dist:
+            return None
+        return _over_vectors(self.base_dist, self.input_size)
+
+    def _support(self) -> constraints.Constraint:
+        return constraints.real_vector
 
     def _log_density(self, u: Tensor, log_det: Tensor) -> Tensor:
+        if (base := self._own_base()) is not None:
+            inside = base.support.check(u)
+            harmless = biject_to(base.support)(torch.zeros_like(u))
+            log_prob = base.log_prob(u.where(inside[..., None], harmless))
+            return (log_prob + log_det.sum(-1)).masked_fill(~inside & ~u.isnan().any(-1), -math.inf)
         constant = 0.5 * self.input_size * math.log(2 * math.pi)
         return torch.addcmul(log_det, u, u, value=-0.5).sum(-1) - constant
 
 
 class Flow(FlowBase):
     """A density made of any `layers`, listed from data to noise.
+
+    `base` is the noise's distribution, of one number or of D. It is a standard normal by default.
 
     >>> from flows import NSF, Positive
     >>> flow = Flow([Positive(), NSF(2, 3, 16, 1)], input_size=3)
@@ -114,10 +151,17 @@ class Flow(FlowBase):
     """
 
     def __init__(
-        self, layers: Sequence[nn.Module], input_size: int, cond_label_size: int | None = None
+        self,
+        layers: Sequence[nn.Module],
+        input_size: int,
+        cond_label_size: int | None = None,
+        *,
+        base: Distribution | None = None,
     ) -> None:
         super().__init__(input_size, cond_label_size)
         self.net = FlowSequential(*layers)
+        if base is not None:
+            self.base_dist = base
 
     def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
         return self.net(*align_inputs(x, y, self.input_size, self.cond_label_size))
@@ -143,15 +187,35 @@ class Flow(FlowBase):
             for norm, setting in zip(norms, settings, strict=True):
                 norm.training, norm.momentum = setting
 
+    def _support(self) -> constraints.Constraint:
+        first: Any = self.net
+        while isinstance(first, Flow) or (isinstance(first, FlowSequential) and len(first)):
+            first = first.net if isinstance(first, Flow) else first[0]
+        if not isinstance(first, Bounded):
+            return constraints.real_vector
+        low, high = (self.origin.new_tensor(end) for end in (first.low, first.high))
+        return constraints.independent(between(low, high), 1)
+
+
+def _over_vectors(base: Distribution, size: int) -> Distribution:
+    if not isinstance(base, Distribution) or base.support.is_discrete:
+        raise TypeError(f"base must be a continuous torch distribution, got {base!r}")
+    if base.batch_shape + base.event_shape not in ((), (size,)):
+        raise ValueError(f"base must be a distribution of one number or of {size}, got {base}")
+    return base if base.event_shape else Independent(base.expand([size]), 1, validate_args=False)
+
 
 class _FlowDistribution(Distribution):
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
-    support = constraints.real_vector
     has_rsample = True
 
     def __init__(self, flow: FlowBase, y: Tensor | None, batch_shape: Sequence[int]) -> None:
         self.flow, self.y = flow, y
         super().__init__(torch.Size(batch_shape), torch.Size([flow.input_size]), False)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return self.flow._support()
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Distribution:
         y = None if self.y is None else self.y.expand(*batch_shape, -1)
@@ -159,7 +223,7 @@ class _FlowDistribution(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = self._extended_shape(torch.Size(sample_shape))
-        return self.flow.inverse(self.flow.origin.new_empty(shape).normal_(), self.y)[0]
+        return self.flow.inverse(self.flow._draw_noise(shape, None), self.y)[0]
 
     def log_prob(self, value: Tensor) -> Tensor:
         log_prob = self.flow.log_prob(value, self.y)

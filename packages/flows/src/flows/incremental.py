@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 
 from flows.elementwise import ElementwiseMap
+from flows.networks import compress
 from flows.triangular import Edges, empty_columns
 
 _FEW_INPUTS, _FEW_OUTPUTS = 80, 32
@@ -76,6 +77,7 @@ def invert_in_place(
     network: Network,
     activate_: Callable[[Tensor], Tensor],
     elementwise: ElementwiseMap,
+    reach: float,
 ) -> tuple[Tensor, Tensor]:
     """Data and log-derivatives for `noise`, all (D, rows) in the variables' order. No gradients."""
     # No unit reads the last variable, so the first weight has no column for it.
@@ -96,7 +98,7 @@ def invert_in_place(
         )
     ]
 
-    log_slopes = []
+    variables, log_slopes = [], []
     for step, (value, variable) in enumerate(zip(noise.unbind(0), x.unbind(0), strict=True)):
         for weight, source, sums, updates, groups, heights in layers:
             written, read, block = updates[step]
@@ -110,9 +112,10 @@ def invert_in_place(
                 if sums is not outputs[-1]:
                     activate_(group)
         mapped, log_slope = elementwise.apply(value, group, inverse=True)
-        variable.copy_(mapped)
+        variable.copy_(compress(mapped, reach))
+        variables.append(mapped)
         log_slopes.append(log_slope)
-    return x, torch.stack(log_slopes)
+    return torch.stack(variables), torch.stack(log_slopes)
 
 
 def invert_differentiably(
@@ -120,6 +123,7 @@ def invert_differentiably(
     network: Network,
     activate: Callable[[Tensor], Tensor],
     elementwise: ElementwiseMap,
+    reach: float,
 ) -> tuple[Tensor, Tensor]:
     """The same as `invert_in_place`, overwriting nothing, so that autograd can follow it.
 
@@ -134,7 +138,7 @@ def invert_differentiably(
         variable, log_slope = elementwise.apply(value, layers[-1].extend(group), inverse=True)
         variables.append(variable)
         log_slopes.append(log_slope)
-        group = variable[None]
+        group = compress(variable[None], reach)
     return torch.stack(variables), torch.stack(log_slopes)
 
 

@@ -1,5 +1,6 @@
 """The autoregressive conditioner."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,7 +15,14 @@ from flows.elementwise import Affine, ElementwiseMap
 from flows.flow import FlowBase
 from flows.incremental import LayerSweep, Network, invert_differentiably, invert_in_place
 from flows.masks import MaskedLinear, create_masks, hidden_degrees
-from flows.networks import ACTIVATIONS, make_activation, may_overwrite_buffers, start_near
+from flows.networks import (
+    ACTIVATIONS,
+    compress,
+    make_activation,
+    may_exceed,
+    may_overwrite_buffers,
+    start_near,
+)
 from flows.triangular import Panels, Plan, cut_panels, network_output
 
 # Under this many rows, panels cost more calls than they save arithmetic.
@@ -27,7 +35,8 @@ class MADE(FlowBase):
     The map is affine by default (Papamakarios et al. 2017, "Masked Autoregressive Flow"). Variable
     `i` comes at place `input_degrees[i]`. The network is `net_input` and then `net`, with
     `n_hidden + 1` hidden layers; it gives the first place's parameters, then the second's, and so
-    on. Both directions compute each hidden unit once.
+    on. Both directions compute each hidden unit once. The network reads a variable as it is within
+    `reach` of zero, and logarithmically beyond.
 
     >>> made = MADE(3, 16, 1, cond_label_size=2)
     >>> x, y = torch.randn(5, 3), torch.randn(5, 2)
@@ -38,6 +47,7 @@ class MADE(FlowBase):
 
     input_degrees: Tensor
     order: Tensor
+    reach = math.inf
 
     def __init__(
         self,
@@ -50,10 +60,11 @@ class MADE(FlowBase):
         input_degrees: Tensor | Sequence[int] | None = None,
         *,
         elementwise: ElementwiseMap | None = None,
+        reach: float = math.inf,
     ) -> None:
         super().__init__(input_size, cond_label_size)
         self.elementwise = Affine() if elementwise is None else elementwise
-        self.activation = activation
+        self.activation, self.reach = activation, reach
         conditional, n_params = cond_label_size is not None, self.elementwise.n_params
         masks, degrees = create_masks(
             input_size, hidden_size, n_hidden, input_order, input_degrees, conditional=conditional
@@ -97,7 +108,8 @@ class MADE(FlowBase):
     def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
         x, y = align_inputs(x, y, self.input_size, self.cond_label_size)
         columns = _as_columns(x).contiguous()
-        by_place = self._parameters_by_place(columns, None if y is None else _as_columns(y))
+        read = compress(columns, self.reach) if may_exceed(columns, self.reach) else columns
+        by_place = self._parameters_by_place(read, None if y is None else _as_columns(y))
         by_place = by_place.view(self.input_size, self.elementwise.n_params, columns.shape[1])
         # The values go to their places and back: a spline has far more parameters to move.
         values = self._to_places(columns)
@@ -111,14 +123,20 @@ class MADE(FlowBase):
         u, y = align_inputs(u, y, self.input_size, self.cond_label_size)
         noise = self._to_places(_as_columns(u).contiguous())
         network = self._network_by_place(noise.new_ones(1, noise.shape[1]), y)
-        if torch.is_grad_enabled() or not may_overwrite_buffers(u):
-            x, log_det = invert_differentiably(noise, network, self.net[0], self.elementwise)
-        else:
-            activate_ = ACTIVATIONS[self.activation].apply_
-            x, log_det = invert_in_place(noise, network, activate_, self.elementwise)
-            # These are inference tensors, which a later gradient could not use.
-            x, log_det = x.clone(), log_det.clone()
+        # Compressing at every step is slow and seldom needed, so eager code first tries without.
+        is_eager = may_overwrite_buffers(u)
+        x, log_det = self._sweep(noise, network, math.inf if is_eager else self.reach)
+        if is_eager and may_exceed(x, self.reach):
+            x, log_det = self._sweep(noise, network, self.reach)
         return self._from_places(x, like=u), self._from_places(log_det, like=u)
+
+    def _sweep(self, noise: Tensor, network: Network, reach: float) -> tuple[Tensor, Tensor]:
+        if torch.is_grad_enabled() or not may_overwrite_buffers(noise):
+            return invert_differentiably(noise, network, self.net[0], self.elementwise, reach)
+        activate_ = ACTIVATIONS[self.activation].apply_
+        x, log_det = invert_in_place(noise, network, activate_, self.elementwise, reach)
+        # These are inference tensors, which a later gradient could not use.
+        return x.clone(), log_det.clone()
 
     def _note_order(self, *_: object) -> None:
         """Recognise the two usual orders, which move rows faster than any index does."""

@@ -1,6 +1,11 @@
 """Whole flows. Each only assembles conditioners, elementwise maps and the layers between them."""
 
+import math
+from typing import Any
+
+import torch
 from torch import nn
+from torch.distributions import Distribution
 
 from flows.checks import check_at_least
 from flows.coupling import LinearMaskedCoupling
@@ -11,6 +16,10 @@ from flows.made import MADE
 from flows.mixture import GaussianMixture
 from flows.normalization import ActNorm, BatchNorm
 from flows.spline import Spline
+from flows.tails import HeavyTails
+
+# A shift and a scale that grew with large inputs would make the map too ill-conditioned to invert.
+_REACH = 8.0
 
 
 class _BlockFlow(Flow):
@@ -32,8 +41,13 @@ class _BlockFlow(Flow):
         actnorm: bool,
         lu: bool,
         mixture_components: int | None,
+        heavy_tails: bool,
+        base: Distribution | None,
+        reach: float,
     ) -> None:
         check_at_least(1, n_blocks=n_blocks, input_size=input_size)
+        if not reach > 0:
+            raise ValueError(f"reach must be positive, got {reach}")
         if coupling and input_order != "sequential":
             raise ValueError(f"a coupling flow's input_order is sequential, got {input_order!r}")
         # However deep, the blocks stretch by at most e^20 together, so 1e6 squared fits float32.
@@ -50,12 +64,18 @@ class _BlockFlow(Flow):
         def next_made(elementwise: ElementwiseMap) -> MADE:
             nonlocal degrees
             made = MADE(
-                *sizes, cond_label_size, activation, input_order, degrees, elementwise=elementwise
+                *sizes,
+                cond_label_size,
+                activation,
+                input_order,
+                degrees,
+                elementwise=elementwise,
+                reach=reach,
             )
             degrees = input_size - 1 - made.input_degrees
             return made
 
-        layers: list[nn.Module] = []
+        layers: list[nn.Module] = [HeavyTails(input_size)] if heavy_tails else []
         for block in range(n_blocks):
             if coupling:
                 # A lone variable has no partner to alternate with: every block changes it.
@@ -67,6 +87,7 @@ class _BlockFlow(Flow):
                         cond_label_size,
                         elementwise=elementwise,
                         activation=activation,
+                        reach=reach,
                     )
                 )
             else:
@@ -74,14 +95,32 @@ class _BlockFlow(Flow):
             layers += [extra(input_size) for extra in extras]
         if mixture_components is not None:
             layers.append(next_made(GaussianMixture(mixture_components)))
-        super().__init__(layers, input_size, cond_label_size)
+        super().__init__(layers, input_size, cond_label_size, base=base)
+
+    def _conditioners(self) -> list[MADE | LinearMaskedCoupling]:
+        return [layer for layer in self.net if isinstance(layer, MADE | LinearMaskedCoupling)]
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Weights hold only for the reach that they were trained with. No entry means no limit."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if (reach := self._conditioners()[0].reach) < math.inf:
+            destination[f"{prefix}reach"] = torch.tensor(reach, dtype=torch.float64, device="cpu")
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        reach = float(state_dict.pop(f"{prefix}reach", math.inf))
+        for conditioner in self._conditioners():
+            conditioner.reach = reach
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class MAF(_BlockFlow):
     """Affine `MADE` blocks, the variables' order reversed from each to the next.
 
     A block is followed by a `BatchNorm`, an `ActNorm` and an `LULinear`, as far as `batch_norm`,
-    `actnorm` and `lu` ask. `mixture_components` ends the flow in a mixture-of-Gaussians MADE.
+    `actnorm` and `lu` ask. `mixture_components` ends the flow in a mixture-of-Gaussians MADE,
+    and `heavy_tails` starts it with `HeavyTails`. `base` is the noise's distribution, as in `Flow`.
+    The networks read a variable as it is within `reach` of zero, and logarithmically beyond, which
+    keeps a float32 round trip of large inputs accurate.
 
     >>> flow = MAF(2, 3, 16, 1).eval()
     >>> flow.log_prob(flow.sample(5)).shape
@@ -102,6 +141,9 @@ class MAF(_BlockFlow):
         actnorm: bool = False,
         lu: bool = False,
         mixture_components: int | None = None,
+        heavy_tails: bool = False,
+        base: Distribution | None = None,
+        reach: float = _REACH,
     ) -> None:
         super().__init__(
             *(n_blocks, input_size, hidden_size, n_hidden, cond_label_size),
@@ -111,6 +153,9 @@ class MAF(_BlockFlow):
             actnorm=actnorm,
             lu=lu,
             mixture_components=mixture_components,
+            heavy_tails=heavy_tails,
+            base=base,
+            reach=reach,
         )
 
 
@@ -134,6 +179,9 @@ class RealNVP(_BlockFlow):
         actnorm: bool = False,
         lu: bool = False,
         mixture_components: int | None = None,
+        heavy_tails: bool = False,
+        base: Distribution | None = None,
+        reach: float = _REACH,
     ) -> None:
         super().__init__(
             *(n_blocks, input_size, hidden_size, n_hidden, cond_label_size),
@@ -142,6 +190,9 @@ class RealNVP(_BlockFlow):
             actnorm=actnorm,
             lu=lu,
             mixture_components=mixture_components,
+            heavy_tails=heavy_tails,
+            base=base,
+            reach=reach,
         )
 
 
@@ -150,10 +201,6 @@ class NSF(_BlockFlow):
 
     Each block shifts and scales a variable, and then bends it by a `Spline` of `bins` pieces on
     [-bound, bound]. So the spline moves to where the data is, and the tails stay conditional.
-
-    Standardise the data. Under "relu" a variable's shift and scale grow with the other variables,
-    and from inputs of about 100 the map can be too ill-conditioned to invert in float32. The
-    bounded `activation="tanh"` keeps a round trip accurate at any size.
 
     >>> x, log_prob = NSF(2, 3, 16, 1, lu=True).rsample_and_log_prob(5)
     >>> x.shape, log_prob.shape
@@ -177,6 +224,9 @@ class NSF(_BlockFlow):
         actnorm: bool = False,
         lu: bool = False,
         mixture_components: int | None = None,
+        heavy_tails: bool = False,
+        base: Distribution | None = None,
+        reach: float = _REACH,
     ) -> None:
         super().__init__(
             *(n_blocks, input_size, hidden_size, n_hidden, cond_label_size),
@@ -188,4 +238,7 @@ class NSF(_BlockFlow):
             actnorm=actnorm,
             lu=lu,
             mixture_components=mixture_components,
+            heavy_tails=heavy_tails,
+            base=base,
+            reach=reach,
         )

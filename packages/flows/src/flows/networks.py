@@ -1,5 +1,6 @@
-"""What the two conditioners share: activations, and how their networks start."""
+"""What the two conditioners share: activations, inputs, and how their networks start."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -50,6 +51,22 @@ def may_overwrite_buffers(values: Tensor) -> bool:
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._is_any_autocast_enabled()
     )
+
+
+def compress(values: Tensor, reach: float) -> Tensor:
+    """The identity within `reach` of zero, and logarithmic beyond."""
+    if reach == math.inf:
+        return values
+    inside = values.clamp(-reach, reach)
+    beyond = values - inside
+    return torch.addcmul(inside, beyond.sign(), beyond.abs().log1p())
+
+
+def may_exceed(values: Tensor, reach: float) -> bool:
+    """False if `compress` is sure to change nothing. Only eager CPU code can afford to look."""
+    if reach == math.inf or not values.numel():
+        return False
+    return not (may_overwrite_buffers(values) and values.detach().abs().max() <= reach)
 
 
 @torch.no_grad()
