@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torch.distributions import Normal, Uniform
+from torch.distributions import LogNormal, Normal, Uniform
 
 from flows.inference import InferenceWarning, Posterior, calibrate
 
@@ -49,15 +49,42 @@ def test_repeats_and_unequal_noise_give_the_conjugate_answer():
     assert posterior.summary()["x"]["sd"] == pytest.approx((1 + 2 * 25 + 2 * 16) ** -0.5, rel=0.05)
 
 
+@pytest.mark.parametrize("noise", ["default", "one for each output"])
+def test_unknown_noise_is_inferred_as_by_quadrature(noise):
+    slopes, each = torch.tensor([1.0, 2.0], dtype=torch.float64), noise != "default"
+    observed = 2 * slopes + torch.tensor([0.03, 0.2 if each else 0.03]) * torch.randn(8, 2)
+    noise_sd = LogNormal(-2 * torch.ones(2), 1.0) if each else None
+    posterior = calibrate(lambda *, x: x.exp() * slopes, PRIOR, observed, noise_sd, budget=40)
+
+    x, log_sd = torch.linspace(0.6, 0.8, 400).double(), torch.linspace(-6, 1, 300).double()
+    means = (x.exp()[:, None] * slopes)[:, None, None]
+    fits = Normal(means, log_sd.exp()[:, None, None]).log_prob(observed).sum(2)
+    if each:
+        fits += Normal(-2.0, 1.0).log_prob(log_sd)[:, None]
+        log_mass = fits[..., 0] + fits[..., 1].logsumexp(1, keepdim=True) + math.log(7 / 299)
+    else:
+        log_mass = fits.sum(2) - math.log(math.log(1e8))
+    log_mass += PRIOR["x"].log_prob(x)[:, None] + math.log(0.2 / 399 * 7 / 299)
+    mass = log_mass.flatten().softmax(0).view_as(log_mass)
+    exact = (x, mass.sum(1)), (log_sd.exp(), mass.sum(0))
+    for row, (values, shares) in zip(posterior.summary().values(), exact, strict=False):
+        sd = float(shares @ (values - shares @ values).square()) ** 0.5
+        assert row["mean"] == pytest.approx(float(shares @ values), abs=0.1 * sd)
+        assert row["sd"] == pytest.approx(sd, rel=0.12)
+    assert posterior.log_evidence == pytest.approx(float(log_mass.logsumexp((0, 1))), abs=0.1)
+
+
 def test_failed_solves_cut_the_posterior_off():
-    posterior = calibrate(lambda t: t.where(t < 1, math.nan), PRIOR, [1.0], 0.2, budget=40)
+    with pytest.warns(InferenceWarning, match="fails right beside"):
+        posterior = calibrate(lambda t: t.where(t < 1, math.nan), PRIOR, [1.0], 0.2, budget=40)
+    assert 0 < posterior.failures < 40
     mean, sd = 25 / 26, 26**-0.5
     exact = stats.truncnorm(-np.inf, (1 - mean) / sd, mean, sd)
     assert posterior.summary()["x"]["mean"] == pytest.approx(exact.mean(), abs=0.2 * exact.std())
 
 
 @pytest.mark.parametrize("workers", [None, 3])
-def test_a_killed_run_resumes_without_repeating_a_call(workers, tmp_path):
+def test_a_killed_run_resumes_and_repeats_one_call_only(workers, tmp_path):
     returned, fuse = [], iter(range(99))
 
     def simulator(theta):
@@ -74,8 +101,10 @@ def test_a_killed_run_resumes_without_repeating_a_call(workers, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             run(simulator, **options)
         resumed = run(simulator, **options)
-    assert len(returned) == len(set(returned)) == 24
+    assert len(returned) - 1 == len(set(returned)) == 24
     assert torch.equal(resumed.draws, run(torch.exp).draws)
+    with pytest.raises(ValueError, match="it has changed"):
+        run(lambda theta: 1.01 * theta.exp(), store=tmp_path)
     with pytest.raises(ValueError, match="another model"):
         calibrate(simulator, {"y": Normal(0.0, 1.0)}, [2.0], 0.1, store=tmp_path)
 
@@ -111,6 +140,8 @@ def test_a_model_that_defeats_it_gets_a_warning(simulator, message):
         ({"observed": [math.nan]}, "observed must be finite"),
         ({"noise_sd": 0.0}, "noise_sd"),
         ({"noise_sd": [1.0, 1.0]}, "noise_sd"),
+        ({"noise_sd": Normal(0.0, 1.0)}, "noise_sd"),
+        ({"observed": torch.tensor([2459000.39]), "noise_sd": 0.01}, "float32"),
         ({"budget": 3}, "budget"),
         ({"simulator": lambda t: t * math.nan}, "failed in nearly all"),
     ],

@@ -46,7 +46,8 @@ def test_failed_solves_have_no_mass_at_physical_scales():
         theta.zero_()  # A careless model must not reach the sampler's own points.
         return values.squeeze()
 
-    posterior = infer(log_likelihood, prior, effort=0.5)
+    with pytest.warns(InferenceWarning, match="fails right beside"):
+        posterior = infer(log_likelihood, prior, effort=0.5)
     assert posterior.log_evidence == pytest.approx(math.log(0.25), abs=0.1)
     assert posterior.draws[:, 0].max() <= 5e-5
     assert posterior.summary()["volume"]["sd"] == pytest.approx(1e-3, rel=0.1)

@@ -69,6 +69,15 @@ def test_arviz_gets_arrays_in_their_shapes(posterior):
     assert float(data["rate"].mean()) == pytest.approx(1, abs=0.1)
 
 
+def test_arviz_gets_chains_as_they_ran_and_loses_no_name():
+    pytest.importorskip("arviz")
+    draws = torch.randn(40, 1, dtype=torch.float64)
+    data = Posterior(draws, {"rate": ()}, chains=4).to_arviz().posterior
+    assert data["rate"].values.tolist() == draws.view(4, 10).tolist()
+    with pytest.raises(ValueError, match="keeps the name 'draw'"):
+        Posterior(draws, {"draw": ()}).to_arviz()
+
+
 def test_the_corner_plot_shows_the_chosen_columns(posterior):
     figure = posterior.plot(["grid[1, 0]", "rate"], truth=[1, 0, 0, 0, 0])
     plt.close(figure)

@@ -1,4 +1,4 @@
-"""Sequential Monte Carlo from the prior to the posterior, on an adaptive schedule."""
+"""Sequential Monte Carlo from the prior, or from a guess, to the posterior."""
 
 import math
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _KEPT_SHARE = 0.45
 # Chains move until, on average, this much of their start is left.
 _MEMORY = 0.3
 _ACCEPTANCE = 0.35
-_MOST_STAGES, _MOST_MOVES, _MOST_PRIOR_DRAWS = 300, 40, 200_000
+_MOST_STAGES, _MOST_MOVES, _MOST_PRIOR_DRAWS = 100, 40, 200_000
 
 
 class Population(NamedTuple):
@@ -40,8 +40,29 @@ class Annealed(NamedTuple):
     """Rough: it only ranks these points against modes found otherwise."""
 
 
-def anneal(target: Target, particles: int, generator: Generator) -> Annealed:
-    population, log_evidence = _start(target, particles, generator)
+class _Path(NamedTuple):
+    """Its start plays the prior's part, and the rest of the posterior the likelihood's."""
+
+    target: Target
+    start: Mixture | None
+
+    def sample(self, n: int, generator: Generator) -> Population:
+        start = self.target.prior if self.start is None else self.start
+        return self.at(start.sample(n, generator))
+
+    def at(self, points: Tensor) -> Population:
+        if self.start is None:
+            return Population(points, *self.target.parts(points))
+        log_start = self.start.log_prob(points)
+        return Population(points, log_start, self.target.log_density(points) - log_start)
+
+
+def anneal(
+    target: Target, particles: int, generator: Generator, start: Mixture | None = None
+) -> Annealed:
+    """From `start`, by default the prior. A run that never arrives understates the evidence."""
+    path = _Path(target, start)
+    population, log_evidence = _start(path, particles, generator)
     power, step, worth = 0.0, 1.0, float(len(population.points))
     for _ in range(_MOST_STAGES):
         rise = _next_rise(population.log_likelihood, 1 - power)
@@ -53,29 +74,27 @@ def anneal(target: Target, particles: int, generator: Generator) -> Annealed:
         worth *= effective_size(log_weights) / len(weights)
         mixture = fit_mixture(population.points, weights, worth, generator)
         chains = population.take(resample(weights, particles, generator))
-        population, worth, step = _move(target, chains, power, mixture, step, generator)
+        population, worth, step = _move(path, chains, power, mixture, step, generator)
         if power == 1:
-            mixture = fit_mixture(
-                population.points, torch.ones_like(population.log_prior), worth, generator
-            )
-            log_density = population.log_prior + population.log_likelihood
-            return Annealed(population.points, log_density, worth, mixture, log_evidence)
-    raise RuntimeError(
-        f"after {_MOST_STAGES} stages the likelihood's power has only reached {power:.3g}: "
-        "log_likelihood may be unbounded, or differ from call to call"
+            break
+    log_evidence += log_mean_exp((1 - power) * population.log_likelihood)
+    mixture = fit_mixture(
+        population.points, torch.ones_like(population.log_prior), worth, generator
     )
+    log_density = population.log_prior + population.log_likelihood
+    return Annealed(population.points, log_density, worth, mixture, log_evidence)
 
 
-def _start(target: Target, particles: int, generator: Generator) -> tuple[Population, float]:
-    """Draws from the prior whose solves succeed, and the log of their share."""
+def _start(path: _Path, particles: int, generator: Generator) -> tuple[Population, float]:
+    """First draws whose solves succeed, and the log of their share."""
+    target = path.target
     target.stage = "drawing from the prior"
     found: list[Population] = []
     drawn = count = 0
     while count < particles and drawn < max(_MOST_PRIOR_DRAWS, 3 * particles):
-        points = target.prior.sample(3 * particles, generator)
-        batch = Population(points, *target.parts(points))
+        batch = path.sample(3 * particles, generator)
         found.append(batch.take(batch.log_likelihood.isfinite()))
-        drawn, count = drawn + len(points), count + len(found[-1].points)
+        drawn, count = drawn + len(batch.points), count + len(found[-1].points)
     if count < 2 * (target.prior.size + 2):
         raise ValueError(
             f"log_likelihood was finite at only {count} of {drawn:,} draws from the prior: "
@@ -100,7 +119,7 @@ def _next_rise(log_likelihood: Tensor, most: float) -> float:
 
 
 def _move(
-    target: Target,
+    path: _Path,
     chains: Population,
     power: float,
     mixture: Mixture,
@@ -124,7 +143,7 @@ def _move(
         jumps = torch.randperm(n, generator=generator) < jump_share * n
         points = mixture.nudge(chains.points, step, generator)
         points[jumps] = mixture.sample(int(jumps.sum()), generator)
-        proposed = Population(points, *target.parts(points))
+        proposed = path.at(points)
         offered = log_ratio(proposed)
         accepted = uniform(generator, n).log() < offered - current
         chains = Population(*map(torch.cat, zip(chains, proposed, strict=True)))

@@ -1,4 +1,4 @@
-"""Finding and measuring peaks by finite differences, for many starting points at once."""
+"""Cheap climbs from many starting points at once, to see which mode each one leads to."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from flows.inference.student import Mixture
 from flows.inference.target import Target
 
 _MOST_STEPS, _MOST_BACKTRACKS = 30, 6
@@ -21,19 +20,22 @@ def climb(
     eye = torch.eye(size, dtype=torch.float64)
     heights = target.log_density(points)
     inverse = eye.repeat(len(points), 1, 1)
-    slopes, moves = torch.zeros_like(points), torch.zeros_like(points)
+    gradients, moves = torch.zeros_like(points), torch.zeros_like(points)
     active = heights.isfinite()
     for step in range(_MOST_STEPS):
         rows = (active & ~is_known(points, heights)).nonzero()[:, 0]
         if not len(rows):
             break
-        beside = target.log_density((points[rows, None] + _DIFFERENCE * eye).flatten(0, 1))
-        slope = (beside.view(-1, size) - heights[rows, None]) / _DIFFERENCE
-        slope = slope.nan_to_num(0.0, 0.0, 0.0).clamp(-1e100, 1e100)
+        if target.differentiable:
+            gradient = target.with_gradient(points[rows])[1]
+        else:
+            beside = target.log_density((points[rows, None] + _DIFFERENCE * eye).flatten(0, 1))
+            gradient = (beside.view(-1, size) - heights[rows, None]) / _DIFFERENCE
+        gradient = gradient.nan_to_num(0.0, 0.0, 0.0).clamp(-1e100, 1e100)
         if step:
-            inverse[rows] = _bfgs(inverse[rows], moves[rows], slopes[rows] - slope, step == 1)
-        slopes[rows] = slope
-        move = (inverse[rows] @ slope[..., None])[..., 0]
+            inverse[rows] = _bfgs(inverse[rows], moves[rows], gradients[rows] - gradient, step == 1)
+        gradients[rows] = gradient
+        move = (inverse[rows] @ gradient[..., None])[..., 0]
         # Longer steps would leap into another basin, above all before any curvature is known.
         longest = (0.5 if step else 0.05) * math.sqrt(size)
         move *= (longest / move.norm(dim=1, keepdim=True)).clamp(max=1)
@@ -52,32 +54,8 @@ def climb(
     return points[order], heights[order]
 
 
-def laplace(target: Target, point: Tensor, height: Tensor) -> tuple[Mixture, bool]:
-    """A component from the curvature at `point`, (1, D), and whether it is centred on a peak."""
-    size = point.shape[1]
-
-    def drops(offsets: Tensor) -> Tensor:
-        sides = target.log_density(torch.cat([point + offsets, point - offsets]))
-        return (height - sides.view(2, -1)).nan_to_num(0.0, 0.0, 0.0)
-
-    eye = torch.eye(size, dtype=torch.float64)
-    widths = 0.1 * (drops(1e-3 * eye).sum(0) / 1e-6).clamp(min=1.0).rsqrt()
-    first, second = torch.triu_indices(size, size)
-    bends = torch.zeros_like(eye)
-    ahead, behind = drops((eye[first] + eye[second]) / 2 * widths)
-    bends[first, second] = bends[second, first] = ahead + behind
-    along = bends.diagonal()
-    curvature = (4 * bends - along - along[:, None]) / (2 * widths * widths[:, None])
-    values, vectors = torch.linalg.eigh(curvature)
-    # No mode is wider than the prior.
-    precisions = values.abs().clamp(min=max(1.0, 1e-12 * float(values.abs().max())))
-    factor = torch.linalg.cholesky(vectors / precisions @ vectors.T)
-    slope = (behind - ahead)[first == second] / (2 * widths)
-    return Mixture(point.new_zeros(1), point, factor[None]), bool((slope @ factor).norm() < 2)
-
-
 def _bfgs(inverse: Tensor, move: Tensor, change: Tensor, is_first: bool) -> Tensor:
-    """Update (B, D, D) inverse curvatures, where the slope's `change` shows a concave stretch."""
+    """Update (B, D, D) inverse curvatures, where the gradient's `change` shows concavity."""
     along = (move * change).sum(1)[:, None, None]
     start = inverse * along / change.square().sum(1)[:, None, None] if is_first else inverse
     shear = torch.eye(move.shape[1], dtype=move.dtype) - move[..., None] * change[:, None] / along

@@ -25,6 +25,23 @@ def log_evidence_error(log_weights: Tensor) -> float:
     return math.sqrt(max(1 / size - 1 / len(log_weights), 0.0)) if size else math.inf
 
 
+def bridge(at_posterior: Tensor, worth: float, at_proposal: Tensor) -> tuple[float, float]:
+    """The log evidence and its standard error, by Meng and Wong's 1996 bridge sampling.
+
+    It takes the log importance weights of posterior draws, which are `worth` so many independent
+    ones, and of the proposal's draws. The two need only overlap: no weight can dominate.
+    """
+    log_odds, estimate = math.log(worth / len(at_proposal)), float(at_posterior.median())
+    for _ in range(50):
+        # The chance that each draw came from the other distribution.
+        crossed = (at_proposal + log_odds - estimate).sigmoid()
+        returned = (estimate - log_odds - at_posterior).sigmoid()
+        estimate += float((crossed.mean() / returned.mean()).log()) - log_odds
+    overlap = float(crossed.sum().nan_to_num(0.0))
+    variance = 1 / overlap - 1 / worth - 1 / len(at_proposal) if overlap else math.inf
+    return estimate, math.sqrt(max(variance, 0.0))
+
+
 def pareto_khat(log_weights: Tensor) -> float:
     """The shape of a generalised Pareto fitted to the largest weights. Above 0.7, distrust them.
 

@@ -27,10 +27,14 @@ def _optional(module: str) -> Any:
 def inference_data(
     draws: Tensor, shapes: Mapping[str, tuple[int, ...]], figures: Mapping[str, float | None]
 ) -> Any:
+    """`draws` is (chains, steps, D)."""
     arviz = _optional("arviz")
-    parts = draws.split([math.prod(shape) for shape in shapes.values()], 1)
+    axes = {f"{name}_dim_{axis}" for name, shape in shapes.items() for axis in range(len(shape))}
+    if taken := sorted(shapes.keys() & {"chain", "draw", *axes}):
+        raise ValueError(f"ArviZ keeps the name {taken[0]!r} for an axis: rename that parameter")
+    parts = draws.split([math.prod(shape) for shape in shapes.values()], 2)
     variables = {
-        name: part.reshape(1, len(draws), *shape).numpy()
+        name: part.reshape(*draws.shape[:2], *shape).numpy()
         for (name, shape), part in zip(shapes.items(), parts, strict=True)
     }
     if arviz.__version__.startswith("0."):

@@ -9,15 +9,17 @@ from torch import Generator, Tensor
 from flows.inference.annealing import Annealed
 from flows.inference.clustering import fit_mixture
 from flows.inference.diagnostics import effective_size
+from flows.inference.gradient_proposal import fit_to_gradients
 from flows.inference.proposal import Blend, FlowProposal, Proposal, fit_flow
 from flows.inference.student import Mixture
 from flows.inference.target import Target
+from flows.inference.transport import Transported
 
 # A proposal whose draws are each worth this much needs no more fitting.
 _GOOD_EFFICIENCY = 0.5
 # One this good is kept once it stops improving.
 _USABLE_EFFICIENCY = 0.2
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _MOST_REFITS, _ROUNDS_WITHOUT_A_NETWORK = 12, 3, 3
 
 
 class Draws(NamedTuple):
@@ -61,17 +63,42 @@ def adapt(
         points, log_density, weights, worth = _training_set(pool(proposals, batches), annealed)
         parts: list[Proposal] = [fit_mixture(points, weights, worth, generator), proposals[0]]
         if round_ or efficiencies[0] < _GOOD_EFFICIENCY / 2:
+            parts += fit_to_gradients(target, points, weights, worth, generator)
+        # A network is slow to train, but needs neither a smooth density nor a nearly normal one.
+        if round_ >= _ROUNDS_WITHOUT_A_NETWORK and efficiencies[-1] < 1.5 * _USABLE_EFFICIENCY:
             flow = fit_flow(points, log_density, weights, flow, generator)
             parts.append(flow)
         proposals.append(_best_blend(parts, points, weights))
     return proposals[-1], efficiencies[-1]
 
 
+def refit(target: Target, start: Mixture, n: int, generator: Generator) -> tuple[Proposal, float]:
+    """As `adapt`, for a `start` that is nearly right: it stops as soon as the weights are poor."""
+    target.stage = "weighing draws of the Laplace fit"
+    proposals: list[Proposal] = [start]
+    batches = [draw(target, start, n, generator)]
+    for _ in range(_MOST_REFITS):
+        draws = pool(proposals, batches)
+        weights = _truncated_weights(draws)
+        worth = effective_size(weights.log())
+        is_good = effective_size(batches[-1].log_weights) > _GOOD_EFFICIENCY * n
+        if is_good or worth < 5 * (target.prior.size + 2):
+            break
+        fitted = fit_mixture(draws.points, weights, worth, generator)
+        proposals.append(_best_blend([fitted, start], draws.points, weights))
+        batches.append(draw(target, proposals[-1], n, generator))
+    return proposals[-1], effective_size(batches[-1].log_weights) / n
+
+
+def _truncated_weights(draws: Draws) -> Tensor:
+    """As in Ionides 2008, "Truncated Importance Sampling"."""
+    weights = draws.log_weights.softmax(0).nan_to_num(0.0)
+    return weights.clamp(max=len(weights) ** -0.5)
+
+
 def _training_set(draws: Draws, annealed: Annealed) -> tuple[Tensor, Tensor, Tensor, float]:
     """Points, log-densities, weights, worth. Annealing's points steady a poor proposal's."""
-    weights = draws.log_weights.softmax(0).nan_to_num(0.0)
-    # Truncation as in Ionides 2008, "Truncated Importance Sampling".
-    weights = weights.clamp(max=len(weights) ** -0.5)
+    weights = _truncated_weights(draws)
     worth = effective_size(weights.log())
     steadying = annealed.worth * annealed.worth / (annealed.worth + worth)
     kept = weights > 1e-6 * weights.max()
@@ -87,4 +114,6 @@ def _best_blend(parts: list[Proposal], points: Tensor, weights: Tensor) -> Blend
     shares = torch.ones(len(parts), dtype=torch.float64)
     for _ in range(20):
         shares = weights @ (log_probs + shares.log()).softmax(1) / weights.sum()
-    return Blend(parts, shares + 0.08)
+    # A flow fitted to gradients is the one part that is right beyond the points too.
+    floors = [0.5 if isinstance(part, Transported) else 0.08 for part in parts]
+    return Blend(parts, shares + shares.new_tensor(floors))

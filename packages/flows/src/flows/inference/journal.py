@@ -13,6 +13,7 @@ from flows.checks import as_tensor
 from flows.inference.storage import read_json, write_json
 
 _KIND = "simulator call"
+_SAME_WITHIN = 0.01  # noise sds
 
 
 class Journal:
@@ -38,6 +39,25 @@ class Journal:
             for rows in (self._thetas, self._outputs)
         )
         return thetas.view(-1, len(self.names)), outputs.view(-1, self.n_outputs)
+
+    def verify(
+        self, simulator: Callable[..., Any], executor: Executor | None, mean: Tensor, sd: Tensor
+    ) -> None:
+        """Repeat the call that best fits `mean`, and one that failed: is the simulator the same?"""
+        thetas, outputs = self.finished()
+        misfits, solved = ((outputs - mean) / sd).square().sum(1), outputs.isfinite().all(1)
+        rows = misfits.where(solved, math.inf).argsort()[: int(solved.any())].tolist()
+        for row in rows + (~solved).nonzero()[:1, 0].tolist():
+            job = simulator, thetas[row].tolist(), self.n_outputs
+            again = mean.new_tensor(
+                _simulate(*job) if executor is None else executor.submit(_simulate, *job).result()
+            )
+            is_close = ((again - outputs[row]).abs() <= _SAME_WITHIN * sd).all()
+            if not (is_close if solved[row] else not again.isfinite().all()):
+                raise ValueError(
+                    f"the simulator no longer gives what {self.folder} holds for {job[1]}: it has "
+                    "changed, or is random. Give this version a folder of its own"
+                )
 
     def pending(self) -> list[int]:
         return sorted(self._thetas.keys() - self._outputs.keys())

@@ -1,61 +1,21 @@
 """A user's prior, seen from coordinates that are unbounded and of about unit scale."""
 
-import copy
-import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
-from torch import distributions as dist
-from torch.distributions import Distribution, constraints
+from torch.distributions import Distribution
 
-from flows.inference.randomness import borrowed_stream, make_generator
+from flows.distributions import borrowed_stream
+from flows.inference.naming import column_names
+from flows.inference.parameter import NORMAL_IQR, Dependent, Parameter, quartiles
+from flows.inference.randomness import make_generator
 
-PriorLike = Mapping[str, Distribution] | Distribution
-_NORMAL_IQR = 1.349
-
-
-class _Parameter:
-    """One entry of the prior. Every method maps (B, columns) to (B, columns), or to (B,)."""
-
-    def __init__(self, name: str, prior: Distribution) -> None:
-        if not (isinstance(name, str) and isinstance(prior, Distribution)):
-            raise TypeError(f"a prior maps names to torch distributions, got {name!r}: {prior!r}")
-        self.shape = prior.batch_shape + prior.event_shape
-        outer: list[dist.Transform] = []
-        # torch gives a log-uniform the support of `exp`; its true bounds are those of its base.
-        while type(prior) in (dist.TransformedDistribution, dist.Independent):
-            wrapper: Any = prior
-            outer, prior = [*getattr(wrapper, "transforms", []), *outer], wrapper.base_dist
-        self.base, self.outer = _in_float64(prior), dist.ComposeTransform(outer)
-        try:
-            self.support = _support(self.base)
-            self.inner = dist.biject_to(self.support)
-            usable = self.outer.bijective
-        except NotImplementedError:
-            usable = False
-        if not usable:
-            raise ValueError(
-                f"the prior of {name!r}, a {type(prior).__name__}, must be continuous, with a "
-                "support that torch can map one-to-one to the real line"
-            )
-        self.free_shape = self.inner.inverse_shape(self.base.batch_shape + self.base.event_shape)
-
-    def constrain(self, free: Tensor) -> Tensor:
-        return self.inner(free.reshape(len(free), *self.free_shape))
-
-    def log_prob(self, free: Tensor) -> Tensor:
-        value = self.constrain(free)
-        # Far out, a value rounds onto a bound or overflows, which `log_prob` would refuse.
-        valid = _rows(self.support.check(value)).all(1) & _rows(value).isfinite().all(1)
-        log_prob = free.new_full((len(free),), -math.inf)
-        if valid.any():
-            free, value = free[valid].reshape(-1, *self.free_shape), value[valid]
-            log_slope = _rows(self.inner.log_abs_det_jacobian(free, value)).sum(1)
-            log_prob[valid] = _rows(self.base.log_prob(value)).sum(1) + log_slope
-        return log_prob
+PriorLike = Mapping[str, Distribution | Callable[..., Distribution]] | Distribution
+# A flat prior on the whole line says nothing of the scale, so a step may be this much longer.
+_FLAT_REACH = 1e6
 
 
 class Prior:
@@ -65,92 +25,147 @@ class Prior:
         entries = {"theta": prior} if isinstance(prior, Distribution) else prior
         if not isinstance(entries, Mapping) or not entries:
             raise TypeError(f"prior must be a dict of names and torch distributions, got {prior!r}")
-        self._parameters = [_Parameter(*entry) for entry in entries.items()]
-        self.shapes = {n: tuple(p.shape) for n, p in zip(entries, self._parameters, strict=True)}
-        self.names = column_names(self.shapes)
-        self._widths = [math.prod(p.free_shape) for p in self._parameters]
-        self.size = sum(self._widths)
+        self.given = dict(entries)
+        self.entries: list[Parameter | Dependent] = []
+        for name, entry in entries.items():
+            is_function = callable(entry) and not hasattr(entry, "rvs")  # as SciPy's families are
+            if not (isinstance(name, str) and (isinstance(entry, Distribution) or is_function)):
+                raise TypeError(
+                    f"a prior maps names to torch distributions, or to functions of earlier "
+                    f"parameters that return one, got {name!r}: {entry!r}"
+                )
+            if isinstance(entry, Distribution):
+                self.entries.append(Parameter(name, entry))
+            else:
+                self.entries.append(Dependent(name, entry, [e.name for e in self.entries]))
         # A fixed seed makes the coordinates a function of the prior alone.
-        low, self._centre, high = self._draw(1001, make_generator(0)).sort(0)[0][[250, 500, 750]]
-        self._scale = (high - low) / _NORMAL_IQR
-        if not (self._scale.isfinite() & (self._scale > 0)).all():
-            raise ValueError("every parameter's prior must have a finite, positive spread")
-        self.is_boxed = torch.tensor(
-            [hasattr(p.support, "lower_bound") and hasattr(p.support, "upper_bound")
-             for p in self._parameters]
-        ).repeat_interleave(torch.tensor(self._widths))  # fmt: skip
+        parameters, draws = self._draw(1001, make_generator(0))
+        for parameter, free in zip(parameters, draws, strict=True):
+            parameter.check_precision(free)
+            low, _, high = quartiles(free)
+            if not ((high - low).isfinite() & (high > low)).all():
+                raise ValueError(
+                    f"the prior of {parameter.name!r} must have a finite, positive spread"
+                )
+        low, self.centre, high = quartiles(torch.cat(draws, 1))
+        self.scale, self.size = (high - low) / NORMAL_IQR, len(self.centre)
+        self._widths = [free.shape[1] for free in draws]
+        self.shapes = {
+            p.name: () if isinstance(entry, Dependent) and p.shape == (1,) else p.shape
+            for entry, p in zip(self.entries, parameters, strict=True)
+        }
+        self.names = column_names(self.shapes)
+        self.owners = [p.name for p in parameters for _ in range(math.prod(p.free_shape))]
+        self.is_proper = not any(p.is_flat for p in parameters)
+        self.is_angle = torch.cat([p.is_angle() for p in parameters])
+        counts = torch.cat([p.count_bounds() for p in parameters])
+        is_flat = torch.tensor([p.is_flat for p in parameters])
+        self.is_boxed = counts == 2
+        self._is_open = (counts == 0) & is_flat.repeat_interleave(torch.tensor(self._widths))
 
     def sample(self, n: int, generator: Generator) -> Tensor:
-        return (self._draw(n, generator) - self._centre) / self._scale
+        return (torch.cat(self._draw(n, generator)[1], 1) - self.centre) / self.scale
+
+    def evaluate(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        """`theta` and the log-density of `free`, both differentiable."""
+        values: dict[str, Tensor] = {}
+        columns, total = [], self.scale.log().sum()
+        parts = (free * self.scale + self.centre).split(self._widths, 1)
+        for entry, part in zip(self.entries, parts, strict=True):
+            parameter = _given(entry, values, len(free))
+            theta, log_prob = parameter.evaluate(part)
+            values[entry.name] = _shaped(theta, parameter)
+            columns.append(theta)
+            total = total + log_prob
+        theta = torch.cat(columns, 1)
+        return theta, total.where(total.isfinite() & theta.isfinite().all(1), -math.inf)
 
     def log_prob(self, free: Tensor) -> Tensor:
-        total = sum((p.log_prob(part) for p, part in self._parts(free)), self._scale.log().sum())
-        return total.where(total.isfinite(), -math.inf)
+        return self.evaluate(free)[1]
 
     def to_theta(self, free: Tensor) -> Tensor:
-        return torch.cat([_rows(p.outer(p.constrain(part))) for p, part in self._parts(free)], 1)
+        return self.evaluate(free)[0].detach()
 
     def to_free(self, theta: Tensor) -> Tensor:
         """The inverse of `to_theta`, with NaN for values outside the prior's support."""
-        parts = theta.split([math.prod(p.shape) for p in self._parameters], 1)
-        columns = []
-        for p, part in zip(self._parameters, parts, strict=True):
-            value = p.outer.inv(part.reshape(len(part), *p.shape))
-            inside = _rows(p.support.check(value)).all(1, keepdim=True)
-            columns.append(_rows(p.inner.inv(value)).where(inside, math.nan))
-        return (torch.cat(columns, 1) - self._centre) / self._scale
+        return self.to_free_with_volume(theta)[0]
+
+    @torch.no_grad()
+    def to_free_with_volume(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """`to_free`, and the log-determinant of `to_theta` there."""
+        values: dict[str, Tensor] = {}
+        columns, log_det = [], self.scale.log().sum()
+        parts = theta.split([math.prod(shape) for shape in self.shapes.values()], 1)
+        for entry, part in zip(self.entries, parts, strict=True):
+            parameter = _given(entry, values, len(theta))
+            free, own_log_det = parameter.to_free(part)
+            # A later prior would refuse a parent that lies outside its own support.
+            harmless = parameter.evaluate(torch.zeros_like(free))[0]
+            inside = free.isfinite().all(1, keepdim=True)
+            values[entry.name] = _shaped(part.where(inside, harmless), parameter)
+            columns.append(free)
+            log_det = log_det + own_log_det
+        return (torch.cat(columns, 1) - self.centre) / self.scale, log_det
+
+    def reach(self, free: Tensor) -> Tensor:
+        """For each coordinate, about the longest step worth taking from there."""
+        return (1 + free.abs()) * torch.where(self._is_open, _FLAT_REACH, 1.0)
 
     def unwarp(self, free: Tensor) -> Tensor:
         """Undo the stretching near two-sided bounds: a model is smoother without it."""
-        boxed = ((free * self._scale + self._centre).sigmoid() - 0.5) * math.sqrt(12)
+        boxed = ((free * self.scale + self.centre).sigmoid() - 0.5) * math.sqrt(12)
         return boxed.where(self.is_boxed, free)
 
     def warp(self, unwarped: Tensor) -> Tensor:
         """The inverse of `unwarp`, with NaN beyond the bounds."""
-        boxed = ((unwarped / math.sqrt(12) + 0.5).logit() - self._centre) / self._scale
+        boxed = ((unwarped / math.sqrt(12) + 0.5).logit() - self.centre) / self.scale
         return boxed.where(self.is_boxed, unwarped)
 
-    def _parts(self, free: Tensor) -> list[tuple[_Parameter, Tensor]]:
-        parts = (free * self._scale + self._centre).split(self._widths, 1)
-        return list(zip(self._parameters, parts, strict=True))
+    def unwarp_log_det(self, free: Tensor) -> Tensor:
+        logit = free * self.scale + self.centre
+        log_slopes = F.logsigmoid(logit) + F.logsigmoid(-logit) + (self.scale * math.sqrt(12)).log()
+        return log_slopes.where(self.is_boxed, 0.0).sum(1)
 
-    def _draw(self, n: int, generator: Generator) -> Tensor:
+    def unwrap_angles(self, theta: Tensor, weights: Tensor) -> Tensor:
+        """An angle whose mass straddles the ends of its turn moves to the turn around that mass."""
+        if not self.is_angle.any():
+            return theta
+        direction = torch.atan2(weights @ theta.sin(), weights @ theta.cos())
+        middle = (theta.amin(0) + theta.amax(0)) / 2
+        direction += 2 * math.pi * ((middle - direction) / (2 * math.pi)).round()
+        moved = theta - 2 * math.pi * ((theta - direction) / (2 * math.pi)).round()
+        before, after = (
+            weights @ (angles - weights @ angles).square() for angles in (theta, moved)
+        )
+        return moved.where(self.is_angle & (after < 0.7 * before), theta)
+
+    def ranges(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """The bounds of each name whose map to `theta` follows from its bounds alone."""
+        return {
+            entry.name: entry.bounds
+            for entry in self.entries
+            if isinstance(entry, Parameter) and entry.bounds is not None and not entry.outer.parts
+        }
+
+    def require_proper(self, caller: str) -> None:
+        if not self.is_proper:
+            raise ValueError(f"{caller} draws from the prior, so none of it can be Flat")
+
+    @torch.no_grad()
+    def _draw(self, n: int, generator: Generator) -> tuple[list[Parameter], list[Tensor]]:
+        values: dict[str, Tensor] = {}
+        parameters, draws = [], []
         with borrowed_stream(generator):
-            parts = [_rows(p.inner.inv(p.base.sample((n,)).double())) for p in self._parameters]
-        return torch.cat(parts, 1)
+            for entry in self.entries:
+                parameters.append(parameter := _given(entry, values, n))
+                draws.append(parameter.draw(n))
+                values[entry.name] = _shaped(parameter.evaluate(draws[-1])[0], parameter)
+        return parameters, draws
 
 
-def column_names(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    """`rate` for a number, and `effects[0]`, `effects[1]`, ... for an array."""
-    return [
-        f"{name}[{', '.join(map(str, index))}]" if shape else name
-        for name, shape in shapes.items()
-        for index in itertools.product(*map(range, shape))
-    ]
+def _given(entry: Parameter | Dependent, values: Mapping[str, Tensor], n: int) -> Parameter:
+    return entry.given(values, n) if isinstance(entry, Dependent) else entry
 
 
-def _rows(values: Any) -> Tensor:
-    return values.reshape(len(values), math.prod(values.shape[1:]))
-
-
-def _support(prior: Distribution) -> Any:
-    if isinstance(prior, dist.VonMises):  # torch calls it real, but it is one turn of the circle.
-        return constraints.interval(-math.pi, math.pi)
-    if isinstance(prior, dist.MixtureSameFamily):
-        support = prior.component_distribution.support
-        bounds = [getattr(support, side, 0.0) for side in ("lower_bound", "upper_bound")]
-        if any(isinstance(bound, Tensor) for bound in bounds):
-            raise NotImplementedError
-        return support
-    return prior.support
-
-
-def _in_float64(prior: Distribution) -> Distribution:
-    """A copy on the CPU: in float32, a prior far from zero would be a staircase."""
-    prior = copy.copy(prior)
-    for name, value in vars(prior).items():
-        if isinstance(value, Distribution):
-            vars(prior)[name] = _in_float64(value)
-        elif isinstance(value, Tensor) and value.is_floating_point():
-            vars(prior)[name] = value.detach().to("cpu", torch.float64)
-    return prior
+def _shaped(theta: Tensor, parameter: Parameter) -> Tensor:
+    return theta.reshape(len(theta), *(parameter.shape or (1,)))

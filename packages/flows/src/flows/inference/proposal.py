@@ -8,8 +8,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Generator, Tensor
 
+from flows.distributions import borrowed_stream
 from flows.flow import Flow
-from flows.inference.randomness import borrowed_stream, resample
+from flows.inference.randomness import resample
 from flows.inference.student import standard_student, student_log_prob
 from flows.inference.training import train
 from flows.models import MAF

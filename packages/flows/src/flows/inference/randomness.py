@@ -1,8 +1,5 @@
 """Random numbers from a generator of our own, so that the caller's stream is left alone."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 from torch import Generator, Tensor
 
@@ -14,18 +11,6 @@ def make_generator(seed: int) -> Generator:
     if seed is None:
         raise ValueError("seed must be a whole number, got None")
     return Generator().manual_seed(int(seed))
-
-
-def next_seed(generator: Generator) -> int:
-    return int(torch.randint(2**31, (), generator=generator))
-
-
-@contextmanager
-def borrowed_stream(generator: Generator) -> Iterator[None]:
-    """For what takes no generator: torch's distributions, new modules and dropout."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(next_seed(generator))
-        yield
 
 
 def normal(generator: Generator, *shape: int) -> Tensor:

@@ -9,6 +9,8 @@ from flows.inference.randomness import uniform
 
 _FALSE_ALARMS = 0.01
 _BINS = 10
+# Of the ranks' distribution function: a posterior twice too narrow has a gap of 0.16.
+_WORST_GAP = 0.07
 
 
 class RankCheck(NamedTuple):
@@ -20,6 +22,14 @@ class RankCheck(NamedTuple):
     """Of a chi-square test that the ranks are uniform."""
     failed: list[str]
     """The names that fail it, at 1% for all parameters together."""
+
+
+def clearly_wrong(check: RankCheck) -> list[str]:
+    """The names whose ranks are far enough from uniform to matter, and surely so."""
+    n = len(check.ranks)
+    gaps = (check.ranks.sort(0).values - ((torch.arange(n) + 0.5) / n)[:, None]).abs().amax(0)
+    limit = _WORST_GAP + 1.5 / n**0.5
+    return [name for name, gap in zip(check.coverage, gaps, strict=True) if gap > limit]
 
 
 def check_ranks(names: list[str], truth: Tensor, draws: Tensor, generator: Generator) -> RankCheck:

@@ -10,8 +10,9 @@ import torch
 from torch import Generator, Tensor
 
 from flows.inference.annealing import Annealed
-from flows.inference.climbing import climb, laplace
+from flows.inference.climbing import climb
 from flows.inference.diagnostics import log_mean_exp
+from flows.inference.newton import Peaks, ascend
 from flows.inference.randomness import uniform
 from flows.inference.screening import order_by_surprise
 from flows.inference.student import Mixture, join
@@ -22,16 +23,32 @@ _NEGLIGIBLE, _VALLEY = 8.0, 3.0
 _MOST_FALSE_LEADS, _MOST_NEW_MODES = 3, 64
 _SCREENED_SHARE, _MOST_SCREENED = 0.7, 200_000
 _LEAST_REACH = 0.25
+_POLISHING_STEPS = 4
 
 
 class Survey:
-    """The posterior's mass as far as known: annealing's mixture, and the modes found since."""
+    """The posterior's mass as far as known: annealing's mixture, if any, and the modes found."""
 
-    def __init__(self, target: Target, annealed: Annealed, generator: Generator) -> None:
+    def __init__(self, target: Target, annealed: Annealed | None, generator: Generator) -> None:
         self.target, self.generator = target, generator
-        self._parts, self._summits = [annealed.mixture], [annealed.mixture]
-        self._log_masses = torch.tensor([annealed.log_evidence], dtype=torch.float64)
+        self._parts = [annealed.mixture] if annealed else []
+        self._summits, self._is_summit = list(self._parts), [False] * len(self._parts)
+        masses = [annealed.log_evidence] if annealed else []
+        self._log_masses = torch.tensor(masses, dtype=torch.float64)
         self._first_trusted = 0
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    @property
+    def first_share(self) -> float:
+        """The share of the mass that lies in the first part, which is annealing's."""
+        return float(self._log_masses.softmax(0)[0])
+
+    @property
+    def is_peaked(self) -> bool:
+        """Whether most of the mass lies around summits, as it does not in a funnel."""
+        return bool(self._log_masses.softmax(0)[self._is_summit].sum() > 0.5)
 
     @property
     def mixture(self) -> Mixture:
@@ -43,10 +60,10 @@ class Survey:
         Annealing describes a mode badly if few particles reached it. Without `trust_annealing`,
         its modes are found and measured afresh.
         """
-        self.target.stage, self._first_trusted = "looking for other modes", 1 - trust_annealing
+        self.target.stage = "looking for other modes"
+        self._first_trusted = int(not trust_annealing and not self._is_summit[0])
         prior, end = self.target.prior, self.target.calls + calls
-        starts = self._starts(min(round(_SCREENED_SHARE * calls), _MOST_SCREENED))
-        starts = starts[order_by_surprise(prior.unwarp(starts), self.target.parts(starts)[1])]
+        starts = self.promising_starts(min(round(_SCREENED_SHARE * calls), _MOST_SCREENED))
         wave, cost = 6, 15.0 * (prior.size + 2)
         while (count := min(wave, len(starts), round((end - self.target.calls) / cost))) > 0:
             before = self.target.calls
@@ -78,18 +95,21 @@ class Survey:
             reached |= joined
         return False
 
-    def _starts(self, n: int) -> Tensor:
-        """Draws from the prior, most of them pulled part of the way to its centre or the modes'.
+    def promising_starts(self, n: int) -> Tensor:
+        """Of `n` draws from the prior, those that can be solved, the most surprising first.
 
-        With many variables the prior's own draws all lie in a thin shell, far from either.
+        Most are pulled part of the way to the prior's centre or the modes': with many variables
+        the prior's own draws all lie in a thin shell, far from either.
         """
         prior = self.target.prior
         draws = prior.unwarp(prior.sample(n, self.generator))
-        modes = torch.stack([prior.unwarp(summit.means).mean(0) for summit in self._summits])
-        centres = torch.stack([draws.median(0).values, modes.mean(0)])[torch.arange(n) % 2]
+        middle = draws.median(0).values
+        modes = [prior.unwarp(summit.means).mean(0) for summit in self._summits] or [middle]
+        centres = torch.stack([middle, torch.stack(modes).mean(0)])[torch.arange(n) % 2]
         reach = (_LEAST_REACH + uniform(self.generator, n, 1)).clamp(max=1)
         starts = prior.warp(centres.lerp(draws, reach))
-        return starts[starts.isfinite().all(1)]
+        starts = starts[starts.isfinite().all(1)]
+        return starts[order_by_surprise(prior.unwarp(starts), self.target.parts(starts)[1])]
 
     def _is_known(self, points: Tensor, heights: Tensor) -> Tensor:
         """Whether a point is within a known component, and not far higher than that predicts."""
@@ -111,7 +131,20 @@ class Survey:
                 return
             if self._is_known(point, height):
                 continue
-            candidate, is_summit = laplace(self.target, point, height)
+            false_leads += not self.admit(ascend(self.target, point, _POLISHING_STEPS))
+
+    def admit(self, peaks: Peaks) -> bool:
+        """Add a component for each peak that holds mass not yet known. True if one is a summit."""
+        size, known, others = self.target.prior.size, len(self._summits), 0
+        for row, is_summit in enumerate(peaks.is_summit.tolist()):
+            floor = self._log_masses.logsumexp(0) - _NEGLIGIBLE
+            if peaks.log_masses[row] < floor - _NEGLIGIBLE or len(self._parts) > _MOST_NEW_MODES:
+                break
+            is_known = self._is_known(peaks.points[row][None], peaks.heights[row][None])
+            if is_known or (not is_summit and others == _MOST_FALSE_LEADS):
+                continue
+            others += not is_summit
+            candidate = peaks.laplace(row)
             draws = candidate.sample(10 * size + 20, self.generator)
             log_density = self.target.log_density(draws)
             log_weights = log_density - candidate.log_prob(draws)
@@ -120,8 +153,8 @@ class Survey:
             )
             if log_mass > floor:
                 self._parts.append(candidate)
-                self._log_masses = torch.cat([self._log_masses, height.new_tensor([log_mass])])
-            if log_mass > floor and is_summit:
-                self._summits.append(candidate)
-            else:
-                false_leads += 1
+                self._is_summit.append(is_summit)
+                self._log_masses = torch.cat([self._log_masses, floor.new_tensor([log_mass])])
+                if is_summit or not self._summits:
+                    self._summits.append(candidate)
+        return len(self._summits) > known

@@ -90,6 +90,11 @@ class Mixture(NamedTuple):
         return (noise @ self.factors.mT)[chosen, torch.arange(len(noise))]
 
 
+def standard(size: int) -> Mixture:
+    eye = torch.eye(size, dtype=torch.float64)[None]
+    return Mixture(eye.new_zeros(1), 0 * eye[:, 0], eye)
+
+
 def join(mixtures: Sequence[Mixture], log_masses: Tensor) -> Mixture:
     """One mixture of them all, with shares in proportion to `exp(log_masses)`."""
     pairs = zip(mixtures, log_masses.log_softmax(0), strict=True)

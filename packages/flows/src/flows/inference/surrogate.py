@@ -30,20 +30,28 @@ class Surrogate:
         left, singular, self._directions = torch.linalg.svd(targets, full_matrices=False)
         self._fit(left * singular)
 
-    def log_likelihood(self, inputs: Tensor, *, hopeful: bool = False) -> Tensor:
+    def log_likelihood(
+        self, inputs: Tensor, noise: Tensor | None = None, *, hopeful: bool = False
+    ) -> Tensor:
         """The Gaussian log-likelihood less its constant, lowered where the surrogate is in doubt.
 
         If `hopeful`, doubt also excuses a bad fit. That is the likelihood's expectation: the guide
         to where calls are worth making, but it puts mass wherever none has been made.
+        `noise`, (B, outputs), is the noise's sd in the residuals' units, if that is not one.
+        It is NaN where the simulator is taken to fail.
         """
         cross = self._kernel(self._inputs, inputs)
         half = torch.linalg.solve_triangular(self._factor, cross, upper=False)
         doubt = (_KERNEL_AT_ZERO - half.square().sum(0)).clamp(min=0)
-        variance = 1 + doubt[:, None] * self._amplitudes
+        noise_variance = 1.0 if noise is None else (2 * noise.log().mean(1, keepdim=True)).exp()
+        variance = 1 + doubt[:, None] * self._amplitudes / noise_variance
         residuals = self._offset + half.T @ self._whitened
-        squares = residuals.square() / variance if hopeful else residuals.square()
-        misfit = (squares + variance.log()).sum(1) + self._unreachable
-        return (-0.5 * misfit).masked_fill(self.fails(inputs), -math.inf)
+        residuals = residuals / variance.sqrt() if hopeful else residuals
+        if noise is None:
+            misfit = residuals.square().sum(1) + self._unreachable.square().sum()
+        else:
+            misfit = ((residuals @ self._directions + self._unreachable) / noise).square().sum(1)
+        return (-0.5 * (misfit + variance.log().sum(1))).masked_fill(self.fails(inputs), math.nan)
 
     def best_calls(self, n: int) -> Tensor:
         """The inputs of the `n` calls that fit the data best."""
@@ -77,7 +85,8 @@ class Surrogate:
         precision = torch.cholesky_inverse(self._factor)
         actual = self._factor @ self._whitened
         predicted = actual - precision @ actual / precision.diagonal()[:, None]
-        return 0.5 * (self.misfits - self._unreachable - (self._offset + predicted).square().sum(1))
+        reachable = self.misfits - self._unreachable.square().sum()
+        return 0.5 * (reachable - (self._offset + predicted).square().sum(1))
 
     def _kernel(self, left: Tensor, right: Tensor) -> Tensor:
         """Matérn 5/2 under a learned metric, plus a constant."""
@@ -121,5 +130,6 @@ class Surrogate:
         # Turn the outputs so that the surrogate's errors in them are independent.
         left, singular, turn = torch.linalg.svd(whitened, full_matrices=False)
         self._whitened, self._amplitudes = left * singular, singular.square() / n
-        self._offset = turn @ self._directions @ self._origin
-        self._unreachable = self._origin.square().sum() - self._offset.square().sum()
+        self._directions = turn @ self._directions
+        self._offset = self._directions @ self._origin
+        self._unreachable = self._origin - self._offset @ self._directions

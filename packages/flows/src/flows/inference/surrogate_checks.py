@@ -22,7 +22,7 @@ def check_surrogate(
     size, n_outputs = inputs.shape[1], surrogate.n_outputs
     misfits = -2 * surrogate.log_likelihood(inputs)
     # Only calls that fit about as well as the posterior's draws tell how accurate it is there.
-    errors = surrogate.left_out_errors()[surrogate.misfits < misfits.quantile(0.9) + 2]
+    errors = surrogate.left_out_errors()[surrogate.misfits < misfits.nanquantile(0.9) + 2]
     if len(errors) < size + 2:
         error = math.inf
         posterior.warnings.append(

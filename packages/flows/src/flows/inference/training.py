@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Generator, Tensor, nn
 
-from flows.inference.randomness import borrowed_stream
+from flows.distributions import borrowed_stream
 
 Model = TypeVar("Model", bound=nn.Module)
 _STEPS_BETWEEN_CHECKS = 50
