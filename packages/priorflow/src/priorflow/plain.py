@@ -18,7 +18,7 @@ _USER, _SCRIPT = "user.", "__main__"
 
 
 class UnknownClass(ValueError):
-    """A model has a member of the user's own, and this process does not know which."""
+    """A model has a member or a kind of column of the user's, which this process lacks."""
 
 
 class NeedsPickle(TypeError, ValueError):

@@ -40,22 +40,23 @@ def column_advice(table: TypedTable) -> Iterator[Advice]:
     for name, column in table.features.items():
         if name in table.roles.values():
             continue
+        kind = table.written_as(name)
         label, drop = quoted(name), f"leave it out with --drop {quoted(name)}"
         if target is not None and _is_copy(column.iloc[::every], target):
             remedy = f"unless it is known before the outcome, {drop}"
             yield Advice(name, f"{label} looks like a copy of the target", remedy)
-        elif (read_as := _WORDS.get(table.kinds[name])) and (cell := _unread_value(column)):
+        elif (read_as := _WORDS.get(kind)) and (cell := _unread_value(column)):
             yield Advice(
                 name,
                 f"{label} is read as {read_as}, though cells such as {quoted(cell)} look like "
                 "numbers or dates",
                 "if they are, write them as 1234.5 or 2024-01-31",
             )
-        elif _is_identifier(column, table.kinds[name]):
+        elif _is_identifier(column, kind):
             yield Advice(name, f"{label} looks like an identifier", drop)
         elif column.isna().all():
             yield Advice(name, f"{label} is empty")
-        elif table.kinds[name] == "categorical" and _is_mostly_numbers(column):
+        elif kind == "categorical" and _is_mostly_numbers(column):
             yield Advice(name, f"{label} mixes numbers with text, and is read as categories")
     if target is not None and table.task == "regression":
         terms = _terms_of_target(table.features.iloc[::every], target)

@@ -16,7 +16,7 @@ from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable, read_for_fit
 from priorflow.io.writer import check_output
 from priorflow.report.evaluation import Evaluation
-from priorflow.table.schema import KINDS
+from priorflow.table.kinds import KINDS
 
 _MEANINGS = {
     "group_by": "new rows come from new groups of",

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from priorflow.progress import Progress
 from priorflow.storage.model_file import write_model
 from priorflow.table.frames import as_pandas, with_text_names
+from priorflow.table.kinds import read_columns
 from priorflow.table.schema import infer_column_kinds
 
 MAX_COLUMNS = 5000
@@ -64,7 +65,7 @@ class TableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
         self.metadata_: dict[str, Any] = {}
         self.target_name_: str | None = None
-        return frame
+        return read_columns(frame, self.column_kinds_)
 
     def _read_table(self, X: Any, optional: str | None = None) -> pd.DataFrame:
         """The training columns of `X`: by name if both tables have names, else by position."""
@@ -75,7 +76,8 @@ class TableEstimator(BaseEstimator):
             names = [name for name in names if name != optional]
         missing = [name for name in names if name not in frame.columns]
         if isinstance(X, pd.DataFrame) and not missing:
-            return frame if frame.columns.tolist() == names else frame[names]
+            frame = frame if frame.columns.tolist() == names else frame[names]
+            return read_columns(frame, self.column_kinds_)
         if is_named:
             raise ValueError(f"X lacks the training column(s) {', '.join(map(repr, missing))}")
         if frame.shape[1] != len(names):
@@ -90,7 +92,7 @@ class TableEstimator(BaseEstimator):
                 f"{' and so on' * (len(names) > 5)}, in that order",
                 stacklevel=4,
             )
-        return frame.set_axis(names, axis=1)
+        return read_columns(frame.set_axis(names, axis=1), self.column_kinds_)
 
     @staticmethod
     def _read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:

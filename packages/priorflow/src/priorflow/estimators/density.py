@@ -32,6 +32,7 @@ from priorflow.stack.folds import Splitter
 from priorflow.table.copies import merged_weights
 from priorflow.table.familiarity import Familiarity
 from priorflow.table.frames import as_pandas
+from priorflow.table.kinds import KINDS, base_kinds
 
 _MODELS = ("maf", "realnvp", "nsf", "nsf_coupling")
 _MOST_VALIDATION_ROWS = 4000
@@ -147,11 +148,12 @@ class DensityEstimator(DensityMixin, TableEstimator):
         self._validate_params()
         frame = self._read_training_table(X, self.column_kinds)
         weights = self._read_weights(sample_weight, len(frame))
-        if "text" in self.column_kinds_.values():
+        kinds = base_kinds(self.column_kinds_)
+        if "text" in kinds.values():
             raise ValueError("a density has no column kind 'text': drop it, or call it categorical")
-        supports = read_supports(self.column_support, self.column_kinds_)
+        supports = read_supports(self.column_support, kinds)
         check_inside(frame, supports, "X")
-        weights = merged_weights(frame, self.column_kinds_, None, weights)
+        weights = merged_weights(frame, kinds, None, weights)
         self._gives_frames = isinstance(as_pandas(X), pd.DataFrame)
         rng, device = np.random.default_rng(self._seed()), checked_device(self.device)
         if not self.model.startswith("nsf"):
@@ -170,7 +172,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
                 raise ValueError("validation_data has no rows")
             check_inside(held_frame, supports, "validation_data")
         frame = frame.iloc[training]
-        self._codec = TableCodec.fit(frame, self.column_kinds_, supports)
+        self._codec = TableCodec.fit(frame, kinds, supports)
         rows = self._codec.encode(frame)
         self._familiarity = Familiarity.fit(_centres(rows))
         chosen = rng.permutation(len(held_frame))[:_MOST_VALIDATION_ROWS]
@@ -217,6 +219,9 @@ class DensityEstimator(DensityMixin, TableEstimator):
         with torch.no_grad():
             states, coordinates = self._in_float64().sample(n, generator)
         frame = self._codec.decode(states.cpu(), coordinates.cpu(), rng)
+        frame = pd.DataFrame(
+            {n: KINDS[kind].write(frame[n]) for n, kind in self.column_kinds_.items()}
+        )
         return frame if self._gives_frames else frame.to_numpy()
 
     def is_unfamiliar(self, X: Any) -> NDArray[np.bool_]:

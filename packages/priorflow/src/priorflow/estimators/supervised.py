@@ -32,6 +32,7 @@ from priorflow.table.copies import find_originals, merged_weights
 from priorflow.table.encoder import Encoder
 from priorflow.table.explanation import Background
 from priorflow.table.frames import as_pandas, with_text_names
+from priorflow.table.kinds import base_kinds
 from priorflow.table.relations import Relations, group_codes
 from priorflow.table.rows import Rows
 from priorflow.table.schema import is_free_text
@@ -231,7 +232,7 @@ class SupervisedEstimator(TableEstimator, ABC):
                 raise ValueError("cv gave a split that validates on rows that it trains on")
         elif codes is None and times is None and not has_validation_data:
             signal = self._signal(y[weights > 0], None)[:, 0]
-            warn_of_related_rows(frame[weights > 0], relations.features(kinds), signal)
+            warn_of_related_rows(frame[weights > 0], base_kinds(relations.features(kinds)), signal)
         return Splitter(rules, np.random.default_rng(self.recipe_.seed), None, codes, times, given)
 
     def _prepare(

@@ -15,6 +15,7 @@ from priorflow.io.layout import Sheet
 from priorflow.io.numbers import Numerals, has_codes, read_plain
 from priorflow.io.text import TEXT, as_text, exact_text, name_key, read_categories, without_gaps
 from priorflow.io.workbook import uncomputed_rows
+from priorflow.table.kinds import KINDS
 from priorflow.table.levels import level_key
 from priorflow.table.schema import read_levels, without_arrow
 from priorflow.table.values import NUMBER_TYPES, to_number
@@ -73,6 +74,7 @@ class ColumnReader:
 
     def read(self, name: str, kind: str, remedy: str = "") -> pd.Series:
         """The column as `kind`. `remedy` ends the message about a cell that is not of that kind."""
+        kind = KINDS[kind].written_as
         values = self._read(name, self._cells(name), kind, remedy)
         if kind == "numeric":  # again, as -200 may be written -200,0 or -200 ppm
             values = self._without_marks(name, values, lambda mark: values == to_number(mark))

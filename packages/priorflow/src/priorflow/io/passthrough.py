@@ -28,7 +28,7 @@ def rows_to_write(table: TypedTable, suffix: str) -> pd.DataFrame:
     if sheet.separator is None:
         return sheet.cells
     fitted = match_names(table.kinds, sheet.cells)
-    kinds = {found: table.kinds[name] for name, found in fitted.items()}
+    kinds = {found: table.written_as(name) for name, found in fitted.items()}
     quiet = replace(sheet, source=replace(sheet.source, missing=None), notes=[])
     reader = ColumnReader(quiet, table.memory.get("habits"))
     columns, respelled = dict(sheet.cells.items()), []

@@ -16,7 +16,8 @@ from priorflow.io.files import read_sheet
 from priorflow.io.layout import Sheet, Source
 from priorflow.io.roles import CENSORING, find_censoring, find_roles, read_outcomes, read_weights
 from priorflow.io.text import match_names
-from priorflow.table.schema import KINDS, is_free_text
+from priorflow.table.kinds import KINDS
+from priorflow.table.schema import is_free_text
 
 TASKS = ("regression", "classification", "density")
 
@@ -52,6 +53,10 @@ class TypedTable:
         """The columns that every file must have, which that of the groups need not."""
         return [name for name in self.kinds if name != self.roles.get("group_by")]
 
+    def written_as(self, name: str) -> str:
+        """The built-in kind of a column's cells."""
+        return KINDS[self.kinds[name]].written_as
+
     def take(self, rows: NDArray[np.intp]) -> "TypedTable":
         """The rows at these positions."""
         parts = {name: getattr(self, name) for name in ("features", "target", "ranges", "weights")}
@@ -86,7 +91,7 @@ def read_for_fit(
         need = "models every column and takes no" if target else "needs"
         raise InputError(f"{path}: --task {task} {need} --target")
     for kind in (kinds or {}).values():
-        check_choice("a column's kind", kind, KINDS)
+        check_choice("a column's kind", kind, tuple(KINDS))
     sheet = read_sheet(Source(path=Path(path), wanted=[target] if target else [], **options))
     reader = ColumnReader(sheet)
     declared = {sheet.find_column(name): kind for name, kind in (kinds or {}).items()}

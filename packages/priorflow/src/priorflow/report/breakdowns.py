@@ -57,7 +57,7 @@ class Parts:
 def periods_of(evaluation: Evaluation) -> Parts | None:
     """By the column that orders the rows, or else by the first of dates."""
     table = evaluation.table
-    dated = [name for name, kind in table.kinds.items() if kind == "date"]
+    dated = [name for name in table.kinds if table.written_as(name) == "date"]
     name = table.roles.get("order_by") or next(iter(dated), None)
     if name is None or len(table.features) < _FEWEST_ROWS or table.features[name].nunique() < 2:
         return None
@@ -75,10 +75,10 @@ def breakdowns(
         yield _scores(f"Scores over time, by {periods.column}", evaluation, actuals, periods)
     if table.target is None or len(table.features) < _FEWEST_ROWS:
         return
-    names = [name for name in ranked if table.kinds[name] in ("categorical", "numeric")]
+    names = [name for name in ranked if table.written_as(name) in ("categorical", "numeric")]
     names = [name for name in names if periods is None or name != periods.column]
     names = [name for name in names if table.features[name].nunique() > 1]
-    levels = [name for name in names if table.kinds[name] == "categorical"]
+    levels = [name for name in names if table.written_as(name) == "categorical"]
     for name in list(dict.fromkeys([*levels[:1], *names]))[:_N_COLUMNS]:
         segments = Parts.of(table.features[name], _N_BANDS)
         yield _scores(f"Scores by segment: {name}", evaluation, actuals, segments)

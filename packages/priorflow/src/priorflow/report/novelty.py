@@ -8,10 +8,9 @@ import pandas as pd
 from priorflow.io.dates import in_utc
 from priorflow.io.errors import quoted
 from priorflow.io.reader import TypedTable
-from priorflow.table.checksums import text_checksums
+from priorflow.table.checksums import BYTES, level_checksums
 from priorflow.table.encoder import are_usual
-from priorflow.table.levels import level_key
-from priorflow.table.schema import read_levels
+from priorflow.table.levels import key_checksums, level_key
 
 _MOST_LEVELS = 100
 _NAMED_COLUMNS = 3
@@ -26,19 +25,17 @@ def extents(table: TypedTable) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for name, column in table.features.items():
         is_feature = name not in (table.roles.get("group_by"), table.roles.get("exposure"))
-        if not is_feature or table.kinds[name] == "text":
+        if not is_feature or table.written_as(name) == "text":
             continue
         present = column.dropna()
         found[name] = {"has_gaps": bool(are_usual(len(column) - len(present), len(column)))}
-        if table.kinds[name] != "categorical" and len(present):
+        if table.written_as(name) != "categorical" and len(present):
             found[name]["range"] = [
                 float(as_numbers(present).min()),
                 float(as_numbers(present).max()),
             ]
         elif present.nunique() <= _MOST_LEVELS:
-            found[name]["level_checksums"] = sorted(
-                text_checksums(read_levels(present)[1]).tolist()
-            )
+            found[name]["level_checksums"] = np.unique(level_checksums(present)).tolist()
     return found
 
 
@@ -53,8 +50,7 @@ def describe_unfamiliar(table: TypedTable, is_unfamiliar: np.ndarray) -> str:
             is_inside = as_numbers(present).between(*extent["range"])
             counts[f"{quoted(name)} is outside the training range"] = (~is_inside).sum()
         elif known := _known_levels(extent):
-            codes, levels = read_levels(present)
-            is_known = np.isin(text_checksums(levels), np.array(known, np.uint64))[codes]
+            is_known = np.isin(level_checksums(present), np.array(known, np.uint64))
             counts[f"{quoted(name)} has a new value"] = (~is_known).sum()
     commonest = sorted(counts.items(), key=lambda item: -item[1])[:_NAMED_COLUMNS]
     causes = ", ".join(f"{cause} in {count:,}" for cause, count in commonest if count)
@@ -64,7 +60,7 @@ def describe_unfamiliar(table: TypedTable, is_unfamiliar: np.ndarray) -> str:
 
 def _known_levels(extent: dict[str, Any]) -> list[int]:
     spelled_out = (level_key(level) or "" for level in extent.get("levels", ()))  # in older files
-    return extent.get("level_checksums") or text_checksums(spelled_out).tolist()
+    return extent.get("level_checksums") or key_checksums(spelled_out, BYTES).tolist()
 
 
 def as_numbers(column: pd.Series) -> pd.Series:

@@ -11,6 +11,7 @@ from scipy.special import bdtrc
 
 from priorflow.io.reader import TypedTable
 from priorflow.table.checksums import BYTES, Checksums, row_checksums
+from priorflow.table.kinds import read_columns
 
 _MOST_CHECKSUMS = 20_000
 _CHANCE = 0.01
@@ -75,7 +76,8 @@ def _unpacked(text: str) -> Checksums:
 
 def _row_checksums(table: TypedTable) -> Checksums:
     """Of the values that the model reads, so the same in every file format and spelling."""
-    columns = [(table.features[name], table.kinds[name]) for name in table.needed]
+    features = read_columns(table.features, table.kinds)
+    columns = [(features[name], table.kinds[name]) for name in table.needed]
     if table.target is not None:
         columns.append((table.target, "numeric" if table.task == "regression" else "categorical"))
     return row_checksums(columns)

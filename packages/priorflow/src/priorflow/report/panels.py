@@ -230,15 +230,15 @@ def _classes(evaluation: Evaluation) -> Iterator[Panel]:
 
 
 def _real_and_synthetic(evaluation: Evaluation, names: list[str]) -> Panel:
-    real, kinds = evaluation.table.features, evaluation.table.kinds
-    n_drawn = min(_SYNTHETIC_ROWS, _SYNTHETIC_CELLS // len(kinds))
+    table, real = evaluation.table, evaluation.table.features
+    n_drawn = min(_SYNTHETIC_ROWS, _SYNTHETIC_CELLS // len(table.kinds))
     drawn = synthetic_rows(evaluation.estimator, n_drawn, 0)
     pairs = {name: (real[name].dropna(), drawn[name].dropna()) for name in names}
     for name, pair in pairs.items():
-        if kinds[name] == "categorical":  # in one spelling, as one column
+        if table.written_as(name) == "categorical":  # in one spelling, as one column
             levels = read_categories(pd.concat(map(as_text, pair), ignore_index=True))
             pairs[name] = levels[: len(pair[0])].dropna(), levels[len(pair[0]) :].dropna()
-        elif kinds[name] == "date":
+        elif table.written_as(name) == "date":
             pairs[name] = in_utc(pair[0]), in_utc(pair[1])
     return Panel(
         "Real and synthetic rows",

@@ -17,7 +17,6 @@ import pandas as pd
 from priorflow.members import Member, booster_text
 from priorflow.optional import NeedsTorch
 from priorflow.plain import Arrays, Plain, is_own
-from priorflow.table.schema import KINDS
 
 _MOST_DRAWS = _MOST_OUTPUTS = 10_000
 _MOST_SIMULATED = 100_000
@@ -94,8 +93,8 @@ def check_parts(state: dict[str, Any]) -> None:
 
 def try_out(model: Any) -> None:
     """Have a restored estimator answer for a few rows of gaps. Any exception tells of damage."""
-    if not set(model.column_kinds_.values()) <= set(KINDS) or not isinstance(model.metadata_, dict):
-        raise ValueError("its columns or its metadata are of no known kind")
+    if not isinstance(model.metadata_, dict):
+        raise ValueError("its metadata is no dict")
     rows = pd.DataFrame(np.nan, range(_TRIAL_ROWS), list(model.column_kinds_))
     if exposure := getattr(getattr(model, "_relations", None), "exposure", None):
         rows[exposure] = 1.0

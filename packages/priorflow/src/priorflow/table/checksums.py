@@ -1,13 +1,14 @@
 """Checksums of cells and rows, which are the same in every file format and spelling."""
 
-import hashlib
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from priorflow.table.schema import read_days, read_levels, read_numbers
+from priorflow.table.kinds import KINDS
+from priorflow.table.levels import key_checksums
+from priorflow.table.schema import read_levels
 
 Checksums = NDArray[np.uint64]
 
@@ -17,13 +18,7 @@ _DROPPED_BITS = 12  # of a float's 52: file formats differ in the last digits th
 
 def level_checksums(column: pd.Series) -> Checksums:
     codes, levels = read_levels(column)
-    return text_checksums(levels)[codes]
-
-
-def text_checksums(texts: Iterable[str]) -> Checksums:
-    encoded = (text.encode(errors="surrogatepass") for text in texts)
-    digests = (hashlib.blake2b(each, digest_size=BYTES).digest() for each in encoded)
-    return np.array([int.from_bytes(each, "little") for each in digests], np.uint64)
+    return key_checksums(levels, BYTES)[codes]
 
 
 def row_checksums(columns: Iterable[tuple[pd.Series, str]]) -> Checksums:
@@ -35,9 +30,8 @@ def row_checksums(columns: Iterable[tuple[pd.Series, str]]) -> Checksums:
 
 
 def cell_checksums(column: pd.Series, kind: str) -> Checksums:
-    if kind in ("categorical", "text"):
+    if (numbers := KINDS[kind].numbers(column)) is None:
         return level_checksums(column)
-    numbers = read_days(column) if kind == "date" else read_numbers(column)
     # There are many NaNs and two zeros, each with bits of its own.
     bits = np.where(np.isnan(numbers), np.inf, numbers + 0.0).view(np.uint64)
     return (bits + np.uint64(1 << _DROPPED_BITS - 1)) >> np.uint64(_DROPPED_BITS)

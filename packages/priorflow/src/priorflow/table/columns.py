@@ -6,7 +6,7 @@ Each kind fits, encodes, judges novelty and is plain data.
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,6 +49,64 @@ class Features(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Column(Plain):
+    """A kind of column, and what a fit learned of one such column. `KINDS` registers it.
+
+    A new kind subclasses the built-in one that it is learned as, its `base`. Its `read` turns
+    users' cells into values of that kind, which are all that the other methods see.
+    """
+
+    name: str
+
+    base: ClassVar[str]
+    written_as: ClassVar[str]  # the built-in kind as which files and the report take its cells
+    why_left_out: ClassVar[str]
+    # Columns are fitted in turn. One that learns from the targets learns what earlier ones leave.
+    turn: ClassVar[int]
+    learns_from_targets: ClassVar[bool] = False
+    most_signals: ClassVar[int | None] = None
+
+    if TYPE_CHECKING:  # as fields or properties
+
+        @property
+        def n_levels(self) -> int: ...
+
+        @property
+        def bends(self) -> list[tuple[float, float]]: ...
+
+    @staticmethod
+    def read(column: pd.Series) -> pd.Series:
+        """Users' cells as values of the `base` kind. A gap stays a gap."""
+        return column
+
+    @staticmethod
+    def write(column: pd.Series) -> pd.Series:
+        """The way back, for the values that a density model draws."""
+        return column
+
+    @staticmethod
+    def numbers(column: pd.Series) -> Floats | None:
+        """The values on one scale, or None if they are levels."""
+        return None
+
+    @classmethod
+    def turn_for(cls, column: pd.Series) -> tuple[int, bool]:
+        return cls.turn, cls.learns_from_targets
+
+    @classmethod
+    def fit(cls, column: pd.Series, signal: Signal) -> tuple["Column | None", Features]:
+        """The fitted column, or None if it is of no use, and the training rows' features."""
+        raise NotImplementedError
+
+    def encode(self, column: pd.Series) -> Features:
+        raise NotImplementedError
+
+    def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
+        """(N,): the cells of a sort that training never showed."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
 class Scaling(Plain, tag="column.scaling"):
     """Standardises one number, and draws in its long tails."""
 
@@ -72,19 +130,24 @@ class Scaling(Plain, tag="column.scaling"):
 
 
 @dataclass(frozen=True)
-class NumberColumn(Plain, tag="column.numeric"):
+class NumberColumn(Column, tag="column.numeric"):
     """Numbers. If training showed gaps, a code tells them from the centre that fills them."""
 
-    name: str
     scalings: dict[str, Scaling]  # for each of `parts` that varies
     has_gaps: bool
 
-    why_left_out: ClassVar[str] = "empty or constant"
+    base = written_as = "numeric"
+    why_left_out, turn = "empty or constant", 0
+    numbers = staticmethod(read_numbers)
+
+    @staticmethod
+    def parts(values: Floats) -> dict[str, Floats]:
+        """What members learn from, (N,) each, under names that files keep. A gap is NaN in all."""
+        return {"value": values}
 
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple["NumberColumn | None", Features]:
-        """The fitted column, or None if it is of no use, and the training rows' features."""
-        return cls(str(column.name), {}, False)._fitted({"value": read_numbers(column)})
+        return cls(str(column.name), {}, False)._fitted(cls.parts(cls.numbers(column)))
 
     @property
     def bends(self) -> list[tuple[float, float]]:
@@ -95,14 +158,14 @@ class NumberColumn(Plain, tag="column.numeric"):
         return 2 * self.has_gaps
 
     def encode(self, column: pd.Series) -> Features:
-        return self._features({"value": read_numbers(column)})
+        return self._features(self.parts(self.numbers(column)))
 
     def is_new(self, column: pd.Series) -> NDArray[np.bool_]:
         """A gap where training had none. `Familiarity` judges the values, all columns together."""
         return (self.encode(column).novelty == Novelty.GAP) & (not self.has_gaps)
 
     def _fitted(self, parts: dict[str, Floats]) -> tuple["NumberColumn | None", Features]:
-        is_present = ~np.isnan(parts["value"])
+        is_present = ~np.isnan(next(iter(parts.values())))
         present = {part: values[is_present] for part, values in parts.items()}
         scalings = {p: Scaling.fit(v) for p, v in present.items() if len(v) and v.min() < v.max()}
         has_gaps = bool(is_present.any() and not is_present.all())
@@ -111,7 +174,7 @@ class NumberColumn(Plain, tag="column.numeric"):
 
     def _features(self, parts: dict[str, Floats]) -> Features:
         numbers = [scaling.apply(parts[part]) for part, scaling in self.scalings.items()]
-        is_gap = np.isnan(parts["value"])
+        is_gap = np.isnan(next(iter(parts.values())))
         novelty = is_gap.view(np.uint8)  # `Novelty.GAP` is 1
         if not self.has_gaps:
             return Features(numbers, None, novelty)
@@ -119,7 +182,7 @@ class NumberColumn(Plain, tag="column.numeric"):
 
 
 @dataclass(frozen=True)
-class CategoryColumn(Plain, tag="column.categorical"):
+class CategoryColumn(Column, tag="column.categorical"):
     """The levels, commonest first. `n_lone` and `n_rare` count the last, which few rows carry.
 
     Among many, the rarest share the code of unseen levels. They are told apart by `means`:
@@ -127,7 +190,6 @@ class CategoryColumn(Plain, tag="column.categorical"):
     new levels are the rule, and make no row unfamiliar.
     """
 
-    name: str
     levels: Vocabulary
     n_levels: int  # how many of them have a code
     means: Floats  # (features, levels), and zero for an unseen level
@@ -135,11 +197,12 @@ class CategoryColumn(Plain, tag="column.categorical"):
     n_lone: int
     n_rare: int
 
-    why_left_out: ClassVar[str] = "one value throughout, or none that comes twice"
+    base = written_as = "categorical"
+    why_left_out, turn, most_signals = "one value throughout, or none that comes twice", 2, 4
 
-    @staticmethod
-    def needs_means(column: pd.Series) -> bool:
-        return _needs_means(np.bincount(read_levels(column)[0]))
+    @classmethod
+    def turn_for(cls, column: pd.Series) -> tuple[int, bool]:
+        return cls.turn, _needs_means(np.bincount(read_levels(column)[0]))
 
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple["CategoryColumn | None", Features]:

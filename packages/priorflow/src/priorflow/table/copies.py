@@ -13,7 +13,8 @@ import pandas as pd
 
 from priorflow.plain import Floats, Indices
 from priorflow.table.checksums import Checksums, cell_checksums, scrambled
-from priorflow.table.schema import read_days, read_numbers
+from priorflow.table.kinds import KINDS
+from priorflow.table.schema import read_numbers
 
 _FEWEST_DISTINCT_ROWS = 10
 _TIMES_CHANCE = 2.0  # equal pairs, over those that the near misses lead one to expect
@@ -122,9 +123,8 @@ def _are_heaps(counts: Indices, columns: list[Checksums]) -> Any:
 
 def _chance_of_a_tie(column: pd.Series, kind: str, cells: Checksums, counts: Indices) -> float:
     """That two independent rows agree in a `column` of the distinct rows."""
-    if kind in ("categorical", "text"):
+    if (numbers := KINDS[kind].numbers(column)) is None:
         return _n_pairs(cells, counts) / (float(counts.sum()) * (counts.sum() - 1))
-    numbers = read_days(column) if kind == "date" else read_numbers(column)
     values = np.unique(numbers[~np.isnan(numbers)])
     resolution = np.diff(values).min() / np.ptp(values) if len(values) > 1 else 1.0
     return max(_tie_share(cells), float(resolution / (1 + resolution)))
@@ -141,10 +141,10 @@ def _n_pairs(keys: Any, counts: Indices | Floats) -> float:
 
 
 def _is_identifier(column: pd.Series, kind: str) -> bool:
-    if kind == "numeric":
+    if KINDS[kind].base == "numeric":
         numbers = read_numbers(column)
         return bool((numbers == np.round(numbers)).all() and pd.Index(numbers).is_unique)
-    return kind == "categorical" and pd.Index(cell_checksums(column, kind)).is_unique
+    return KINDS[kind].base == "categorical" and pd.Index(cell_checksums(column, kind)).is_unique
 
 
 def _outcome_checksums(y: Any, n_rows: int) -> Checksums:

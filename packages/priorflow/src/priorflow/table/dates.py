@@ -37,6 +37,10 @@ class DateColumn(NumberColumn, tag="column.date"):
     follows_offsets: bool = False
     is_odd: NDArray[np.bool_] | None = None
 
+    base = written_as = "date"
+    turn, learns_from_targets = 1, True
+    numbers = staticmethod(read_days)
+
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple[NumberColumn | None, Features]:
         days = read_days(column)

@@ -11,22 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priorflow.plain import Indices, Plain
-from priorflow.table.columns import CategoryColumn, Features, NumberColumn, Signal
-from priorflow.table.dates import DateColumn
+from priorflow.table.columns import CategoryColumn, Column, Features, NumberColumn, Signal
 from priorflow.table.familiarity import Familiarity
+from priorflow.table.kinds import KINDS
 from priorflow.table.rows import Novelty, Rows
 from priorflow.table.text import TextColumn
 
-Column = NumberColumn | CategoryColumn | TextColumn
-COLUMNS: dict[str, type[Column]] = {
-    "numeric": NumberColumn,
-    "date": DateColumn,
-    "categorical": CategoryColumn,
-    "text": TextColumn,
-}
-_SIGNALS_OF_A_CATEGORY = 4
 _MOST_NAMES_LISTED = 20
-_TURNS = ("numeric", "date", "categorical", "large category", "text")
 _FEW_GAPS, _SMALL_SHARE_OF_GAPS = 10, 0.05
 _ROWS_FOR_A_RIDGE, _COLUMNS_FOR_A_RIDGE = 20_000, 500
 
@@ -51,12 +42,11 @@ class Encoder(Plain, tag="columns"):
         columns: list[Column] = []
         features: list[Features] = []
         left_out: dict[str, list[str]] = {}
-        turns = {name: _turn(frame[name], kind) for name, kind in kinds.items()}
+        turns = {name: KINDS[kind].turn_for(frame[name]) for name, kind in kinds.items()}
         for name in sorted(kinds, key=turns.__getitem__):
-            kind, own = COLUMNS[kinds[name]], signal
-            if kind is CategoryColumn:
-                own = signal._replace(values=signal.values[:, :_SIGNALS_OF_A_CATEGORY])
-            if _TURNS[turns[name]] not in ("numeric", "categorical"):
+            kind, (_, learns_from_targets) = KINDS[kinds[name]], turns[name]
+            own = signal._replace(values=signal.values[:, : kind.most_signals])
+            if learns_from_targets:
                 n_others = sum(not isinstance(column, TextColumn) for column in columns)
                 own = _unexplained(
                     own, _gather(columns[:n_others], features[:n_others], len(frame))
@@ -123,12 +113,6 @@ class Encoder(Plain, tag="columns"):
 def are_usual(n_gaps: Any, n_rows: int) -> Any:
     """Whether so many gaps in a training column make a later one familiar."""
     return n_gaps >= min(_FEW_GAPS, _SMALL_SHARE_OF_GAPS * n_rows)
-
-
-def _turn(column: pd.Series, kind: str) -> int:
-    """Columns that learn from the targets come later, and learn what the others leave."""
-    has_means = kind == "categorical" and CategoryColumn.needs_means(column)
-    return _TURNS.index("large category" if has_means else kind)
 
 
 def _unexplained(signal: Signal, rows: Rows) -> Signal:

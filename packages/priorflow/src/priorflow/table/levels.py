@@ -1,13 +1,15 @@
 """When two values are the same level of a category: one rule, in Python and in files."""
 
+import hashlib
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 # What marks a gap in a column of any kind, in lower case. The first choice is the empty text.
@@ -40,6 +42,13 @@ def level_key(value: Any) -> str | None:
         value = str(int(value) if is_whole else value)
     key = _until_settled(_simplify, value)
     return None if _IS_GAP.fullmatch(key) else key
+
+
+def key_checksums(keys: Iterable[str], n_bytes: int) -> NDArray[np.uint64]:
+    """What stands for a level wherever its label must not be stored."""
+    encoded = (key.encode(errors="surrogatepass") for key in keys)
+    digests = (hashlib.blake2b(each, digest_size=n_bytes).digest() for each in encoded)
+    return np.array([int.from_bytes(each, "little") for each in digests], np.uint64)
 
 
 def _simplify(text: str) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from priorflow.plain import Floats, Indices, Plain
-from priorflow.table.schema import are_gaps, read_days, read_levels, read_numbers
+from priorflow.table.kinds import KINDS
+from priorflow.table.schema import are_gaps, read_levels, read_numbers
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Relations(Plain, tag="column_roles"):
         if self.order_by is None:
             return None
         column = frame[self.order_by]
-        times = read_days(column) if kinds[self.order_by] == "date" else read_numbers(column)
+        times = np.asarray(KINDS[kinds[self.order_by]].numbers(column))
         _refuse(np.isnan(times), column, "order_by needs a time in every training row")
         if times.min() == times.max():
             raise ValueError(f"order_by needs more than one time, but {column.name!r} is constant")

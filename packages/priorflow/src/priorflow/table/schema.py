@@ -16,8 +16,6 @@ from pandas.api import types
 from priorflow.table.levels import level_key
 from priorflow.table.values import MOMENT_TYPES, NO_MOMENT, NUMBER_TYPES, to_moment, to_number
 
-KINDS = ("numeric", "categorical", "date", "text")
-
 _FEWEST_TEXTS, _MANY_TEXTS, _FEWEST_WORDS = 20, 100, 3
 
 _ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*")
@@ -34,11 +32,9 @@ def infer_column_kinds(
     {'age': 'numeric', 'zip': 'categorical', 'day': 'date'}
     """
     declared = {str(name): kind for name, kind in (declared or {}).items()}
-    for name, kind in declared.items():
+    for name in declared:
         if name not in map(str, frame.columns):
             raise ValueError(f"column_kinds names {name!r}, which is not a column of X")
-        if kind not in KINDS:
-            raise ValueError(f"the kind of column {name!r} must be one of {KINDS}, got {kind!r}")
     return {str(name): declared.get(str(name)) or _kind(column) for name, column in frame.items()}
 
 
@@ -95,7 +91,7 @@ def read_numbers(column: pd.Series) -> NDArray[np.float64]:
     else:
         numbers = _read_each(column, to_number, np.nan, "a number")
     if np.isinf(numbers).any():
-        _refuse(column, np.isinf(numbers), "a finite number")
+        refuse(column, np.isinf(numbers), "a finite number")
     return numbers
 
 
@@ -157,11 +153,11 @@ def _read_each(column: pd.Series, read: Callable[[Any], Any], gap: Any, expected
     is_lost = pd.isna(values)
     is_lost[is_lost] = [level_key(each) is not None for each in distinct[is_lost]]
     if is_lost.any():
-        _refuse(column, is_lost[codes], expected)
+        refuse(column, is_lost[codes], expected)
     return values[codes]
 
 
-def _refuse(column: pd.Series, is_bad: NDArray[np.bool_], expected: str) -> NoReturn:
+def refuse(column: pd.Series, is_bad: NDArray[np.bool_], expected: str) -> NoReturn:
     position = int(is_bad.argmax())
     raise ValueError(
         f"column {column.name!r}, row {column.index[position]}: "

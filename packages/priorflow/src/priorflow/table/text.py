@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priorflow.plain import Floats, Plain
-from priorflow.table.columns import Features, Signal
+from priorflow.table.columns import Column, Features, Signal
 from priorflow.table.rows import Novelty
 from priorflow.table.schema import read_levels
 
@@ -80,13 +80,14 @@ class Reading(Plain, tag="text.ridge"):
 
 
 @dataclass(frozen=True)
-class TextColumn(Plain, tag="column.text"):
+class TextColumn(Column, tag="column.text"):
     """A few scores of each text. No word is stored, only weights for its hash."""
 
-    name: str
     readings: list[Reading]
 
-    why_left_out: ClassVar[str] = "text that says nothing more about the target"
+    base = written_as = "text"
+    why_left_out = "text that says nothing more about the target"
+    turn, learns_from_targets = 3, True
     n_levels: ClassVar[int] = 0
 
     @classmethod

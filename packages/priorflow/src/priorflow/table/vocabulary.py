@@ -1,6 +1,5 @@
 """The levels that a fitted model knows of a column."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from priorflow.plain import Indices, Plain
+from priorflow.table.levels import key_checksums
 from priorflow.table.schema import read_levels
 
 FEWEST_ROWS_FOR_A_LABEL = 5
@@ -55,6 +55,4 @@ class Vocabulary(Plain, tag="levels"):
 
 
 def _hashes(levels: Sequence[str]) -> NDArray[np.int64]:
-    encoded = (level.encode(errors="surrogatepass") for level in levels)
-    digests = b"".join(hashlib.blake2b(level, digest_size=8).digest() for level in encoded)
-    return np.frombuffer(digests, "<i8").astype(np.int64)
+    return key_checksums(levels, 8).view(np.int64)
