@@ -52,7 +52,8 @@ def run_predict(
             answer = answer.join(reason_columns(estimator, table.features, n_reasons, explained))
     _write_back(table, answer, output)
     if unfamiliar.any():
-        say(f"warning: {describe_unfamiliar(table, unfamiliar)}; see the column 'unfamiliar'")
+        sentence = describe_unfamiliar(estimator, table.features)
+        say(f"warning: {sentence}; see the column 'unfamiliar'")
 
 
 def run_totals(
@@ -93,7 +94,7 @@ def run_totals(
         del table.sheet.notes[n_notes:]  # they are about columns that are not written
         _write(table, rows, totals, output)
     if unfamiliar.any():
-        say(f"warning: {describe_unfamiliar(table, unfamiliar)}")
+        say(f"warning: {describe_unfamiliar(estimator, table.features)}")
 
 
 def _check_levels(level: float, quantiles: list[float]) -> None:

@@ -1,5 +1,6 @@
 """From a whole table to the tensors that a density model scores, and back."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from priorflow.density.columns import Category, Quantity
 from priorflow.density.support import EVERYWHERE, Limits
 from priorflow.plain import Plain
+from priorflow.table.familiarity import OUT_OF_RANGE, Cause, new_cells
 
 
 class EncodedRows(NamedTuple):
@@ -20,7 +22,6 @@ class EncodedRows(NamedTuple):
     low: Tensor  # (N, D): NaN for a cell without a coordinate
     width: Tensor  # (N, D): of its bin on a grid, else zero
     offset: Tensor  # (N,)
-    is_new: Tensor  # (N,): holds a level, gap or value of a sort that training never showed
 
     def take(self, rows: Tensor | slice) -> "EncodedRows":
         return EncodedRows(*(part[rows] for part in self))
@@ -57,18 +58,24 @@ class TableCodec(Plain, tag="density.table"):
     def encode(self, frame: pd.DataFrame) -> EncodedRows:
         states = np.empty((len(frame), len(self.state_counts)), np.int64)
         low, width = np.empty((2, len(frame), self.n_coordinates))
-        offset, is_new = np.zeros(len(frame)), np.zeros(len(frame), bool)
+        offset = np.zeros(len(frame))
         state_slots, coordinate_slots = iter(states.T), zip(low.T, width.T, strict=True)
         for name, column in self.columns.items():
             cells = column.encode(frame[name])
             offset += cells.offset
-            is_new |= cells.states < 0
             if column.n_states > 1:
                 next(state_slots)[:] = cells.states
             if cells.edges is not None:
                 lows, widths = next(coordinate_slots)
                 lows[:], widths[:] = cells.edges[:, 0], cells.edges[:, 1] - cells.edges[:, 0]
-        return EncodedRows(*map(torch.from_numpy, (states, low, width, offset, is_new)))
+        return EncodedRows(*map(torch.from_numpy, (states, low, width, offset)))
+
+    def causes(self, frame: pd.DataFrame) -> Iterator[Cause]:
+        """The levels, gaps and values of a sort that training never showed, or that cannot be."""
+        for name, column in self.columns.items():
+            cells = column.encode(frame[name])
+            yield from new_cells(frame[name], cells.states < 0)
+            yield Cause(name, OUT_OF_RANGE, np.isneginf(cells.offset))
 
     def decode(self, states: Tensor, coordinates: Tensor, rng: np.random.Generator) -> pd.DataFrame:
         state_slots, coordinate_slots = iter(states.numpy().T), iter(coordinates.numpy().T)

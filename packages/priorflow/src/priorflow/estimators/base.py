@@ -3,7 +3,9 @@
 import math
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import asdict
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from priorflow.progress import Progress
 from priorflow.storage.model_file import write_model
+from priorflow.table.familiarity import Cause
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.kinds import read_columns
 from priorflow.table.schema import infer_column_kinds
@@ -47,6 +50,14 @@ class TableEstimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "history_")
+
+    def _causes(self, X: Any) -> Iterator[Cause]:
+        """Why rows of `X` are unfamiliar."""
+        raise NotImplementedError
+
+    def _are_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
+        check_is_fitted(self)
+        return reduce(np.logical_or, (cause.rows for cause in self._causes(X)))
 
     def _read_training_table(self, X: Any, kinds: dict[Any, str] | None) -> pd.DataFrame:
         """Note the columns of `X` and their kinds, of which some `kinds` are declared."""

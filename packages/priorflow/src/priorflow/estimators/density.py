@@ -1,7 +1,7 @@
 """The density of whole rows, by a normalizing flow."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -30,7 +30,7 @@ from priorflow.progress import Progress
 from priorflow.recipe import Validation
 from priorflow.stack.folds import Splitter
 from priorflow.table.copies import merged_weights
-from priorflow.table.familiarity import Familiarity
+from priorflow.table.familiarity import Cause, Familiarity
 from priorflow.table.frames import as_pandas
 from priorflow.table.kinds import KINDS, base_kinds
 
@@ -226,9 +226,13 @@ class DensityEstimator(DensityMixin, TableEstimator):
 
     def is_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         """(N,): True for a row with numbers far from the training rows', or a new level or gap."""
-        rows = self._encode(X)
-        is_impossible = rows.offset.isneginf()
-        return self._familiarity.is_outside(_centres(rows)) | (rows.is_new | is_impossible).numpy()
+        return self._are_unfamiliar(X)
+
+    def _causes(self, X: Any) -> Iterator[Cause]:
+        frame = self._read_table(X)
+        names = [name for name, column in self._codec.columns.items() if column.has_coordinate]
+        yield from self._familiarity.causes(_centres(self._codec.encode(frame)), names)
+        yield from self._codec.causes(frame)
 
     def _encode(self, X: Any) -> EncodedRows:
         check_is_fitted(self)

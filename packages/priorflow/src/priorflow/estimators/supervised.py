@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -31,6 +31,7 @@ from priorflow.table.columns import Signal
 from priorflow.table.copies import find_originals, merged_weights
 from priorflow.table.encoder import Encoder
 from priorflow.table.explanation import Background
+from priorflow.table.familiarity import Cause
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.kinds import base_kinds
 from priorflow.table.relations import Relations, group_codes
@@ -96,8 +97,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         That is a number well outside their range, a combination of numbers that they do not show,
         a new category, a kind of date that they lack, or a gap in a column that had hardly any.
         """
-        check_is_fitted(self)
-        return self._encoder.is_unfamiliar(self._read_table(X, self._relations.group_by))
+        return self._are_unfamiliar(X)
 
     def draft_recipe(self) -> Recipe:
         """The keywords as a recipe to edit, in which what depends on the table is still open.
@@ -113,6 +113,9 @@ class SupervisedEstimator(TableEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+    def _causes(self, X: Any) -> Iterator[Cause]:
+        return self._encoder.causes(self._read_table(X, self._relations.group_by))
 
     def _encode(self, X: Any) -> Rows:
         check_is_fitted(self)

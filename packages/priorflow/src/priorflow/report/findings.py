@@ -55,7 +55,7 @@ def findings(
             f"{overlap}. That may be chance: {overlap.repeat_share:.1%} of the training rows "
             "equal another one."
         )
-    yield describe_unfamiliar(table, evaluation.estimator.is_unfamiliar(table.features)) + "."
+    yield describe_unfamiliar(evaluation.estimator, table.features) + "."
 
 
 def _total(evaluation: Evaluation, actuals: Actuals) -> str:

@@ -4,20 +4,20 @@ import hashlib
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from priorflow.io.dates import in_utc
 from priorflow.io.reader import TypedTable
-from priorflow.report.novelty import as_numbers, extents
 from priorflow.report.overlap import is_among, packed, row_memory
 from priorflow.table.checksums import level_checksums
 
 
 def memory_of(table: TypedTable) -> dict[str, Any]:
     """For JSON. `read_for_model` hands it back as the later table's `memory`."""
-    learned: dict[str, Any] = {
-        "sha256": _digest(table),
-        "extents": extents(table),
-        "rows": row_memory(table),
-    }
+    learned: dict[str, Any] = {"sha256": _digest(table), "rows": row_memory(table)}
+    if name := table.roles.get("order_by"):
+        times = _times(table.features[name])
+        learned["extents"] = {name: {"range": [float(times.min()), float(times.max())]}}
     if name := table.roles.get("group_by"):
         learned["groups"] = packed(np.unique(level_checksums(table.features[name].dropna())))
     return table.memory | learned
@@ -38,7 +38,12 @@ def rows_of_known_groups(table: TypedTable) -> int:
 def rows_before_the_end(table: TypedTable) -> int:
     name = table.roles.get("order_by")
     extent = table.memory.get("extents", {}).get(name)
-    return int((as_numbers(table.features[name]) <= extent["range"][1]).sum()) if extent else 0
+    return int((_times(table.features[name]) <= extent["range"][1]).sum()) if extent else 0
+
+
+def _times(column: pd.Series) -> pd.Series:
+    is_dated = column.dtype.kind == "M"
+    return (in_utc(column) - pd.Timestamp(0, unit="s")).dt.total_seconds() if is_dated else column
 
 
 def _digest(table: TypedTable) -> str:

@@ -1,10 +1,9 @@
 """From a DataFrame to standardised numbers and category codes, by what the training rows held."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from priorflow.plain import Indices, Plain
 from priorflow.table.columns import CategoryColumn, Column, Features, NumberColumn, Signal
-from priorflow.table.familiarity import Familiarity
+from priorflow.table.familiarity import Cause, Familiarity, new_cells
 from priorflow.table.kinds import KINDS
 from priorflow.table.rows import Novelty, Rows
 from priorflow.table.text import TextColumn
@@ -65,7 +64,8 @@ class Encoder(Plain, tag="columns"):
         n_values = sum(len(c.bends) for c in columns if isinstance(c, NumberColumn))
         familiarity = Familiarity.fit(rows.numbers[:, : max(1, n_values)])
         n_gaps = np.count_nonzero(rows.novelty == Novelty.GAP, axis=0)
-        return cls(columns, familiarity, are_usual(n_gaps, len(rows)), rows.most_flags), rows
+        shows_gaps = n_gaps >= min(_FEW_GAPS, _SMALL_SHARE_OF_GAPS * len(rows))
+        return cls(columns, familiarity, shows_gaps, rows.most_flags), rows
 
     @cached_property
     def sources(self) -> list[str | None]:
@@ -96,23 +96,18 @@ class Encoder(Plain, tag="columns"):
         column = next(column for column in self.columns if column.name == name)
         return positions[-1 if isinstance(column, CategoryColumn) else 0]
 
-    def is_unfamiliar(self, frame: pd.DataFrame) -> NDArray[np.bool_]:
-        rows = self.encode(frame)
-        is_unfamiliar = self.familiarity.is_outside(
-            rows.numbers[:, : len(self.familiarity.whitening)]
-        )
-        novelty = np.asarray(rows.novelty)
-        is_unfamiliar |= (novelty == Novelty.ODD_DATE).any(1)
-        if self.shows_gaps is not None:
-            is_unfamiliar |= ((novelty == Novelty.GAP) & ~self.shows_gaps).any(1)
+    def causes(self, frame: pd.DataFrame) -> Iterator[Cause]:
+        """Why rows are unfamiliar."""
+        rows, n_values = self.encode(frame), len(self.familiarity.whitening)
+        yield from self.familiarity.causes(rows.numbers[:, :n_values], self.sources)
+        positions = {name: position for position, name in enumerate(self.names)}
         for column in self.columns:
-            is_unfamiliar |= column.is_new(frame[column.name])
-        return is_unfamiliar
-
-
-def are_usual(n_gaps: Any, n_rows: int) -> Any:
-    """Whether so many gaps in a training column make a later one familiar."""
-    return n_gaps >= min(_FEW_GAPS, _SMALL_SHARE_OF_GAPS * n_rows)
+            cells, position = frame[column.name], positions[column.name]
+            is_new, novelty = column.is_new(cells), np.asarray(rows.novelty)[:, position]
+            if self.shows_gaps is not None and not self.shows_gaps[position]:
+                is_new = is_new | (novelty == Novelty.GAP)
+            yield from new_cells(cells, is_new)
+            yield Cause(column.name, "has a new kind of date", novelty == Novelty.ODD_DATE)
 
 
 def _unexplained(signal: Signal, rows: Rows) -> Signal:

@@ -1,16 +1,39 @@
 """Telling rows that are unlike the training rows."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from priorflow.plain import Plain
+from priorflow.table.schema import are_gaps, read_levels
 
 _SAMPLE_SIZE = 20_000
 _RANGE_MARGIN = 0.1  # of a column's range
 _DISTANCE_MARGIN = 1.5
 _RIDGE = 0.01  # keeps rounding errors in collinear columns from looking like novelty
+
+
+OUT_OF_RANGE = "is outside the training range"
+
+
+class Cause(NamedTuple):
+    """Why some `rows`, (N,), are unfamiliar. With no `column`, none is to blame by itself."""
+
+    column: str | None
+    phrase: str
+    rows: NDArray[np.bool_]
+
+
+def new_cells(column: pd.Series, is_new: NDArray[np.bool_]) -> Iterator[Cause]:
+    if is_new.any():
+        is_gap = is_new.copy()
+        is_gap[is_new] = are_gaps(*read_levels(column[is_new]))
+        yield Cause(str(column.name), "has a gap", is_gap)
+        yield Cause(str(column.name), "has a new value", is_new & ~is_gap)
 
 
 @dataclass(frozen=True)
@@ -35,7 +58,9 @@ class Familiarity(Plain, tag="training_region"):
         box = np.stack([low - margin, high + margin])
         return cls(box.astype(np.float32), (whitening / (radius or 1.0)).astype(np.float32))
 
-    def is_outside(self, numbers: NDArray[np.float32]) -> NDArray[np.bool_]:
-        """(N,): True outside the region, or where a number is NaN."""
-        in_box = ((self.box[0] <= numbers) & (numbers <= self.box[1])).all(1)
-        return ~(in_box & (np.linalg.norm(numbers @ self.whitening, axis=1) <= 1))
+    def causes(self, numbers: NDArray[np.float32], names: Sequence[str | None]) -> Iterator[Cause]:
+        """The rows outside the region, or with a NaN. `names` are the numbers' columns."""
+        yield Cause(None, "", ~(np.linalg.norm(numbers @ self.whitening, axis=1) <= 1))
+        is_beyond = (numbers < self.box[0]) | (numbers > self.box[1])
+        for slot in np.flatnonzero(is_beyond.any(0)).tolist():
+            yield Cause(names[slot], OUT_OF_RANGE, is_beyond[:, slot])
