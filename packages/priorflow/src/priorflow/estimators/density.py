@@ -24,6 +24,7 @@ from priorflow.density.support import check_inside, read_supports
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS
+from priorflow.likelihoods.weights import trimmed
 from priorflow.members.networks.freezing import checked_device, state_arrays, with_state
 from priorflow.members.networks.member import COUNT
 from priorflow.progress import Progress
@@ -184,8 +185,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
         with seeded_training(int(rng.integers(2**31)), device):
             history = fit_density(
                 network,
-                WeightedRows(rows, weights[training]),
-                WeightedRows(held_rows, held_weights[chosen]),
+                WeightedRows(rows, trimmed(weights[training])),
+                WeightedRows(held_rows, trimmed(held_weights[chosen])),
                 self.get_params(),
                 callback,
             )
