@@ -17,8 +17,8 @@ def explained(function, table, new):
     asked = []
 
     def rows_of(numbers):
-        codes, bends = np.zeros((len(numbers), 0), np.int32), np.zeros((2, numbers.shape[1]))
-        return Rows(numbers.astype(np.float32), codes, [], bends)
+        codes, transforms = np.zeros((len(numbers), 0), np.int32), np.zeros((2, numbers.shape[1]))
+        return Rows(numbers.astype(np.float32), codes, [], transforms)
 
     def answer(rows):
         asked.append(len(rows))

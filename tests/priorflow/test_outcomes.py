@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from priorflow import Regressor, censored, load
 from priorflow.distributions.components import Rates
-from priorflow.distributions.count_law import CountLaw
+from priorflow.distributions.counts import CountDistribution
 from priorflow.target.atoms import detect_atoms
 from priorflow.target.censoring import self_consistent
 
@@ -129,7 +129,7 @@ def test_twice_the_exposure_is_twice_the_mean_with_less_relative_spread(case):
 
 def test_a_count_is_scipys_negative_binomial():
     one = np.ones((1, 40))
-    law = CountLaw(
+    law = CountDistribution(
         Rates(0 * one, np.log(3) * one, np.zeros(1, int), 0.5 * one, 0.2 * one), 2 * one[0]
     )
     excess, y = 0.5 + 0.20001 * 6, np.arange(40.0)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from priorflow.members.booster_text import is_whole
-from priorflow.members.packed_trees import Sieve
+from priorflow.members.packed_trees import PackedTrees
 
 
 def boosted(n_leaves, n_classes, seed):
@@ -25,7 +25,7 @@ def boosted(n_leaves, n_classes, seed):
 def test_it_gives_the_scores_that_lightgbm_gives(n_leaves, n_classes):
     booster, X = boosted(n_leaves, n_classes, seed=n_leaves)
     expected = booster.predict(X, raw_score=True).reshape(len(X), -1)
-    scores = Sieve.of(booster.model_to_string()).scores(X, n_classes)
+    scores = PackedTrees.of(booster.model_to_string()).scores(X, n_classes)
     np.testing.assert_allclose(scores, expected, atol=1e-12)
 
 
@@ -35,12 +35,12 @@ def test_trees_without_a_split_count_too():
     booster = lightgbm.train(options, lightgbm.Dataset(X, y), 5)
     assert "num_leaves=1\n" in booster.model_to_string()
     assert is_whole(booster.model_to_string())
-    scores = Sieve.of(booster.model_to_string()).scores(X, 3)
+    scores = PackedTrees.of(booster.model_to_string()).scores(X, 3)
     np.testing.assert_allclose(scores, booster.predict(X, raw_score=True), atol=1e-12)
 
 
 def test_large_trees_are_left_to_lightgbm():
-    assert Sieve.of(boosted(65, 1, seed=0)[0].model_to_string()) is None
+    assert PackedTrees.of(boosted(65, 1, seed=0)[0].model_to_string()) is None
 
 
 @pytest.mark.parametrize("n_classes", [1, 3])

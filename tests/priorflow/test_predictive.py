@@ -113,7 +113,7 @@ def test_a_flow_bends_its_nodes_in_pieces_to_the_same_moments(monkeypatch):
     X, y = skewed_table()
     model, moments = Regressor("nsf", **SMALL).fit(X, y), []
     for at_once in (10**9, 1):
-        monkeypatch.setattr("priorflow.distributions.mixture._BENT_AT_ONCE", at_once)
+        monkeypatch.setattr("priorflow.distributions.mixture._FLOW_VALUES_AT_ONCE", at_once)
         dist = model.predict_dist(X[:3])
         moments.append([dist.mean, dist.std])
     np.testing.assert_allclose(*moments, rtol=1e-10)
@@ -151,7 +151,7 @@ def test_the_target_map_is_invertible_with_the_slope_it_claims(seed, unit):
     rng = np.random.default_rng(seed)
     target = Target.fit(unit * rng.lognormal(sigma=1.5, size=100), None, WHOLE_LINE)
     y, nudge = unit * rng.normal(scale=30, size=20), unit * 1e-6
-    assert target.bend[0] < target.bend[1]
+    assert target.asinh_range[0] < target.asinh_range[1]
     np.testing.assert_allclose(target.to_y(target.to_z(y)), y, rtol=1e-8)
     slope = (target.to_z(y + nudge) - target.to_z(y - nudge)) / (2 * nudge)
     np.testing.assert_allclose(np.exp(target.log_slope(y)), slope, rtol=1e-4)

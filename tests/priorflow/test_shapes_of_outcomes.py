@@ -11,7 +11,7 @@ from scipy.special import expit
 from priorflow import Classifier, Regressor, censored, load
 from priorflow.distributions.components import Gaussians
 from priorflow.distributions.mixture import Mixture
-from priorflow.distributions.steady_law import SteadyLaw
+from priorflow.distributions.steady import SteadyDistribution
 from priorflow.members import Linear, Member, Networks, Trees
 from priorflow.target.observed import Observed
 
@@ -156,7 +156,9 @@ def test_ranges_are_narrow_over_many_decades(sign):
 @given(st.integers(1, 60), st.floats(0.02, 0.98), st.floats(0.001, 0.5))
 def test_the_steady_law_agrees_with_its_own_draws_and_sums(most, share, spread):
     mean = np.array([most * share])
-    law = SteadyLaw(np.array([most * 1.0]), mean, spread * mean * (most - mean), np.zeros((1, 1)))
+    law = SteadyDistribution(
+        np.array([most * 1.0]), mean, spread * mean * (most - mean), np.zeros((1, 1))
+    )
     counts = np.arange(most + 1.0)
     masses = np.exp([law.log_prob(np.array([count]))[0] for count in counts])
     assert masses.sum() == pytest.approx(1) and masses @ counts == pytest.approx(mean[0])

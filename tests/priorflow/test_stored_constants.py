@@ -24,8 +24,20 @@ OUTSIDE = ("cli", "io", "report", "plots", "metrics", "storage", "__main__")
 # They set only speed, precision or a limit of size.
 TOLERANCES = {
     *("_COMPONENTS_TO_KEEP", "_MOST_ROWS_IN_A_BLOCK", "_VALUES_IN_A_BLOCK", "_ROWS_AT_ONCE"),
-    *("_BENT_AT_ONCE", "_PAIRS_AT_ONCE", "_VALUES_AT_ONCE", "_CELLS_AT_ONCE", "_BLOCK_CELLS"),
-    *("_FEW_ROWS", "_ROWS_FOR_A_SIEVE", "_STEPS_A_SORTING", "_MOST_BYTES", "_MOST_BYTES_A_TREE"),
+    *(
+        "_FLOW_VALUES_AT_ONCE",
+        "_PAIRS_AT_ONCE",
+        "_VALUES_AT_ONCE",
+        "_CELLS_AT_ONCE",
+        "_BLOCK_CELLS",
+    ),
+    *(
+        "_FEW_ROWS",
+        "_ROWS_FOR_PACKED_TREES",
+        "_STEPS_A_SORTING",
+        "_MOST_BYTES",
+        "_MOST_BYTES_A_TREE",
+    ),
     *("_MOST_ROOT_STEPS", "_ROUGH_STEPS", "_ODD", "_SCORES", "_NARROW_VARIANCE"),
     *("_GRID_TOLERANCE", "_NUDGE", "LARGEST_NOISE", "_LARGEST_LOG_SD", "OPEN_END"),
     "MAX_CROSSED_LEVELS",

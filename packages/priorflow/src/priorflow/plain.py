@@ -51,6 +51,11 @@ class Plain:
         # What was built from the contents and cached, such as a booster, is left behind.
         return self.contents()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The pipeline pickles some models, and an earlier pickle has a field under its tag.
+        names = {tag: name for name, tag in _field_tags(type(self)).items()}
+        self.__dict__.update({names.get(key, key): value for key, value in state.items()})
+
 
 def pack(value: Any, arrays: Arrays) -> Any:
     """`value` as JSON, in which each array is a name. The arrays are added to `arrays`."""

@@ -54,7 +54,7 @@ def blended(answers: list[Components], shares: Floats, added: Floats | float = 0
 
 
 def loosened(answers: Components, variance: Floats) -> Components:
-    """With each row's centre, log-rate or log-odds in doubt by `variance`, (B,)."""
+    """With each row's centre, log-rate or log-odds uncertain by `variance`, (B,)."""
     if not variance.any():
         return answers
     if isinstance(answers, Logits):  # the probit approximation
@@ -81,7 +81,7 @@ def variance_within(answers: Gaussians | Vectors) -> float:
 
 def _centres_and_sds(answers: Any) -> tuple[Floats, Floats]:
     """Of each component. A flow can carry them far from its `loc` and `scale`."""
-    if getattr(answers, "bend", None) is None:
+    if getattr(answers, "flow", None) is None:
         return answers.loc, getattr(answers, "scale", 0 * answers.loc)
     scores = np.tile(_SCORES / _SCORES.std(), (*answers.loc.shape[2:], 1))
     nodes = np.random.default_rng(0).permuted(scores, axis=-1).T
@@ -89,15 +89,21 @@ def _centres_and_sds(answers: Any) -> tuple[Floats, Floats]:
     return values.mean(0), values.std(0)
 
 
-def _placed(answers: Any, centres: Floats, squares: Floats, doubt: Floats) -> Components:
-    """With those `centres`, and the variances `squares` + `doubt`."""
+def _placed(
+    answers: Any, centres: Floats, squares: Floats, epistemic_variance: Floats
+) -> Components:
+    """With those `centres`, and the variances `squares` + `epistemic_variance`."""
     old_centres, old_sds = _centres_and_sds(answers)
-    gain = np.sqrt(squares + doubt) / old_sds
+    gain = np.sqrt(squares + epistemic_variance) / old_sds
     loc = centres + gain * (answers.loc - old_centres)
     placed = replace(answers, loc=loc, scale=gain * answers.scale)
     if isinstance(answers, Vectors):
         return placed
-    return replace(placed, doubt=(answers.doubt * squares + doubt) / (squares + doubt))
+    return replace(
+        placed,
+        epistemic_share=(answers.epistemic_share * squares + epistemic_variance)
+        / (squares + epistemic_variance),
+    )
 
 
 def _mean(answers: Components, values: Floats) -> Floats:

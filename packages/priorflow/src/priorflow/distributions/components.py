@@ -17,7 +17,7 @@ LARGEST_LOG_RATE = 12.0
 SMALLEST_EXCESS = 1e-5  # nearer to a Poisson's, the negative binomial's terms lose their precision
 
 
-class Bend(Protocol):
+class Flow(Protocol):
     """A flow that turns standardised values into normal noise, given each row's `shape`."""
 
     def to_noise(self, values: Floats, shape: Floats) -> tuple[Floats, Floats]: ...
@@ -58,7 +58,7 @@ class Components:
         return observed.middle - (np.exp(self.log_weight) * self.loc).sum(0)
 
     def drifted(self, shift: Floats, variance: Floats) -> Self:
-        """Moved by `shift`, (B,), which is itself in doubt by `variance`, (B,)."""
+        """Moved by `shift`, (B,), which is itself uncertain by `variance`, (B,)."""
         raise NotImplementedError
 
     def stretched(self, factor: Floats) -> Self:
@@ -132,27 +132,27 @@ class Logits(Components):
 
 @dataclass(frozen=True)
 class Gaussians(Components):
-    """For one number, in z. All arrays are (J, B), but `shape`, which a `bend` needs, (J, B, P).
+    """For one number, in z. All arrays are (J, B), but `shape`, which a `flow` needs, (J, B, P).
 
-    `doubt` is the share of a component's variance that is the model's doubt rather than noise.
+    `epistemic_share` is the share of a component's variance that is epistemic rather than noise.
     """
 
     scale: Floats
-    doubt: Floats
+    epistemic_share: Floats
     shape: Floats | None = None
-    bend: Bend | None = None
+    flow: Flow | None = None
 
     def to_noise(self, z: Floats | float) -> tuple[Floats, Floats]:
         """The standard normal value that each component maps `z` to, and log du/dz."""
         t = ((z - self.loc) / self.scale).clip(-LARGEST_NOISE, LARGEST_NOISE)
-        if self.bend is None or self.shape is None:
+        if self.flow is None or self.shape is None:
             return t, -np.log(self.scale)
-        u, log_slope = self.bend.to_noise(t, self.shape)
+        u, log_slope = self.flow.to_noise(t, self.shape)
         return u, log_slope - np.log(self.scale)
 
     def from_noise(self, u: Floats) -> Floats:
-        if self.bend is not None and self.shape is not None:
-            u = self.bend.from_noise(u, self.shape)
+        if self.flow is not None and self.shape is not None:
+            u = self.flow.from_noise(u, self.shape)
         return self.loc + self.scale * u
 
     def sds(self) -> Floats:
@@ -182,8 +182,10 @@ class Gaussians(Components):
 
     def drifted(self, shift: Floats, variance: Floats) -> Self:
         squares = self.scale**2 + variance
-        doubt = (self.doubt * self.scale**2 + variance) / squares
-        return replace(self, loc=self.loc + shift, scale=np.sqrt(squares), doubt=doubt)
+        epistemic_share = (self.epistemic_share * self.scale**2 + variance) / squares
+        return replace(
+            self, loc=self.loc + shift, scale=np.sqrt(squares), epistemic_share=epistemic_share
+        )
 
     def stretched(self, factor: Floats) -> Self:
         mean = (np.exp(self.log_weight) * self.loc).sum(0)
@@ -252,13 +254,13 @@ class Vectors(Components):
 
     scale: Floats
     shape: Floats
-    bend: Bend
+    flow: Flow
 
     def from_noise(self, u: Floats) -> Floats:
-        return self.loc + self.scale * self.bend.from_noise(u, self.shape)
+        return self.loc + self.scale * self.flow.from_noise(u, self.shape)
 
     def log_densities(self, observed: Observed) -> Floats:
-        u, log_slopes = self.bend.to_noise((observed.middle - self.loc) / self.scale, self.shape)
+        u, log_slopes = self.flow.to_noise((observed.middle - self.loc) / self.scale, self.shape)
         return (log_slopes - 0.5 * u * u - LOG_ROOT_TWO_PI - np.log(self.scale)).sum(-1)
 
     def widened(self, width: float) -> Self:

@@ -1,4 +1,4 @@
-"""Fitted models of one number, as plain data that turn a block of rows into its law."""
+"""Fitted models of one number, as plain data that turn a block of rows into its distribution."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from priorflow.distributions.atom_law import AtomLaw
+from priorflow.distributions.atoms import AtomDistribution
 from priorflow.distributions.components import Components, Rates
-from priorflow.distributions.count_law import CountLaw
-from priorflow.distributions.laws import AmountLaw, Law, ScaledLaw
+from priorflow.distributions.counts import CountDistribution
+from priorflow.distributions.distribution import (
+    AmountDistribution,
+    Distribution,
+    ScaledDistribution,
+)
 from priorflow.distributions.predictor import Predictor
-from priorflow.distributions.steady_law import SteadyLaw
+from priorflow.distributions.steady import SteadyDistribution
 from priorflow.distributions.summing import Summing
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
@@ -22,7 +26,7 @@ from priorflow.target.target import Target
 class Forecast(Plain):
     summing: Summing = field(default_factory=Summing, kw_only=True)
 
-    def law(self, rows: Rows) -> Law:
+    def distribution(self, rows: Rows) -> Distribution:
         raise NotImplementedError
 
     @property
@@ -49,8 +53,8 @@ class AmountForecast(Forecast, tag="forecast.amounts"):
     predictor: Predictor
     target: Target
 
-    def law(self, rows: Rows) -> AmountLaw:
-        return AmountLaw(self.predictor.components(rows), self.target)
+    def distribution(self, rows: Rows) -> AmountDistribution:
+        return AmountDistribution(self.predictor.components(rows), self.target)
 
     @property
     def grid_step(self) -> float | None:
@@ -73,10 +77,12 @@ class WithAtoms(Forecast, tag="forecast.atoms"):
     chooser: Predictor
     rest: AmountForecast
 
-    def law(self, rows: Rows) -> AtomLaw:
+    def distribution(self, rows: Rows) -> AtomDistribution:
         logits = self.chooser.components(rows)
         weights, chances = np.exp(logits.log_weight[:, 0]), softmax(logits.loc, -1).swapaxes(1, 2)
-        return AtomLaw(np.array(self.values), weights, chances, self.rest.law(rows))
+        return AtomDistribution(
+            np.array(self.values), weights, chances, self.rest.distribution(rows)
+        )
 
     @property
     def grid_step(self) -> float | None:
@@ -103,9 +109,9 @@ class CountForecast(Forecast, tag="forecast.counts"):
     base_rate: float
     limits: tuple[float, float] = field(default=Rates.limits, kw_only=True)
 
-    def law(self, rows: Rows) -> CountLaw:
+    def distribution(self, rows: Rows) -> CountDistribution:
         assert rows.exposure is not None
-        return CountLaw(self._rates(rows), self.base_rate * rows.exposure)
+        return CountDistribution(self._rates(rows), self.base_rate * rows.exposure)
 
     def _rates(self, rows: Rows) -> Rates:
         rates: Any = self.predictor.components(rows)
@@ -118,10 +124,10 @@ class CountForecast(Forecast, tag="forecast.counts"):
 
 @dataclass(frozen=True)
 class Steadiness(Plain, tag="underdispersion"):
-    """Gives the means of negative binomials a `SteadyLaw`, bounded if the exposure `has_trials`.
+    """Narrows negative binomials to a `SteadyDistribution`, bounded if the exposure `has_trials`.
 
     `shape` holds the logs of the variance's terms in the mean and in its square, then a log-gain
-    and a shift for the log-odds of a trial. A row whose rate is in more doubt than the
+    and a shift for the log-odds of a trial. A row whose rate is more uncertain than the
     `usual_frailty` gets the difference as well.
     """
 
@@ -129,9 +135,11 @@ class Steadiness(Plain, tag="underdispersion"):
     shape: Floats
     usual_frailty: float
 
-    def law(self, rates: Components, usual: Floats, exposure: Floats) -> SteadyLaw:
+    def distribution(
+        self, rates: Components, usual: Floats, exposure: Floats
+    ) -> SteadyDistribution:
         """`usual`, (B,), is the count that an average row would have over the `exposure`."""
-        wide = CountLaw(rates, usual)
+        wide = CountDistribution(rates, usual)
         means, epistemic, _, departures = wide.moments()
         frailty = (wide.masses * wide.rates.frailty).sum(0)
         unsure = epistemic**2 + (frailty - self.usual_frailty).clip(0) * means**2
@@ -144,7 +152,7 @@ class Steadiness(Plain, tag="underdispersion"):
         binomial, (plain, squared) = means * (1 - means / most), np.exp(self.shape[:2])
         # Rounding adds variance of its own: a sixth, or nearly all of a small count's.
         variances = binomial**2 * (plain / (binomial + 1 / 6) + squared) + unsure
-        return SteadyLaw(most, means, variances, departures)
+        return SteadyDistribution(most, means, variances, departures)
 
 
 @dataclass(frozen=True)
@@ -153,10 +161,10 @@ class SteadyCounts(CountForecast, tag="forecast.underdispersed"):
 
     steadiness: Steadiness
 
-    def law(self, rows: Rows) -> Any:
+    def distribution(self, rows: Rows) -> Any:
         assert rows.exposure is not None
         rates, usual = self._rates(rows), self.base_rate * rows.exposure
-        return self.steadiness.law(rates, usual, rows.exposure)
+        return self.steadiness.distribution(rates, usual, rows.exposure)
 
 
 @dataclass(frozen=True)
@@ -174,27 +182,29 @@ class Accrued(Forecast, tag="forecast.accrued"):
     width: float
     steadying: float
 
-    def law(self, rows: Rows) -> Law:
+    def distribution(self, rows: Rows) -> Distribution:
         assert rows.exposure is not None
         if self.events is None:
             return self._given_some(rows, rows.exposure)
-        counts = self.events.law(rows)
+        counts = self.events.distribution(rows)
         some = counts.rates.chances_of_some(counts.exposure)
         weights, chances = counts.masses[:, 0], np.stack([1 - some, some], 1)
-        return AtomLaw(np.zeros(1), weights, chances, self._given_some(rows, units_of(counts)))
+        return AtomDistribution(
+            np.zeros(1), weights, chances, self._given_some(rows, units_of(counts))
+        )
 
     @property
     def atoms(self) -> list[float]:
         return [] if self.events is None else [0.0]
 
-    def _given_some(self, rows: Rows, units: Floats) -> Law:
-        usual = self.each.law(rows)
+    def _given_some(self, rows: Rows, units: Floats) -> Distribution:
+        usual = self.each.distribution(rows)
         stretch = self.width * (units / self.usual_units).clip(1e-3, 1e3) ** -self.steadying
-        own = AmountLaw(usual.components.stretched(stretch), self.each.target)
-        return ScaledLaw(own, units * usual.moments().mean / own.moments().mean)
+        own = AmountDistribution(usual.components.stretched(stretch), self.each.target)
+        return ScaledDistribution(own, units * usual.moments().mean / own.moments().mean)
 
 
-def units_of(counts: CountLaw) -> Floats:
+def units_of(counts: CountDistribution) -> Floats:
     """The expected number of events, given that there is one."""
     some = counts.rates.chances_of_some(counts.exposure)
     return (counts.masses * counts.means).sum(0) / (counts.masses * some).sum(0)

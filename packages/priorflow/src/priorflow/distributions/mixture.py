@@ -12,7 +12,7 @@ from priorflow.distributions.components import Gaussians
 from priorflow.plain import Floats
 from priorflow.target.observed import Observed
 
-_BENT_AT_ONCE = 2**15  # a flow keeps some thirty numbers for each value, in every block
+_FLOW_VALUES_AT_ONCE = 2**15  # a flow keeps some thirty numbers for each value, in every block
 _MOST_ROOT_STEPS, _ROUGH_STEPS = 200, 3
 _ODD = (0.797704, 0.0368194, -0.00032061)  # tanh of this odd polynomial is nearly erf(u / √2)
 
@@ -67,7 +67,7 @@ class Mixture:
         z = np.where(np.isnan(z), _total(weights, each), z)
         tolerance = 1e-11 * np.minimum(level, 1 - level) * self.mass + 4e-16 * goal
         # A step leaves about the cube of the last error, or through a flow its square.
-        last_excess = tolerance * (1e7 if parts.bend is None else 1e5)
+        last_excess = tolerance * (1e7 if parts.flow is None else 1e5)
         result, pending, last_move = z.copy(), np.arange(len(z)), high - low
         for _ in range(_MOST_ROOT_STEPS):
             result[pending] = z
@@ -78,7 +78,7 @@ class Mixture:
             height = heights.sum(0)
             move = excess / height * math.sqrt(2 * math.pi)
             curving = 0 * move
-            if parts.bend is None:
+            if parts.flow is None:
                 curving = move * _total(heights, u / parts.scale) / height
                 move /= 1 + curving.clip(-1, 1) / 2
             is_sound = (low < z - move) & (z - move < high) & (2 * np.abs(move) < last_move)
@@ -144,7 +144,9 @@ class Mixture:
         """
         shifts = (np.arange(len(self.parts.loc)) * (math.sqrt(5) - 1) / 2 + 0.5) % 1
         u = ((2 * (np.arange(n_nodes)[:, None] + shifts) / n_nodes - 1) * reach)[..., None]
-        n_pieces = 1 if self.parts.bend is None else n_nodes * self.parts.loc.size // _BENT_AT_ONCE
+        n_pieces = (
+            1 if self.parts.flow is None else n_nodes * self.parts.loc.size // _FLOW_VALUES_AT_ONCE
+        )
         pieces = np.array_split(u, min(max(n_pieces, 1), n_nodes))
         z = np.concatenate([self.parts.from_noise(piece) for piece in pieces])
         masses = softmax(-0.5 * u * u, 0) * self._weights
@@ -159,7 +161,7 @@ def _total(weights: np.ndarray, values: np.ndarray) -> Floats:
 
 def _rough_quantile(parts: Gaussians, weights: Floats, goal: Floats) -> Floats:
     """A start, from Newton's steps on a normal cdf that costs a tenth as much. NaN if they fail."""
-    if parts.bend is not None:
+    if parts.flow is not None:
         return np.full(len(goal), np.nan)
     mean, score = _total(weights, parts.loc), ndtri(goal)
     apart = parts.loc - mean

@@ -14,8 +14,8 @@ from priorflow.distributions.answers import number_columns
 from priorflow.distributions.base import BasePredictive
 from priorflow.distributions.checks import checked_generator, checked_levels
 from priorflow.distributions.conformal import conformal_tail
+from priorflow.distributions.distribution import Distribution
 from priorflow.distributions.forecasts import Forecast
-from priorflow.distributions.laws import Law
 from priorflow.distributions.sharing import Sharing
 from priorflow.distributions.summing import Addends
 from priorflow.distributions.total import Total
@@ -55,23 +55,27 @@ class Predictive(BasePredictive):
         At an atom it is the log of the mass, as it is over the range of a `censored` row.
         """
         if not has_ranges(y):
-            return self._map(lambda law, y: law.log_prob(y), self._read(y))
+            return self._map(lambda distribution, y: distribution.log_prob(y), self._read(y))
         low, high = (self._read(read_ranges(y)[end]) for end in ("low", "high"))
-        masses = self._map(lambda law, low, high: law.log_mass(low, high), low, high)
+        masses = self._map(
+            lambda distribution, low, high: distribution.log_mass(low, high), low, high
+        )
         return np.where(low == high, self.log_prob(known_values(low, high)), masses)
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y ≤ y) for `y`: one number, (N,) or (K, N)."""
-        return self._map(lambda law, y: law.cdf(y), self._noting_late(self._read(y)))
+        return self._map(
+            lambda distribution, y: distribution.cdf(y), self._noting_late(self._read(y))
+        )
 
     def cdf_below(self, y: ArrayLike) -> Floats:
         """P(Y < y), which is less than `cdf` at an atom and on a grid."""
-        return self._map(lambda law, y: law.below(y), self._read(y))
+        return self._map(lambda distribution, y: distribution.below(y), self._read(y))
 
     def sf(self, y: ArrayLike) -> Floats:
         """P(Y > y): for a time to an event, the chance of lasting past `y`."""
         log_masses = self._map(
-            lambda law, y: law.log_mass(y, np.full_like(y, np.inf)),
+            lambda distribution, y: distribution.log_mass(y, np.full_like(y, np.inf)),
             self._noting_late(self._read(y)),
         )
         return np.exp(np.minimum(log_masses, 0))
@@ -80,8 +84,10 @@ class Predictive(BasePredictive):
         """(N,) for one level from 0 to 1, or (N, Q) for a list of Q."""
         extremes = self._forecast.extremes
 
-        def of_block(law: Law, level: Floats) -> Floats:
-            return extremes[level.astype(int)] if level[0] in (0, 1) else law.quantile(level)
+        def of_block(distribution: Distribution, level: Floats) -> Floats:
+            return (
+                extremes[level.astype(int)] if level[0] in (0, 1) else distribution.quantile(level)
+            )
 
         return self._noting_late(self._map(of_block, checked_levels(q)[..., None]).T)
 
@@ -101,7 +107,9 @@ class Predictive(BasePredictive):
         if joint:
             blocks = self._forecast.summing.joint_draws(self._addends(), n, rng)
         else:
-            blocks = ((block, law.sample(n, rng)) for block, law in self._blocks())
+            blocks = (
+                (block, distribution.sample(n, rng)) for block, distribution in self._blocks()
+            )
         for block, values in blocks:
             draws[:, block] = values
         return draws
@@ -142,16 +150,19 @@ class Predictive(BasePredictive):
 
     def tails(self, y: ArrayLike) -> Floats:
         """The probability, (N,), of an outcome at least as far out as `y` on its side."""
-        return self._map(lambda law, y: np.minimum(law.cdf(y), 1 - law.below(y)), self._read(y))
+        return self._map(
+            lambda distribution, y: np.minimum(distribution.cdf(y), 1 - distribution.below(y)),
+            self._read(y),
+        )
 
-    def _answer(self, rows: Rows) -> tuple[Law, int]:
-        law = self._forecast.law(rows)
-        return law, law.size
+    def _answer(self, rows: Rows) -> tuple[Distribution, int]:
+        distribution = self._forecast.distribution(rows)
+        return distribution, distribution.size
 
     def _find_moments(self) -> Floats:
         moments = np.empty((3, len(self)))
-        for block, law in self._blocks():
-            moments[:, block] = law.moments()[:3]
+        for block, distribution in self._blocks():
+            moments[:, block] = distribution.moments()[:3]
         return moments
 
     def _noting_late(self, times: Floats) -> Floats:
@@ -194,7 +205,7 @@ class Predictive(BasePredictive):
         lines = [np.broadcast_to(each, shape).reshape(n_lines, len(self)) for each in values]
         results = np.empty((n_lines, len(self)))
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            for block, law in self._blocks():
+            for block, distribution in self._blocks():
                 for result, *line in zip(results, *lines, strict=True):
-                    result[block] = of_block(law, *(each[block] for each in line))
+                    result[block] = of_block(distribution, *(each[block] for each in line))
         return results.reshape(shape)

@@ -77,7 +77,7 @@ class ConstantShares(Predictor, tag="marginal.shares"):
 
 @dataclass(frozen=True)
 class Shifted(Predictor, tag="shift"):
-    """Adds `shift` to the centres, logits or log-rates. It is itself in doubt by `variance`.
+    """Adds `shift` to the centres, logits or log-rates. It is itself uncertain by `variance`.
 
     With `in_sds` it counts in each row's own sds, so that a row which is well known stays put.
     So does one that hardly adds to the total's error: on the `target`'s scale, only a row with the

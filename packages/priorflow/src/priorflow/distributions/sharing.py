@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from priorflow.distributions.laws import Law, Moments
+from priorflow.distributions.distribution import Distribution, Moments
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
@@ -49,7 +49,7 @@ class Sharing(Plain, tag="shared_errors"):
 
 
 class SharedDraws:
-    """`n` joint draws for blocks of rows, by a Gaussian copula that keeps each row's own law.
+    """`n` joint draws for blocks of rows, by a Gaussian copula that keeps each row's marginal.
 
     Each row's independent draws are put in the order of a normal score that it partly shares
     (Iman and Conover 1982). `groups`, (N,), are codes, or None if each row is alone.
@@ -62,15 +62,15 @@ class SharedDraws:
         self.factors: Floats | None = None
         self.group_seed = int(rng.integers(2**63))
 
-    def of(self, law: Law, rows: Rows, block: slice) -> Floats:
+    def of(self, distribution: Distribution, rows: Rows, block: slice) -> Floats:
         """(n, B)."""
-        moments = law.moments()
+        moments = distribution.moments()
         std, loadings = _std(moments), _loadings(moments, rows, self.sharing)
         of_group = np.full(len(rows), _group_loading(self.sharing, self.groups))
         if self.factors is None:
             self.factors = self.rng.standard_normal((len(loadings), self.n))
 
-        draws = np.sort(law.sample(self.n, self.rng).T)
+        draws = np.sort(distribution.sample(self.n, self.rng).T)
         # A skewed or discrete outcome follows its score loosely, so the score must share more.
         centred = (draws - draws.mean(1, keepdims=True)) / std[:, None]
         scores = ndtri((np.arange(self.n) + 0.5) / self.n)
@@ -104,15 +104,15 @@ class SharedMoments:
         self.rng = np.random.default_rng(0)
         self.totals = np.zeros(n_draws)
 
-    def add(self, law: Law, rows: Rows, block: slice) -> None:
-        moments, factors = law.moments(), self.factors[block]
+    def add(self, distribution: Distribution, rows: Rows, block: slice) -> None:
+        moments, factors = distribution.moments(), self.factors[block]
         std, loadings = _std(moments), _loadings(moments, rows, self.sharing)
         used = (loadings**2).sum(0) + _group_loading(self.sharing, self.groups) ** 2
         self.mean += float(moments.mean @ factors)
         self.sds[block] = std * factors / np.sqrt(np.maximum(used, 1))
         self.alone[block] = (1 - used).clip(0)
         self.shared = self.shared + loadings @ self.sds[block]
-        draws = law.sample(len(self.totals), self.rng)
+        draws = distribution.sample(len(self.totals), self.rng)
         self.totals += draws @ factors
         z = (draws - moments.mean) / std
         # Hermite's polynomials leave out the chance errors of the draws' mean and variance.
@@ -150,8 +150,8 @@ def _loadings(moments: Moments, rows: Rows, sharing: Sharing | None) -> Floats:
     loadings = np.vstack([loadings, sharing.loadings(rows)])
     if not sharing.within_period:
         return loadings
-    unshared_doubt = (moments.epistemic / std) ** 2 - (loadings**2).sum(0)
-    return np.vstack([loadings, np.sqrt(np.maximum(sharing.within_period, unshared_doubt))])
+    unshared_variance = (moments.epistemic / std) ** 2 - (loadings**2).sum(0)
+    return np.vstack([loadings, np.sqrt(np.maximum(sharing.within_period, unshared_variance))])
 
 
 def _group_loading(sharing: Sharing | None, groups: Indices | None) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorflow.distributions.laws import Law
+from priorflow.distributions.distribution import Distribution
 from priorflow.distributions.sharing import SharedDraws, SharedMoments, Sharing
 from priorflow.distributions.total import Curve, Outcomes, Simulated, Total
 from priorflow.plain import Floats, Plain
@@ -17,7 +17,7 @@ class Addends(NamedTuple):
     """Rows, their distributions in `blocks`, and what outcomes they can have."""
 
     rows: Rows
-    blocks: Callable[[], Iterable[tuple[slice, Law]]]
+    blocks: Callable[[], Iterable[tuple[slice, Distribution]]]
     sharing: Sharing | None
     extremes: Floats
     grid_step: float | None
@@ -50,8 +50,8 @@ class Summing(Plain, tag="totals"):
         n_draws = np.clip(self.n_values // max(1, len(rows)), *self.draws_a_row)
         n_draws = max(n_draws, self.fewest_values // max(len(rows), 10))
         moments = SharedMoments(addends.sharing, rows.groups, factors, n_draws)
-        for block, law in addends.blocks():
-            moments.add(law, rows.take(block), block)
+        for block, distribution in addends.blocks():
+            moments.add(distribution, rows.take(block), block)
         std, skew, kurtosis, n_rows = moments.result()
         outcomes = _outcomes(addends, factors, moments.totals)
         is_mild = abs(skew) < self.largest_skew and kurtosis < self.largest_kurtosis
@@ -73,8 +73,8 @@ class Summing(Plain, tag="totals"):
         """(n, B) for each block."""
         rows = addends.rows
         draws = SharedDraws(addends.sharing, rows.groups, max(n, self.fewest_joint_draws), rng)
-        for block, law in addends.blocks():
-            yield block, draws.of(law, rows.take(block), block)[:n]
+        for block, distribution in addends.blocks():
+            yield block, draws.of(distribution, rows.take(block), block)[:n]
 
 
 def _outcomes(addends: Addends, factors: Floats, examples: Floats) -> Outcomes:

@@ -112,7 +112,7 @@ class Curve:
     def tails(self, y: Floats) -> tuple[Floats, Floats]:
         half = (self.centre + self.sign * self.scale * (y - self.mean) / self.std) / 2
         root = np.hypot(half, np.sqrt(self.down))
-        growth = np.where(half >= 0, half + root, self.down / (root - half))
+        growth = np.where(half >= 0, half + root, self.down / (root + np.abs(half)))
         scores = self.sign * np.log(growth) / self.s
         return ndtr(scores), ndtr(-scores)
 

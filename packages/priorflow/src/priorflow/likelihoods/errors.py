@@ -1,7 +1,7 @@
 """From a member's point answers to whole distributions, by its out-of-fold errors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class Noise(Plain, tag="errors.normal"):
 
     shape: Floats
     unit: float
-    doubt_unit: float
+    variance_unit: float = field(metadata={"tag": "doubt_unit"})
     mean_range: tuple[float, float]
     own: Target
     target: Target
@@ -56,7 +56,7 @@ class Noise(Plain, tag="errors.normal"):
     def fit(
         cls,
         means: Floats,
-        doubts: Floats,
+        epistemic_variances: Floats,
         held_out: HeldOut,
         target: Target,
         rescales: bool,
@@ -67,16 +67,16 @@ class Noise(Plain, tag="errors.normal"):
         own = held_out.target or target
         centre, all_sds = np.array(prior.means), np.array(prior.sds)
         rows = slice(None, None, len(means) // _MOST_ROWS + 1)
-        means, doubts, factors = means[rows], doubts[rows], factors[rows]
+        means, epistemic_variances, factors = means[rows], epistemic_variances[rows], factors[rows]
         observed, weights = held_out.observed.take(rows), held_out.weights[rows]
         unit = float(np.abs(observed.middle - means).mean()) + own.smallest_scale
         # A variance that far exceeds the errors, as a forest's does, only ranks the rows.
-        doubt_unit = min(1.0, unit**2 / (2 * float(doubts[:, 0].mean()) + 1e-300))
+        variance_unit = min(1.0, unit**2 / (2 * float(epistemic_variances[:, 0].mean()) + 1e-300))
         low, high = np.quantile(means, [0.01, 0.99]).tolist()
-        start = cls(centre, unit, doubt_unit, (low, high), own, own)
+        start = cls(centre, unit, variance_unit, (low, high), own, own)
 
         def log_likelihood(shape: Floats) -> float:
-            components = replace(start, shape=shape).components(means, doubts, factors)
+            components = replace(start, shape=shape).components(means, epistemic_variances, factors)
             return float(components.finished(own).log_likelihood(observed) @ weights)
 
         sds = all_sds[: None if held_out.is_censored else -1 if rescales else -2]
@@ -95,22 +95,31 @@ class Noise(Plain, tag="errors.normal"):
         sizes = np.sqrt(means**2 + variances * 2 / np.pi).clip(1e-3, _LARGEST_ERROR)
         return sizes, np.full(len(sizes), sizes.mean() ** 2 / (sizes.var() + 0.1))
 
-    def components(self, means: Floats, doubts: Floats, factors: Floats | float = 1.0) -> Gaussians:
+    def components(
+        self, means: Floats, epistemic_variances: Floats, factors: Floats | float = 1.0
+    ) -> Gaussians:
         """`factors`, (B,), multiply the noise."""
-        level, slope, curvature, doubt_factor, odds, distance, ratio, gain, shift = self.shape
+        level, slope, curvature, variance_factor, odds, distance, ratio, gain, shift = self.shape
         inside, middle = means.clip(*self.mean_range), sum(self.mean_range) / 2
         means = means + math.expm1(gain) * (means - middle) + shift
         log_sd = level + inside * (slope + curvature * inside)
         sd = factors * self.unit * np.exp(np.minimum(log_sd, _LARGEST_LOG_SD))
         share = expit(odds)
         loc = means + np.array([[-share], [1 - share]]) * distance * sd
-        doubt = math.exp(doubt_factor) * self.doubt_unit * doubts[:, 0] * factors**2 + doubts[:, 1]
-        variance = (np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd) ** 2 + doubt
+        epistemic_variance = (
+            math.exp(variance_factor) * self.variance_unit * epistemic_variances[:, 0] * factors**2
+            + epistemic_variances[:, 1]
+        )
+        variance = (
+            np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd
+        ) ** 2 + epistemic_variance
         scale = np.sqrt(variance)
         if self.own != self.target:
             loc, scale = self._on_the_target_s_scale(loc, scale)
         log_weight = np.log([[1 - share], [share]]).repeat(len(means), 1)
-        return Gaussians(log_weight, loc, np.zeros(2, np.intp), scale, doubt / variance)
+        return Gaussians(
+            log_weight, loc, np.zeros(2, np.intp), scale, epistemic_variance / variance
+        )
 
     def _on_the_target_s_scale(self, loc: Floats, scale: Floats) -> tuple[Floats, Floats]:
         if not self.matched_sds:
@@ -140,7 +149,7 @@ class Temperature(Plain, tag="errors.classes"):
         optimum = minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 1e-3})
         return cls(math.exp(optimum.x), np.log(shares))
 
-    def components(self, logits: Floats, doubts: Any, factors: Any = 1.0) -> Logits:
+    def components(self, logits: Floats, epistemic_variances: Any, factors: Any = 1.0) -> Logits:
         return Logits.of(self.base + self.gain * (logits - self.base))
 
 
@@ -171,7 +180,9 @@ class Dispersion(Plain, tag="errors.counts"):
         sizes = (observed.middle * observed.exposure - means) ** 2 / (means * (1 + excess))
         return sizes.clip(1e-3, _LARGEST_ERROR**2), 1 / (2 + (1 + 6 * excess) / means)
 
-    def components(self, rates: Floats, doubts: Any, factors: Floats | float = 1.0) -> Rates:
+    def components(
+        self, rates: Floats, epistemic_variances: Any, factors: Floats | float = 1.0
+    ) -> Rates:
         """`factors`, (B,), multiply the excess over Poisson's variance by their square."""
         shift, (gain, burst, frailty) = self.shape[0], np.exp(self.shape[1:])
         loc = shift + gain * np.log(np.maximum(rates, self.smallest_rate))[None]

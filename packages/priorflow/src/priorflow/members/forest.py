@@ -19,7 +19,7 @@ _STEPS_A_SORTING = 4
 
 
 @dataclass(frozen=True)
-class Grove(Plain, tag="forest.nodes"):
+class ForestNodes(Plain, tag="forest.nodes"):
     """The nodes of all trees. A leaf's `children` are itself. `shares` are the classes', if any."""
 
     roots: Indices
@@ -88,7 +88,7 @@ class Forest(Member, tag="member.forest"):
         factor = _column_factor(task.examples)
         return [each.with_defaults(column_factor=factor) for each in super().variants(task, preset)]
 
-    def learn(self, examples: Examples, rng: np.random.Generator) -> Grove:
+    def learn(self, examples: Examples, rng: np.random.Generator) -> ForestNodes:
         from sklearn.tree import ExtraTreeRegressor
 
         examples = examples.at_most(self.most_rows, rng)
@@ -118,7 +118,7 @@ class Forest(Member, tag="member.forest"):
         )
         column = np.concatenate([tree.feature for tree in trees])
         children[column < 0] = np.flatnonzero(column < 0)[:, None]
-        return Grove(
+        return ForestNodes(
             roots,
             children.astype(np.int32),
             column.clip(0).astype(np.int32),
@@ -127,7 +127,7 @@ class Forest(Member, tag="member.forest"):
             class_shares(examples.y, examples.weights, n) if (n := examples.n_classes) else None,
         )
 
-    def predict(self, state: Grove, rows: Rows) -> Floats | tuple[Floats, Floats]:
+    def predict(self, state: ForestNodes, rows: Rows) -> Floats | tuple[Floats, Floats]:
         values = state.value.take(state.leaves(rows.dense()), 0).astype(np.float64)
         means, shares = values.mean(0), state.shares
         if shares is None:

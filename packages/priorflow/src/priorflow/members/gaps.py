@@ -23,7 +23,7 @@ def answer_of(
     n_classes: int,
     n_guesses: int = N_GUESSES,
 ) -> tuple[Floats, Floats]:
-    """Means or logits, and doubts, (N, 2): the member's own variance, and that of `_guesses`."""
+    """Means or logits, and variances, (N, 2): the member's own variance, and that of `_guesses`."""
 
     def ask(rows: Rows) -> tuple[Floats, Floats]:
         answer = member.predict(state, rows)
@@ -38,13 +38,13 @@ def answer_of(
 
     is_unseen = (rows.codes == 0) & ~knows_unseen
     is_open = np.isnan(rows.numbers).any(1) | is_unseen.any(1)
-    means, doubts = ask(replace(rows, numbers=np.nan_to_num(rows.numbers)))
+    means, epistemic_variances = ask(replace(rows, numbers=np.nan_to_num(rows.numbers)))
     if is_open.any():
         guesses = _guesses(rows.take(is_open), is_unseen[is_open], n_guesses)
         each = np.stack([ask(guess)[0] for guess in guesses])
         means[is_open] = each.mean(0)
-        doubts[is_open, 1] = 0.0 if n_classes else each.var(0)
-    return means, doubts
+        epistemic_variances[is_open, 1] = 0.0 if n_classes else each.var(0)
+    return means, epistemic_variances
 
 
 def _guesses(rows: Rows, is_unseen: Any, n_guesses: int) -> list[Rows]:

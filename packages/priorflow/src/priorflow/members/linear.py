@@ -80,8 +80,10 @@ class Linear(Member, tag="member.linear"):
         terms -= centres
         sds = np.sqrt(np.average(terms**2, 0, weights))
         # What a column learned from the targets keeps its scale, which is small if it found little.
-        is_bent = np.append(examples.rows.bends[1] > 0, np.zeros(len(sds) - n_numbers, bool))
-        scales = np.where(is_bent, np.maximum(sds, 1e-9), 1.0)
+        is_transformed = np.append(
+            examples.rows.transforms[1] > 0, np.zeros(len(sds) - n_numbers, bool)
+        )
+        scales = np.where(is_transformed, np.maximum(sds, 1e-9), 1.0)
         relevance = np.abs((terms.T * weights) @ (outcomes - outcomes.mean(0))).max(1) / (
             sds + 1e-9
         )
@@ -106,11 +108,13 @@ class Linear(Member, tag="member.linear"):
         return state["likelihood"].from_normal_scores(means, variances)
 
     def _own_scale(self, target: Target) -> Target:
-        if self.style == "additive" or target.warp or target.is_linear or not target.is_bent:
+        if self.style == "additive" or target.warp or target.is_linear or not target.is_transformed:
             return target
         low, centre, high = target.to_y(np.array([-1.0, 0.0, 1.0])).tolist()
         width = (high - low) / 2
-        return replace(target, centre=centre, width=width, bend=(0.0, 0.0), shift=0.0, scale=1.0)
+        return replace(
+            target, centre=centre, width=width, asinh_range=(0.0, 0.0), shift=0.0, scale=1.0
+        )
 
     def _terms(self, rows: Rows, knots: Any) -> tuple[Floats, Indices, Indices]:
         """The terms, (N, P), each one's group, and each group's family: slope, level or curve."""

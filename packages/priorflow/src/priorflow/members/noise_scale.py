@@ -60,16 +60,19 @@ def errors_by_column(
 ) -> tuple[Errors, NoiseScale | None, Floats]:
     """A member's errors, with a scale if that helps, and the held rows' out-of-fold factors."""
     rows, held_out = task.examples.rows.take(task.held_rows(n_folds)), task.held_out(n_folds)
-    means, doubts, _, are_related = validated
+    means, epistemic_variances, _, are_related = validated
     ones = np.ones(len(rows))
     plain = likelihood.fit_errors(validated, ones, task.noise_prior)
     if isinstance(plain, Temperature) or len(rows) < _FEWEST_ROWS:
         return plain, None, ones
 
     def total_nll(errors: Errors, factors: Floats) -> float:
-        return held_out.nll(errors.components(means, doubts, factors)) * held_out.weights.sum()
+        return (
+            held_out.nll(errors.components(means, epistemic_variances, factors))
+            * held_out.weights.sum()
+        )
 
-    answers: Any = plain.components(means, doubts)
+    answers: Any = plain.components(means, epistemic_variances)
     sizes, information = plain.error_sizes(answers, held_out.observed)
     weights = information * held_out.weights
     factors = _cross_fitted_factors(rows, sizes, weights)

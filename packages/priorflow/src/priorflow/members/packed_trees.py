@@ -19,14 +19,14 @@ _EXPONENT_OF_ONE = 127
 
 
 @dataclass(frozen=True)
-class Sieve:
+class PackedTrees:
     """For each column that is used: its cuts, and the leaves, (cuts + 1, T), left between them."""
 
     columns: dict[int, tuple[Floats, Any]]
     values: Floats  # (T, leaves)
 
     @classmethod
-    def of(cls, text: str) -> "Sieve | None":
+    def of(cls, text: str) -> "PackedTrees | None":
         """From LightGBM's text model, fitted on rows without gaps. None if it would not pay."""
         values = _field(text, "leaf_value")[0]
         if not 1 < values.shape[1] <= _MOST_LEAVES:

@@ -14,7 +14,7 @@ from priorflow.constraints import StrOptions
 from priorflow.likelihoods.base import Likelihood
 from priorflow.likelihoods.examples import Examples
 from priorflow.members.member import Member
-from priorflow.members.packed_trees import Sieve
+from priorflow.members.packed_trees import PackedTrees
 from priorflow.members.task import Fold, Task
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
@@ -25,7 +25,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "shallow": {"column_share": 1.0, "row_share": 0.7, "num_leaves": 4},
 }
 _ROUNDS_A_CHECK = 10
-_ROWS_FOR_THREADS, _ROWS_FOR_A_SIEVE = 50_000, 250
+_ROWS_FOR_THREADS, _ROWS_FOR_PACKED_TREES = 50_000, 250
 _ROWS_FOR_SHORT_STEPS = 20_000
 # In rows · columns · scores. With more, only one fold or one style is run, and it learns faster.
 _WORK_FOR_ALL_FOLDS, _WORK_FOR_ALL_STYLES = 70_000, 500_000
@@ -48,13 +48,13 @@ class Boosted(Plain, tag="trees.booster"):
             return lightgbm.Booster(model_str=self.text)
 
     @cached_property
-    def sieve(self) -> Sieve | None:
-        return Sieve.of(self.text)
+    def packed(self) -> PackedTrees | None:
+        return PackedTrees.of(self.text)
 
     def scores(self, matrix: Floats) -> Floats:
-        if len(matrix) < _ROWS_FOR_A_SIEVE or self.sieve is None:
+        if len(matrix) < _ROWS_FOR_PACKED_TREES or self.packed is None:
             return np.asarray(self.booster.predict(matrix, raw_score=True, num_threads=1))
-        scores = self.sieve.scores(matrix, self.likelihood.n_scores)
+        scores = self.packed.scores(matrix, self.likelihood.n_scores)
         return scores if scores.shape[1] > 1 else scores[:, 0]
 
 

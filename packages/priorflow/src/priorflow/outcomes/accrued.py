@@ -35,7 +35,7 @@ class AccruedAmounts(Outcome):
                 learner, hurried, is_some.astype(float), np.where(is_some, np.inf, 0)
             )
             blocks = row_blocks(sample.rows.take(is_some))
-            units = np.concatenate([units_of(events.law(rows)) for _, rows in blocks])
+            units = np.concatenate([units_of(events.distribution(rows)) for _, rows in blocks])
         some, sizes = sample.only(is_some), y[is_some] / units
         # The mean of more units says more.
         weights = some.weights * units
@@ -43,7 +43,7 @@ class AccruedAmounts(Outcome):
         of_sizes = Observations(weighted, sizes, sizes, (0.0, np.inf), None, None)
         each, ledger = PlainAmounts().unbalanced(learner, of_sizes), Ledger.of(sample, y)
         expected = (
-            ledger.each(lambda rows: events.law(rows).moments().mean)
+            ledger.each(lambda rows: events.distribution(rows).moments().mean)
             if events
             else ledger.rows.exposure
         )

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from priorflow.distributions.components import Components
+from priorflow.distributions.distribution import AmountDistribution
 from priorflow.distributions.forecasts import AmountForecast
-from priorflow.distributions.laws import AmountLaw
 from priorflow.likelihoods.amounts import Amounts, CensoredAmounts
 from priorflow.outcomes.balance import Ledger, balanced
 from priorflow.outcomes.base import Observations, Outcome
@@ -61,7 +61,7 @@ def with_total(
     """`amounts`, shifted so that its means, times the ledger's rows' `factors`, match `y`, (N,)."""
 
     def means(components: Components, rows: Rows) -> Floats:
-        return AmountLaw(components, amounts.target).moments().mean
+        return AmountDistribution(components, amounts.target).moments().mean
 
     some: Any = amounts.predictor.components(ledger.rows.take(slice(_ROWS_FOR_THE_NOISE)))
     noise = float((np.exp(some.log_weight) * some.scale**2).sum(0).mean())

@@ -108,7 +108,7 @@ def balanced(
     """
     unshifted = Shifted(predictor, 0.0, noise * ledger.excess_variance, in_sds=True)
     answers, weights = ledger.answers(unshifted), ledger.weights * factors
-    if target is not None and target.is_bent and target.end_bins is None:
+    if target is not None and target.is_transformed and target.end_bins is None:
         # A total that spans decades rests on its few largest rows, so it says little of the rest.
         sds = np.concatenate([answer.sds_in_units(target) for _, answer in answers]) + 1e-300
         full_sd = float(np.average(sds, weights=weights * sds / sds.max()))

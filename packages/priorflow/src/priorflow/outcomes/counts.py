@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from priorflow.distributions.count_law import CountLaw
+from priorflow.distributions.counts import CountDistribution
 from priorflow.distributions.forecasts import CountForecast, SteadyCounts
 from priorflow.likelihoods.counts import Counts
 from priorflow.outcomes.atoms import FEWEST_OTHER_ROWS
@@ -60,11 +60,12 @@ def learn_counts(learner: Learner, sample: Sample, low: Floats, high: Floats) ->
     def means(rates: Any, rows: Rows) -> Floats:
         assert rows.exposure is not None
         if steadiness is not None:
-            return steadiness.law(rates, rate * rows.exposure, rows.exposure).means
-        law = CountLaw(rates, rate * rows.exposure)
-        return (law.masses * (rates.chances_of_some(law.exposure) if of_events else law.means)).sum(
-            0
-        )
+            return steadiness.distribution(rates, rate * rows.exposure, rows.exposure).means
+        distribution = CountDistribution(rates, rate * rows.exposure)
+        return (
+            distribution.masses
+            * (rates.chances_of_some(distribution.exposure) if of_events else distribution.means)
+        ).sum(0)
 
     ledger = Ledger.of(sample, low)
     shifted = balanced(predictor, ledger, means, low, 1 / ledger.mean_of(counts))

@@ -36,8 +36,8 @@ def fit_steadiness(fit: Fit, counts: Floats, exposure: Floats) -> Steadiness | N
     start = Steadiness(has_trials, _PRIOR_MEANS, frailty)
 
     def log_likelihood(shape: Floats) -> float:
-        law = replace(start, shape=shape).law(rates, usual, exposure)
-        return float(law.log_prob(counts).clip(-50) @ weights)
+        distribution = replace(start, shape=shape).distribution(rates, usual, exposure)
+        return float(distribution.log_prob(counts).clip(-50) @ weights)
 
     sds = _PRIOR_SDS if has_trials else _PRIOR_SDS[:2]
     shape = most_probable(log_likelihood, _PRIOR_MEANS, sds, weights.sum())

@@ -1,4 +1,4 @@
-"""Time order: a trend that carries on, and doubt that grows with the horizon."""
+"""Time order: a trend that carries on, and uncertainty that grows with the horizon."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -76,7 +76,7 @@ class Drifting(Predictor, tag="time.drift"):
     """A `predictor` of what the `trend` leaves.
 
     `shape` holds the share of the slope that carries on; the logs of the variances, in `unit`s at
-    the time `horizon` ahead, of a level that wanders and of a slope that is in doubt; and the log
+    the time `horizon` ahead, of a level that wanders and of a slope that is uncertain; and the log
     of a factor on the predictor's own spread, which a fit leaves at one.
     """
 

@@ -51,7 +51,7 @@ _NOT_NEGATIVE = {
     "density.category": ("counts",),
     "marginal.shares": ("shares",),
     "forest.nodes": ("shares", "roots", "column"),
-    "errors.normal": ("doubt_unit",),
+    "errors.normal": ("variance_unit",),
     "stack.weights": ("weights", "spread"),
     "text.ridge": ("buckets", "rarities"),
     "shared_errors": ("level_sd", "within_group", "within_period"),
@@ -63,7 +63,7 @@ _IN_ORDER = {
     "networks.head": ("reach",),
     "density.quantity": ("extremes", "support"),
     "density.support": ("limits",),
-    "target": ("bend", "support"),
+    "target": ("asinh_range", "support"),
     "time.trend": ("limits",),
     "target.warp": ("inputs", "outputs"),
 }
@@ -178,15 +178,15 @@ def _can_fill(weights: Arrays, depths: Iterable[int], widths: Iterable[int | Non
     )
 
 
-def _is_grove(grove: Any) -> bool:
+def _is_forest(forest: Any) -> bool:
     """Every walk ends: a node is a leaf, or both its children come after it."""
-    n_nodes, children = len(grove.children), grove.children
+    n_nodes, children = len(forest.children), forest.children
     own = np.arange(n_nodes)[:, None]
     return (
         children.shape == (n_nodes, 2)
-        and grove.column.shape == grove.cut.shape == grove.value.shape[:1] == (n_nodes,)
-        and all(each.dtype.kind in "iu" for each in (children, grove.column, grove.roots))
-        and max(children.max(), grove.roots.max()) < n_nodes
+        and forest.column.shape == forest.cut.shape == forest.value.shape[:1] == (n_nodes,)
+        and all(each.dtype.kind in "iu" for each in (children, forest.column, forest.roots))
+        and max(children.max(), forest.roots.max()) < n_nodes
         and ((children == own).all(1) | (children > own).all(1)).all()
     )
 
@@ -207,7 +207,7 @@ def _are_outputs(outputs: Any) -> bool:
 def _are_rows(rows: Any) -> bool:
     return (
         rows.codes.shape == (len(rows.numbers), len(rows.n_levels))
-        and rows.bends.shape == (2, rows.numbers.shape[1])
+        and rows.transforms.shape == (2, rows.numbers.shape[1])
         and ((rows.codes >= 0) & (rows.codes <= rows.n_levels)).all()
     )
 
@@ -234,7 +234,7 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "column.categorical.crc32": _is_category,
     "marginal.shares": lambda constant: _add_up_to_one(constant.shares),
     "training_region": lambda region: region.box.shape == (2, len(region.whitening)),
-    "forest.nodes": _is_grove,
+    "forest.nodes": _is_forest,
     "networks.head": _are_outputs,
     "stack.weights": lambda pooling: _add_up_to_one(pooling.weights),
     "text.ridge": lambda text: len(text.buckets) == len(text.rarities) == len(text.slopes),

@@ -63,7 +63,9 @@ class PlainSimulation(Summing, tag="totals.simulated"):
     """Every total is its draws, with no curve and no smoothed tails."""
 
     def total(self, addends: Addends, factors: Floats, rng: np.random.Generator) -> Total:
-        mean = sum(law.moments().mean @ factors[block] for block, law in addends.blocks())
+        mean = sum(
+            distribution.moments().mean @ factors[block] for block, distribution in addends.blocks()
+        )
         return _DrawnTotal(float(mean), self.drawn_totals(addends, factors, rng))
 
 

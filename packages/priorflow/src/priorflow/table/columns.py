@@ -23,7 +23,7 @@ _LONE_ROWS, _RARE_ROWS = 2, 9  # the most that such a level has
 _LEVELS_THAT_NEED_MEANS, _FEWEST_REPEATED_LEVELS, _MANY_LONE_LEVELS = 100, 10, 20
 # Beside a mean that leaves a row out, the code of a smaller level would give its target away.
 _ROWS_FOR_A_CODE = 3
-_RARE_ROWS_FOR_A_DOUBT = 30
+_RARE_ROWS_FOR_A_VARIANCE = 30
 # The noise's variance over that of the levels' effects: how many rows the prior is worth.
 _PRIOR_ROWS = np.geomspace(0.01, 1000, 41)
 # Values are scaled linearly within about this many robust sds, and logarithmically beyond.
@@ -72,7 +72,7 @@ class Column(Plain):
         def n_levels(self) -> int: ...
 
         @property
-        def bends(self) -> list[tuple[float, float]]: ...
+        def transforms(self) -> list[tuple[float, float]]: ...
 
     @staticmethod
     def read(column: pd.Series) -> pd.Series:
@@ -121,8 +121,8 @@ class Scaling(Plain, tag="column.scaling"):
         low, centre, high = np.quantile(present, [0.16, 0.5, 0.84]).tolist()
         deviations = np.abs(present - centre)
         width = _LINEAR_RANGE * ((high - low) / 2 or float(np.median(deviations[deviations > 0])))
-        bent = np.arcsinh((present - centre) / width)
-        return cls(centre, width, float(bent.mean()), float(bent.std()))
+        transformed = np.arcsinh((present - centre) / width)
+        return cls(centre, width, float(transformed.mean()), float(transformed.std()))
 
     def apply(self, values: Floats) -> Floats:
         scaled = (np.arcsinh((values - self.centre) / self.width) - self.shift) / self.scale
@@ -150,7 +150,7 @@ class NumberColumn(Column, tag="column.numeric"):
         return cls(str(column.name), {}, False)._fitted(cls.parts(cls.numbers(column)))
 
     @property
-    def bends(self) -> list[tuple[float, float]]:
+    def transforms(self) -> list[tuple[float, float]]:
         return [(scaling.shift, scaling.scale) for scaling in self.scalings.values()]
 
     @property
@@ -186,7 +186,7 @@ class CategoryColumn(Column, tag="column.categorical"):
     """The levels, commonest first. `n_lone` and `n_rare` count the last, which few rows carry.
 
     Among many, the rarest share the code of unseen levels. They are told apart by `means`:
-    random intercepts, and then how far the rows have cut each one's doubt. With `expects_new`,
+    random intercepts, and then how far the rows have cut each one's sd. With `expects_new`,
     new levels are the rule, and make no row unfamiliar.
     """
 
@@ -242,7 +242,7 @@ class CategoryColumn(Column, tag="column.categorical"):
         return fitted, features
 
     @property
-    def bends(self) -> list[tuple[float, float]]:
+    def transforms(self) -> list[tuple[float, float]]:
         return [(0.0, 0.0)] * len(self.means)
 
     def encode(self, column: pd.Series) -> Features:
@@ -289,7 +289,7 @@ def _means(codes: Indices, signal: Signal) -> tuple[Floats, list[Floats]]:
         priors.append(prior_rows := _prior_rows(counts, totals, values @ values))
         means.append(totals / (counts + prior_rows))
         held_out.append((totals[codes] - np.bincount(cells, values)[cells]) / (others + prior_rows))
-    if counts[counts <= _RARE_ROWS].sum() >= _RARE_ROWS_FOR_A_DOUBT:
+    if counts[counts <= _RARE_ROWS].sum() >= _RARE_ROWS_FOR_A_VARIANCE:
         means.append(1 - np.sqrt(priors[0] / (counts + priors[0])))
         held_out.append(1 - np.sqrt(priors[0] / (others + priors[0])))
     return np.array(means), held_out

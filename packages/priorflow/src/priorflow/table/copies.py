@@ -1,6 +1,6 @@
 """Rows that are copies of each other, as after a join or oversampling, and not equal by chance.
 
-A copy is no new evidence, and validating on it rewards a model for learning its twin by heart.
+A copy is no new evidence, and validating on it rewards a model for learning its original by heart.
 But in a table of few distinct values rows are often equal, and each of them counts. What tells the
 two apart is near misses: where rows are equal by chance, many more differ in just one column.
 """

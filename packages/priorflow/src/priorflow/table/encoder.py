@@ -61,7 +61,7 @@ class Encoder(Plain, tag="columns"):
                 listed = ", ".join(names[start : start + _MOST_NAMES_LISTED])
                 warnings.warn(f"left out of the model ({reason}): {listed}", stacklevel=2)
         rows = _gather(columns, features, len(frame))
-        n_values = sum(len(c.bends) for c in columns if isinstance(c, NumberColumn))
+        n_values = sum(len(c.transforms) for c in columns if isinstance(c, NumberColumn))
         familiarity = Familiarity.fit(rows.numbers[:, : max(1, n_values)])
         n_gaps = np.count_nonzero(rows.novelty == Novelty.GAP, axis=0)
         shows_gaps = n_gaps >= min(_FEW_GAPS, _SMALL_SHARE_OF_GAPS * len(rows))
@@ -127,7 +127,7 @@ def _unexplained(signal: Signal, rows: Rows) -> Signal:
 
 
 def _sources(columns: list[Column]) -> list[str | None]:
-    numbers: list[str | None] = [column.name for column in columns for _ in column.bends]
+    numbers: list[str | None] = [column.name for column in columns for _ in column.transforms]
     return [*(numbers or [None]), *(column.name for column in _coded(columns))]
 
 
@@ -139,9 +139,11 @@ def _coded(columns: list[Column]) -> list[Column]:
 
 def _gather(columns: list[Column], features: Iterable[Features], n_rows: int) -> Rows:
     # A table in which no number varies gets a column of zeros.
-    bends = [bend for column in columns for bend in column.bends] or [(0.0, 0.0)]
+    transforms = [transform for column in columns for transform in column.transforms] or [
+        (0.0, 0.0)
+    ]
     coded = _coded(columns)
-    numbers = np.zeros((n_rows, len(bends)), np.float32)
+    numbers = np.zeros((n_rows, len(transforms)), np.float32)
     codes = np.zeros((n_rows, len(coded)), np.int32)
     number_slots = iter(numbers.T)
     code_slots = {column.name: slot for column, slot in zip(coded, codes.T, strict=True)}
@@ -155,4 +157,4 @@ def _gather(columns: list[Column], features: Iterable[Features], n_rows: int) ->
             code_slots[column.name][:] = own.codes
         novelty_slots[column.name][:] = own.novelty
     n_levels = [column.n_levels for column in coded]
-    return Rows(numbers, codes, n_levels, np.array(bends).T, novelty=novelty.T)
+    return Rows(numbers, codes, n_levels, np.array(transforms).T, novelty=novelty.T)

@@ -89,9 +89,11 @@ class Background(Plain, tag="explanation"):
 
         # The training mean also knows how columns go together. What that leaves open is shared by
         # the steps whose estimates are the least sure.
-        doubts = estimates.var(1) + self._roughness(effects) @ is_in + 1e-300
+        epistemic_variances = estimates.var(1) + self._roughness(effects) @ is_in + 1e-300
         left_open = ends - baseline - of_steps.sum(1)
-        of_steps += left_open[:, None] * (doubts / doubts.sum(1, keepdims=True))
+        of_steps += left_open[:, None] * (
+            epistemic_variances / epistemic_variances.sum(1, keepdims=True)
+        )
 
         def over_own_step(values: Floats) -> Floats:
             return np.take_along_axis(np.einsum("nc,ncs->ns", values, is_in), steps, 1)

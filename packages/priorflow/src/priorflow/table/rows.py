@@ -1,6 +1,6 @@
 """Encoded rows, as every member gets them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -26,7 +26,7 @@ class Rows(Plain, tag="encoded_rows"):
     """`numbers`, (N, F), standardised, and `codes`, (N, C), from 1 to their column's `n_levels`.
 
     Levels are coded commonest first, and 0 is a rare or unseen one. A number is NaN only where it
-    is missing in a column that had no gaps in training. `bends`, (2, F), is for `straight`.
+    is missing in a column that had no gaps in training. `transforms`, (2, F), is for `straight`.
     `exposure` and the codes of `groups`, (N,), are no features, nor is the `Novelty` of each cell,
     `novelty`, (N, columns). A column has at most `most_flags` of the `flags`.
     """
@@ -34,7 +34,7 @@ class Rows(Plain, tag="encoded_rows"):
     numbers: NDArray[np.float32]
     codes: NDArray[np.int32]
     n_levels: list[int]
-    bends: Floats
+    transforms: Floats = field(metadata={"tag": "bends"})
     exposure: Floats | None = None
     groups: Indices | None = None
     novelty: NDArray[np.uint8] | None = None
@@ -53,7 +53,7 @@ class Rows(Plain, tag="encoded_rows"):
 
     def straight(self) -> Floats:
         """(N, F): the numbers without their long tails drawn in, so linear in the user's values."""
-        shift, scale = self.bends
+        shift, scale = self.transforms
         return np.where(scale > 0, np.sinh(self.numbers * scale + shift), self.numbers)
 
     def flags(self) -> tuple[Floats, NDArray[np.intp]]:

@@ -120,7 +120,7 @@ class TextColumn(Column, tag="column.text"):
         return cls(str(column.name), readings), Features(numbers, None, novelty)
 
     @property
-    def bends(self) -> list[tuple[float, float]]:
+    def transforms(self) -> list[tuple[float, float]]:
         return [(0.0, 0.0)] * sum(len(reading.centres) for reading in self.readings)
 
     def encode(self, column: pd.Series) -> Features:

@@ -20,10 +20,10 @@ _SMALLEST_SHARE_OF_A_STEP = 0.05
 # On a finer grid than this share of the sd, that floor already rules out spikes.
 _FINEST_GRID = 2 * SMALLEST_SCALE
 _GRID_TOLERANCE = 0.01  # of a step
-# How much closer to normal, in nats a row, a bent target must be than the plain one.
-_GAIN_WORTH_A_BEND, _GAIN_WORTH_A_STEEP_BEND = 0.1, 0.5
-_NARROWEST_BEND = 0.05  # of the bulk's sd
-_VALUES_FOR_A_STEEP_BEND = 50
+# How much closer to normal, in nats a row, a transformed target must be than the plain one.
+_GAIN_WORTH_A_TRANSFORM, _GAIN_WORTH_A_STEEP_TRANSFORM = 0.1, 0.5
+_NARROWEST_TRANSFORM = 0.05  # of the bulk's sd
+_VALUES_FOR_A_STEEP_TRANSFORM = 50
 _MOST_RANGES = 1000
 _KNOTS_OF_LOG_ODDS, _SMALLEST_SHARE = 81, 1e-9
 OPEN_END = 100.0  # stands for infinity in z, where slopes must stay finite
@@ -94,16 +94,16 @@ class Target(Plain, tag="target"):
     """The increasing map from a target `y` to the standardised `z`, with its grid and support.
 
     `z` is an affine function of `asinh((y − centre) / width)`, which draws in a long tail as a
-    logarithm would. Outside `bend`, the training values' range, it goes on as a straight line, so
-    that moments stay tame. An empty `bend` makes the whole map affine. `sd` is that of the bulk
-    of the values, or less where they span decades. A censored target's map ends with a `warp`,
-    which past its `follow_up` is an extrapolation. A grid's map may end with wide `end_bins`.
+    logarithm would. Outside `asinh_range`, the training values' range, it goes on as a straight
+    line, so that moments stay tame. An empty range makes the whole map affine. `sd` is that of the
+    bulk of the values, or less where they span decades. A `warp` gives log-odds, or suits censored
+    rows, past whose `follow_up` it extrapolates. A grid's map may end with wide `end_bins`.
     Beyond each of the `soft_bounds`, the density is multiplied by its one of the `leaks`.
     """
 
     centre: float
     width: float
-    bend: tuple[float, float]
+    asinh_range: tuple[float, float] = field(metadata={"tag": "bend"})
     shift: float
     scale: float
     sd: float
@@ -129,7 +129,7 @@ class Target(Plain, tag="target"):
         high: Floats | None = None,
         inputs: Floats | None = None,
     ) -> "Target":
-        """Choose the bend that makes the training values `y` most nearly normal.
+        """Choose the transform that makes the training values `y` most nearly normal.
 
         With `high`, the values are the ranges from `y` to it. With `inputs`, (n, P), for the first
         n of them, the plain scale, the logarithm or the log-odds win if a linear fit prefers them.
@@ -145,9 +145,9 @@ class Target(Plain, tag="target"):
         bulk = min(sd, _bulk_sd(y) or sd)
         sample = np.sort(y)[np.linspace(0, len(y) - 1, min(len(y), 5000)).astype(int)]
 
-        def candidate(centre: float, width: float, is_bent: bool = True) -> "Target":
-            low, high = (float(end - centre) / width * is_bent for end in (y.min(), y.max()))
-            local_sd = min(bulk, width / _NARROWEST_BEND)
+        def candidate(centre: float, width: float, is_transformed: bool = True) -> "Target":
+            low, high = (float(end - centre) / width * is_transformed for end in (y.min(), y.max()))
+            local_sd = min(bulk, width / _NARROWEST_TRANSFORM)
             raw = cls(centre, width, (low, high), 0.0, 1.0, local_sd, step, origin, support)
             z = raw.to_z(sample)
             return replace(raw, shift=float(z.mean()), scale=float(z.std()) or 1.0)
@@ -157,24 +157,24 @@ class Target(Plain, tag="target"):
                 return _normal_likelihood(target.observe(*ranges))
             return float(target.log_slope(sample).mean())
 
-        best = plain = candidate(float(np.median(y)), sd, is_bent=False)
+        best = plain = candidate(float(np.median(y)), sd, is_transformed=False)
         if is_constant:
             return best
-        # A narrower bend would win by spiking on tied values rather than by taming a tail.
-        narrowest = max(_NARROWEST_BEND * (_bulk_sd(y) or sd), 2 * (step or 0.0))
+        # A narrower transform would win by spiking on tied values rather than by taming a tail.
+        narrowest = max(_NARROWEST_TRANSFORM * (_bulk_sd(y) or sd), 2 * (step or 0.0))
         centres = np.quantile(y, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
-        bent = [candidate(c, narrowest * 3**power) for c in centres for power in range(5)]
+        transformed = [candidate(c, narrowest * 3**power) for c in centres for power in range(5)]
         # Unless the values span decades: then a tenth of the distinct ones sets the width.
         distinct = np.unique(sample)
         widths = [float(np.quantile(np.abs(distinct - c), 0.1)) for c in centres]
         steep = [
             candidate(centre, max(width, 2 * (step or 0.0), 1e-12 * narrowest))
             for centre, width in zip(centres, widths, strict=True)
-            if width < narrowest and len(distinct) >= _VALUES_FOR_A_STEEP_BEND
+            if width < narrowest and len(distinct) >= _VALUES_FOR_A_STEEP_TRANSFORM
         ]
-        # A censored row says less, so the same bend gains less.
-        worth = _GAIN_WORTH_A_BEND if ranges is None else _GAIN_WORTH_A_BEND / 10
-        for rivals, gain in ((bent, worth), (steep, _GAIN_WORTH_A_STEEP_BEND)):
+        # A censored row says less, so the same transform gains less.
+        worth = _GAIN_WORTH_A_TRANSFORM if ranges is None else _GAIN_WORTH_A_TRANSFORM / 10
+        for rivals, gain in ((transformed, worth), (steep, _GAIN_WORTH_A_STEEP_TRANSFORM)):
             rival = max(rivals, key=normality, default=best)
             best = rival if normality(rival) > normality(best) + gain else best
         if ranges is not None:
@@ -206,7 +206,7 @@ class Target(Plain, tag="target"):
         own = np.interp(self.to_z(y), knots, odds)
         outputs = (odds - own.mean()) / own.std()
         warp = Warp(tuple(knots.tolist()), tuple(outputs.tolist()))
-        return replace(self, warp=warp, sd=min(self.sd, margin * whole / _NARROWEST_BEND))
+        return replace(self, warp=warp, sd=min(self.sd, margin * whole / _NARROWEST_TRANSFORM))
 
     def _warped(self, low: Floats, high: Floats) -> "Target":
         warp = Warp.fit(*open_ended(self.observe(low, high)), np.array(self.ends()))
@@ -217,8 +217,8 @@ class Target(Plain, tag="target"):
         return replace(self, warp=warp.ending_with(self.edge(times), scores), follow_up=follow_up)
 
     @property
-    def is_bent(self) -> bool:
-        return self.bend[0] < self.bend[1]
+    def is_transformed(self) -> bool:
+        return self.asinh_range[0] < self.asinh_range[1]
 
     @property
     def smallest_scale(self) -> float:
@@ -231,14 +231,14 @@ class Target(Plain, tag="target"):
         if self.warp is not None:
             plain = self.warp.inverse(z)
             return replace(self, warp=None).floor(plain) * self.warp.slope(plain)
-        if not self.is_bent:
+        if not self.is_transformed:
             return self.smallest_scale
-        bent = (z * self.scale + self.shift).clip(*np.arcsinh(self.bend))
-        return self.smallest_scale / np.cosh(bent)
+        transformed = (z * self.scale + self.shift).clip(*np.arcsinh(self.asinh_range))
+        return self.smallest_scale / np.cosh(transformed)
 
     def to_z(self, y: Floats) -> Floats:
         t = (y - self.centre) / self.width
-        inside = t.clip(*self.bend)
+        inside = t.clip(*self.asinh_range)
         z = (np.arcsinh(inside) + (t - inside) / np.hypot(1, inside) - self.shift) / self.scale
         warp = self.warp or self.end_bins
         return z if warp is None else warp.forward(z)
@@ -246,8 +246,8 @@ class Target(Plain, tag="target"):
     def to_y(self, z: Floats) -> Floats:
         warp = self.warp or self.end_bins
         t = (z if warp is None else warp.inverse(z)) * self.scale + self.shift
-        if self.is_bent:
-            inside = t.clip(*np.arcsinh(self.bend))
+        if self.is_transformed:
+            inside = t.clip(*np.arcsinh(self.asinh_range))
             t = np.sinh(inside) + (t - inside) * np.cosh(inside)
         return t * self.width + self.centre
 
@@ -256,7 +256,7 @@ class Target(Plain, tag="target"):
         if self.warp is not None:
             plain = replace(self, warp=None)
             return plain.log_slope(y) + np.log(self.warp.slope(plain.to_z(y)))
-        inside = ((y - self.centre) / self.width).clip(*self.bend)
+        inside = ((y - self.centre) / self.width).clip(*self.asinh_range)
         return -np.log(np.hypot(1, inside) * self.width * self.scale)
 
     def snap(self, y: Floats) -> Floats:

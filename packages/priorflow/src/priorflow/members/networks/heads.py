@@ -130,11 +130,11 @@ class ScalarHead(Head):
     def _floor(self, z: Tensor) -> Tensor | float:
         """As `Target.floor`, but for its warp."""
         assert self.target is not None
-        if not self.target.is_bent:
+        if not self.target.is_transformed:
             return self.target.smallest_scale
-        low, high = map(math.asinh, self.target.bend)
-        bent = (z * self.target.scale + self.target.shift).clamp_(low, high)
-        return self.target.smallest_scale / bent.cosh_()
+        low, high = map(math.asinh, self.target.asinh_range)
+        transformed = (z * self.target.scale + self.target.shift).clamp_(low, high)
+        return self.target.smallest_scale / transformed.cosh_()
 
 
 class MixtureHead(ScalarHead):

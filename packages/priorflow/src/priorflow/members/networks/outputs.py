@@ -1,4 +1,4 @@
-"""What a network's outputs mean: the NumPy twin of `heads`, which trains them."""
+"""What a network's outputs mean: the NumPy counterpart of `heads`, which trains them."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -85,7 +85,9 @@ def _outputs(task: Task, plan: Plan) -> Outputs:
     if plan.learns != "density":
         return Outputs(plan.head, likelihood.n_classes or 1)
     # A long tail's map magnifies a stray component, until it rules an odd row's mean.
-    has_long_tail = likelihood.scale and likelihood.scale.is_bent and not likelihood.is_censored
+    has_long_tail = (
+        likelihood.scale and likelihood.scale.is_transformed and not likelihood.is_censored
+    )
     if has_long_tail and plan.head == "mixture" and plan.head_size > 1:
         low, high = task.examples.observed.take(task.training)[:2]
         reach = float(low.min()), float(high.max())

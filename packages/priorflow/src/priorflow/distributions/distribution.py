@@ -32,7 +32,7 @@ class Moments(NamedTuple):
         return Moments(self.mean, np.hypot(self.epistemic, sd), noise, departures)
 
 
-class Law(ABC):
+class Distribution(ABC):
     """Arrays in and out are (B,), unless said otherwise. `size` counts the components of a row."""
 
     size: int
@@ -63,7 +63,7 @@ class Law(ABC):
     def moments(self) -> Moments: ...
 
 
-class AmountLaw(Law):
+class AmountDistribution(Distribution):
     """A mixture on the standardised scale, seen through the `target`'s map, grid and support."""
 
     def __init__(self, components: Components, target: Target) -> None:
@@ -104,7 +104,7 @@ class AmountLaw(Law):
         target, parts = self.target, self.mixture.parts
         unit = target.width  # squares of the target's own units may leave a float's range
         has_jumps = target.grid_step is not None or np.isfinite(self.mixture.ends).any()
-        if has_jumps or target.is_bent or target.warp or parts.bend is not None:
+        if has_jumps or target.is_transformed or target.warp or parts.flow is not None:
             n_nodes = max(64 if has_jumps else 16, 1024 // len(parts.draw))
             z, node_masses = self.mixture.quadrature(n_nodes, target.quadrature_reach)
             y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300
@@ -117,7 +117,7 @@ class AmountLaw(Law):
         else:
             masses, means = np.exp(parts.log_weight) + 1e-300, target.to_y(parts.loc) / unit
             variances = (parts.scale * target.scale) ** 2
-        moments = mixture_moments(masses, means, variances, parts.draw, parts.doubt)
+        moments = mixture_moments(masses, means, variances, parts.draw, parts.epistemic_share)
         if target.follow_up is not None:
             moments = moments.sharing(of_the_tail)
         return Moments(*(moment * unit for moment in moments))
@@ -127,42 +127,48 @@ class AmountLaw(Law):
         return y.clip(*self.extremes, out=y)
 
 
-class ScaledLaw(Law):
-    """A continuous `law`, times a positive `factor`, (B,)."""
+class ScaledDistribution(Distribution):
+    """A continuous `distribution`, times a positive `factor`, (B,)."""
 
-    def __init__(self, law: Law, factor: Floats) -> None:
-        self.law, self.factor, self.size = law, factor, law.size
+    def __init__(self, distribution: Distribution, factor: Floats) -> None:
+        self.distribution, self.factor, self.size = distribution, factor, distribution.size
 
     def log_prob(self, y: Floats) -> Floats:
-        return self.law.log_prob(y / self.factor) - np.log(self.factor)
+        return self.distribution.log_prob(y / self.factor) - np.log(self.factor)
 
     def log_mass(self, low: Floats, high: Floats) -> Floats:
-        return self.law.log_mass(low / self.factor, high / self.factor)
+        return self.distribution.log_mass(low / self.factor, high / self.factor)
 
     def cdf(self, y: Floats) -> Floats:
-        return self.law.cdf(y / self.factor)
+        return self.distribution.cdf(y / self.factor)
 
     def below(self, y: Floats) -> Floats:
         return self.cdf(y)
 
     def quantile(self, level: Floats) -> Floats:
-        return self.law.quantile(level) * self.factor
+        return self.distribution.quantile(level) * self.factor
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        return self.law.sample(n, rng) * self.factor
+        return self.distribution.sample(n, rng) * self.factor
 
     def moments(self) -> Moments:
-        return Moments(*(moment * self.factor for moment in self.law.moments()))
+        return Moments(*(moment * self.factor for moment in self.distribution.moments()))
 
 
 def mixture_moments(
-    masses: Floats, means: Floats, variances: Floats, draw: np.ndarray, doubt: Floats | float
+    masses: Floats,
+    means: Floats,
+    variances: Floats,
+    draw: np.ndarray,
+    epistemic_share: Floats | float,
 ) -> Moments:
-    """From J components' own, (J, B) each. `draw` and `doubt` are as in `Gaussians`."""
+    """From J components' own, (J, B) each. `draw` and `epistemic_share` are as in `Gaussians`."""
     membership = (draw == np.arange(draw.max() + 1)[:, None]).astype(np.float64)
     draw_masses = membership @ masses
     draw_means, mean = membership @ (masses * means) / draw_masses, (masses * means).sum(0)
     departures = np.sqrt(draw_masses) * (draw_means - mean)
-    epistemic = (departures**2).sum(0) + (masses * doubt * variances).sum(0)
-    aleatoric = (masses * ((means - draw_means[draw]) ** 2 + (1 - doubt) * variances)).sum(0)
+    epistemic = (departures**2).sum(0) + (masses * epistemic_share * variances).sum(0)
+    aleatoric = (
+        masses * ((means - draw_means[draw]) ** 2 + (1 - epistemic_share) * variances)
+    ).sum(0)
     return Moments(mean, np.sqrt(epistemic), np.sqrt(aleatoric), departures)

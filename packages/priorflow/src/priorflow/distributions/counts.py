@@ -1,4 +1,4 @@
-"""The law of a count: a mixture of negative binomials."""
+"""The distribution of a count: a mixture of negative binomials."""
 
 from abc import abstractmethod
 
@@ -6,14 +6,14 @@ import numpy as np
 from scipy.special import betainc
 
 from priorflow.distributions.components import Components, Rates
-from priorflow.distributions.laws import Law, Moments, mixture_moments
+from priorflow.distributions.distribution import Distribution, Moments, mixture_moments
 from priorflow.distributions.mixture import pick
 from priorflow.plain import Floats
 from priorflow.target.observed import Observed
 
 
-class WholeLaw(Law):
-    """A law on 0, 1, 2 and so on, which knows P(Y > y)."""
+class WholeDistribution(Distribution):
+    """A distribution on 0, 1, 2 and so on, which knows P(Y > y)."""
 
     def log_mass(self, low: Floats, high: Floats) -> Floats:
         return np.log((self._above(low) - self._above(high)).clip(0))
@@ -39,7 +39,7 @@ class WholeLaw(Law):
     def _above(self, y: Floats) -> Floats: ...
 
 
-class CountLaw(WholeLaw):
+class CountDistribution(WholeDistribution):
     """`rates` over `exposure`, (B,), which is the count that an average row would have."""
 
     def __init__(self, rates: Components, exposure: Floats) -> None:

@@ -1,17 +1,17 @@
-"""The law of a count that is steadier than Poisson's, or bounded by its number of trials."""
+"""A count that is steadier than Poisson's, or bounded by its number of trials."""
 
 import numpy as np
 from scipy.special import betainc
 
-from priorflow.distributions.count_law import WholeLaw
-from priorflow.distributions.laws import Moments
+from priorflow.distributions.counts import WholeDistribution
+from priorflow.distributions.distribution import Moments
 from priorflow.plain import Floats
 
 _ROUNDING_VARIANCE = 1 / 6  # what rounding at random adds to a wide distribution
 _NARROW_VARIANCE, _WINDOW = 4.0, np.arange(-16.0, 17.0)[:, None]
 
 
-class SteadyLaw(WholeLaw):
+class SteadyDistribution(WholeDistribution):
     """`most` times a beta variable with these `means` and `variances`, rounded at random.
 
     A value of 2.3 becomes 3 with the chance 0.3, so the mean is exact, and one trial is a coin.

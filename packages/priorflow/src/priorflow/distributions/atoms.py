@@ -1,20 +1,22 @@
-"""A law with some values that carry mass of their own."""
+"""A distribution with some values that carry mass of their own."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from priorflow.distributions.laws import Law, Moments
+from priorflow.distributions.distribution import Distribution, Moments
 from priorflow.plain import Floats
 
 
-class AtomLaw(Law):
+class AtomDistribution(Distribution):
     """The sorted `values`, (A,), and the `rest`, under J plausible models with `weights`, (J,).
 
     `chances`, (J, A + 1, B), are each model's probabilities of the values, and then of the rest.
     """
 
-    def __init__(self, values: Floats, weights: Floats, chances: Floats, rest: Law) -> None:
+    def __init__(
+        self, values: Floats, weights: Floats, chances: Floats, rest: Distribution
+    ) -> None:
         self.values, self.weights, self.chances, self.rest = values[:, None], weights, chances, rest
         overall = np.tensordot(weights, chances, 1)
         self.masses, self.share = overall[:-1], np.maximum(overall[-1], 1e-300)
