@@ -11,8 +11,11 @@ from torch import nn
 from torch.distributions import Normal, Poisson
 
 import bayes
+from bayes.inference.coordinates import Coordinates
 from bayes.inference.diagnostics import split_r_hat
+from bayes.inference.fitting import build_problem
 from bayes.inference.prior import VectorPrior
+from bayes.inference.progress import Progress
 from bayes.inference.warp import Warp
 from bayes.mixture import Mixture
 
@@ -271,3 +274,14 @@ def test_r_hat_tells_apart_chains_that_agree_differ_and_drift():
     )
     r_hats = split_r_hat(torch.stack([agreeing, differing, drifting], -1))
     assert r_hats[0] < 1.02 and r_hats[1:].min() > 1.5
+
+
+def test_gradients_in_the_chains_coordinates_are_those_of_their_map():
+    module, (X, y) = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1)).double(), correlated(5, 2)
+    problem = build_problem(module, X, y, "gaussian", None, 0, None, None, Progress("", 1, False))
+    coordinates = Coordinates(problem)
+    z, gradient = torch.randn(1, coordinates.size).double(), torch.randn(1, problem.size).double()
+    whitened, pull_back = coordinates.whitened(z)
+    nudged, _ = coordinates.whitened(z + 1e-7 * torch.eye(coordinates.size).double())
+    expected = gradient @ (nudged - whitened).T / 1e-7
+    torch.testing.assert_close(pull_back(gradient), expected, atol=1e-5, rtol=1e-5)

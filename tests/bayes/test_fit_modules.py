@@ -218,3 +218,11 @@ def test_the_fast_step_autograd_and_checkpointing_give_one_posterior(wrapper, me
         for module in (plain, wrapper(*plain))
     )
     torch.testing.assert_close(fast, general, atol=1e-5, rtol=1e-5)
+
+
+def test_laplace_with_no_steps_keeps_a_trained_modules_predictions():
+    module, X = mlp(nn.Tanh()), torch.randn(N, 3)
+    nn.init.constant_(module[-1].bias, 50)
+    outputs = module(X)[:, 0].detach()
+    posterior = bayes.fit(module, X, outputs + 0.1 * torch.randn(N), method="laplace", steps=0)
+    torch.testing.assert_close(posterior.predictive(X).mean, outputs)

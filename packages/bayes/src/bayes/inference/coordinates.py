@@ -26,7 +26,8 @@ class Coordinates:
         self.size = max(self.n_entries + self.n_scales, FEWEST_DIMENSIONS)
 
     def padded(self, entries: Tensor, value: float = 0) -> Tensor:
-        return functional.pad(entries, (0, self.size - entries.shape[-1]), value=value)
+        n_missing = self.size - entries.shape[-1]
+        return functional.pad(entries, (0, n_missing), value=value) if n_missing else entries
 
     def from_whitened(self, whitened: Tensor) -> Tensor:
         return self.padded(self.warp.inverse(whitened))
@@ -36,14 +37,20 @@ class Coordinates:
         if not self.n_scales:
             whitened, derivative = self.warp(z[:, : self.n_entries])
             return whitened, lambda gradient: self.padded(gradient.mul_(derivative))
-        log_scales = z[:, self.n_entries : self.n_entries + self.n_scales] * defaults.LOG_SCALE_SD
-        columns = functional.pad(log_scales, (0, 1)).exp_().split(1, 1)
-        scales = torch.cat([c.expand(-1, n) for c, n in zip(columns, self.sizes, strict=True)], 1)
-        whitened = z[:, : self.n_entries] * scales
+        entries, log_scales = z[:, : self.n_entries], z[:, self.n_entries :] * defaults.LOG_SCALE_SD
+        columns = log_scales.exp_().unsqueeze(2).unbind(1)
+        whitened = entries.clone()
+        # The likelihood's parameters come last, and have no scale.
+        tensors = whitened.split_with_sizes(self.sizes, 1)[: self.n_scales]
+        for tensor, scale in zip(tensors, columns, strict=False):
+            tensor *= scale
 
         def pull_back(gradient: Tensor) -> Tensor:
-            products = (gradient * whitened).split_with_sizes(self.sizes, 1)[:-1]
-            of_scales = torch.stack([own.sum(1) for own in products], 1) * defaults.LOG_SCALE_SD
-            return self.padded(torch.cat([gradient.mul_(scales), of_scales], 1))
+            parts = gradient.split_with_sizes(self.sizes, 1)
+            products = [torch.linalg.vecdot(*pair) for pair in zip(parts, tensors, strict=False)]
+            for part, scale in zip(parts[: self.n_scales], columns, strict=False):
+                part *= scale
+            of_scales = torch.stack(products, 1).mul_(defaults.LOG_SCALE_SD)
+            return self.padded(torch.cat([gradient, of_scales], 1))
 
         return whitened, pull_back

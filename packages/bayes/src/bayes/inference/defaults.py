@@ -10,23 +10,21 @@ LIKELIHOOD_PARAMETER_SD = 2.0  # around its starting value
 # Effort.
 STEPS = {"sampling": 3000, "laplace": 1800, "variational": 2000, "ensemble": 1000}
 CHAINS, CHAINS_FOR_FEW_WEIGHTS, MEMBERS, VARIATIONAL_DRAWS = 8, 32, 5, 4
-FEW_WEIGHTS = 64
+FEW_WEIGHTS, MANY_ROWS = 64, 100_000
 # A batch is all the rows, unless it would pass one of these.
 LARGEST_BATCH, ROWS_TIMES_WEIGHTS_IN_A_BATCH, SMALLEST_BATCH = 2048, 6_000_000, 128
 ROWS_IN_A_BLOCK = 2048
 LEARNING_RATE = 0.02
 SCALE_STRIDE = 0.05  # An optimiser left to itself would swell the scales, to shrink the weights.
 
-# Sampling. The shares are of all the steps.
+# Sampling. The shares are of all the steps; DENSE is for models with few weights.
 OPTIMISING_SHARE, WARM_UP_SHARE = 0.1, 0.3
 DRAWS, DRAWS_FOR_FEW_WEIGHTS = 400, 4096
-FRICTION, DENSE_FRICTION = 0.005, 0.1
+FRICTION, DENSE_FRICTION = 0.005, 0.1  # the share of a direction that a step replaces by noise
 ENERGY_ERROR, DENSE_ENERGY_ERROR = 2e-3, 1e-4  # a step's variance, for each stiff direction
-MINIBATCH_HEATING, DENSE_HEATING = (
-    1.0,
-    0.05,
-)  # by gradient noise, before the constant speed cools it
-WARM_UP_GAIN, SAMPLING_GAIN = 0.03, 0.005
+# What gradient noise may add to the temperature of 1, before the constant speed takes it away.
+MINIBATCH_HEATING, DENSE_HEATING = 1.0, 0.2
+WARM_UP_GAIN, SAMPLING_GAIN = 0.03, 0.005  # how fast a step size follows its error
 STRAGGLER_GAP = 4.0  # in log-density, over the root of the size
 MASS_RATE = 0.03
 DIVERGENT_ENERGY_ERROR = 3.0

@@ -60,7 +60,8 @@ def fit(
         method: `"sampling"`, `"laplace"`, `"variational"` or `"ensemble"`.
         prior: the prior of every weight as it is. With None, Bayesian layers keep their own, and
             other weights get a Gaussian scaled to their layer's fan-in. If no layer has its own,
-            the two named Gaussian likelihoods then standardise the targets inside the fit.
+            sampling and Laplace also learn factors on that scale, and the two named Gaussian
+            likelihoods standardise the targets inside the fit.
             Laplace and ensembles take a scale mixture as the Gaussian of the same variance.
         seed: fixes the fit and the posterior's draws. Torch's global generator is not used.
         sample_weight: how many times each row counts, (rows,).
@@ -80,7 +81,7 @@ def fit(
     bar = Progress(method, steps, progress)
     with torch.inference_mode(False), torch.enable_grad():
         problem = build_problem(
-            module, X, y, likelihood, prior, seed, sample_weight, batch_size, bar
+            module, X, y, likelihood, prior, seed, sample_weight, batch_size, bar, steps == 0
         )
         n_chains = _checked_chains(problem, method, chains)
         approximation, own_warnings = _METHODS[method](problem, steps, n_chains)
@@ -111,7 +112,9 @@ def build_problem(
     sample_weight: Any,
     batch_size: int | None,
     progress: Progress,
+    is_trained: bool = False,
 ) -> Problem:
+    """Check the input. A module that `is_trained` has its outputs in the targets' units already."""
     network = Network(module)
     rows = checked_rows(X, y, sample_weight, network)
     network.fix_batch_statistics(rows.spread(defaults.ROWS_IN_A_BLOCK).inputs)
@@ -126,7 +129,7 @@ def build_problem(
     model = Model(network, likelihood, outputs.shape[1])
     is_bayesian = any(isinstance(layer, BayesianModule) for layer in module.modules())
     prior_is_default = prior is None and not is_bayesian
-    rows = model.adapt_to(rows, standardise=prior_is_default)
+    rows = model.adapt_to(rows, standardise=prior_is_default and not is_trained)
     _check_likelihood(model, rows)
     if batch_size is None:
         affordable = defaults.ROWS_TIMES_WEIGHTS_IN_A_BATCH // network.flat.size
@@ -174,7 +177,7 @@ def _check_likelihood(model: Model, rows: Rows) -> None:
 
 
 def _checked_chains(problem: Problem, method: str, chains: int | None) -> int:
-    is_small = problem.has_few_weights and problem.is_full_batch
+    is_small = problem.has_few_weights and len(problem.rows) <= defaults.MANY_ROWS
     usual = {
         "sampling": defaults.CHAINS_FOR_FEW_WEIGHTS if is_small else defaults.CHAINS,
         "laplace": 1,

@@ -137,7 +137,7 @@ class Microcanonical:
             is_small, energy_error = errors < defaults.DIVERGENT_ENERGY_ERROR, errors[1:].mean(0)
             is_sound = is_small[1:].all(0) & (is_small[0] | ~self.was_sound)
             # If the force hardly changes, the error is rounding, which no smaller step would mend.
-            relative_change = change / force.square().mean(1, keepdim=True)
+            relative_change = change / force.square().mean(1, keepdim=True).add_(1e-30)
             excess = (energy_error / self.mass.energy_error).minimum(relative_change * 1000)
         self.excess = self.excess.lerp(excess.clamp_(max=20), _SMOOTHING).where(is_sound, 1)
         gain = defaults.WARM_UP_GAIN if self.is_warming_up else defaults.SAMPLING_GAIN

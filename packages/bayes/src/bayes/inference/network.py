@@ -47,6 +47,7 @@ class Network:
         self.dtype, self.device = kinds.pop()
         if kinds or self.dtype not in (torch.float32, torch.float64):
             raise ValueError("the parameters must be on one device, and all float32 or all float64")
+        self.module.to(self.device)  # for the batch statistics that were just added
         self.shift = torch.zeros(1, dtype=self.dtype, device=self.device)
         self.scale = torch.ones_like(self.shift)
         #: The tables in which a category never seen in training is drawn from the prior.
@@ -112,9 +113,12 @@ class Network:
             return self.call(list(replaced.values()), row)[0]
 
         gradients = []
-        for total in self._over_rows(one_row, *copies, *inputs).sum(0):
-            parts = torch.autograd.grad(total, copies, retain_graph=True, materialize_grads=True)
-            gradients.append(torch.cat([part.reshape(n_rows, -1) for part in parts], 1))
+        with self._lock:  # The backward passes put weights into the module too.
+            for total in self._over_rows(one_row, *copies, *inputs).sum(0):
+                parts = torch.autograd.grad(
+                    total, copies, retain_graph=True, materialize_grads=True
+                )
+                gradients.append(torch.cat([part.reshape(n_rows, -1) for part in parts], 1))
         return torch.stack(gradients, 1)
 
     @torch.no_grad()
