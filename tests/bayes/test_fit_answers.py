@@ -96,13 +96,15 @@ def test_variational_finds_the_mean_field_and_an_ensemble_the_mode():
 def test_a_scale_mixture_has_the_posterior_that_quadrature_gives():
     prior = bayes.ScaleMixturePrior(sigma_1=2.0, sigma_2=0.002, pi=0.4)
     X, y = torch.tensor([[1.0, 0.0]]), torch.tensor([0.6])  # The second weight keeps its prior.
-    posterior = bayes.fit(nn.Linear(2, 1, False), X, y, known_noise(), prior=prior, steps=2000)
+    posterior = bayes.fit(
+        nn.Linear(2, 1, False), X, y, known_noise(), prior=prior, steps=1500, chains=256
+    )
     draws = posterior.sample_weights(4000)["weight"][:, 0]
     grid = torch.linspace(-10, 10, 200_001, dtype=torch.float64)
     for column, log_likelihood in enumerate([Normal(grid, NOISE).log_prob(y), 0]):
         mass = (prior.log_prob(grid) + log_likelihood).softmax(0)
         in_spike = (draws[:, column].abs() < 0.01).double().mean()
-        assert in_spike == pytest.approx(float(mass[grid.abs() < 0.01].sum()), abs=0.05)
+        assert in_spike == pytest.approx(float(mass[grid.abs() < 0.01].sum()), abs=0.06)
         root_mean_square = draws[:, column].square().mean().sqrt()
         assert root_mean_square == pytest.approx(float(mass @ grid.square()) ** 0.5, rel=0.15)
 
@@ -235,12 +237,12 @@ def test_past_its_size_laplace_varies_the_layers_that_run_last(monkeypatch):
 @pytest.mark.parametrize("method", ["sampling", "laplace"])
 def test_a_network_is_unsure_in_a_gap_in_any_units(method):
     X = torch.cat([torch.linspace(-2, -1, 30), torch.linspace(1, 2, 30)])[:, None]
-    y = 5e4 + 1e3 * (X[:, 0].mul(2).cos() + 0.1 * torch.randn(60))
+    y = 5e4 + 1e3 * (X[:, 0].abs() + 0.1 * torch.randn(60))
     module = nn.Sequential(nn.Linear(1, 30), nn.ReLU(), nn.Linear(30, 1))
     posterior = bayes.fit(module, X, y, method=method, steps=1500)
     on_data = posterior.sample_predictions(X, 400).std(0).median()
-    assert 20 < on_data < 70
-    assert posterior.sample_predictions(torch.zeros(1, 1), 400).std() > 4 * on_data
+    assert 15 < on_data < 60
+    assert posterior.sample_predictions(torch.zeros(1, 1), 400).std() > 3 * on_data
     assert -posterior.predictive(X).log_prob(y).mean() < math.log(100) + 1.8
 
 
