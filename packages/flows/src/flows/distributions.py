@@ -68,7 +68,7 @@ class _GeneralizedPareto(Distribution):
         return -(self.concentration * (value - self.loc) / self.scale).log1p() / self.concentration
 
 
-def bounds(support: constraints.Constraint) -> tuple[Tensor, Tensor] | None:
+def bounds(support: Any) -> tuple[Tensor, Tensor] | None:
     """The ends of a range of numbers, which may be infinite. None for any other support."""
     while isinstance(support, constraints.independent):
         support = support.base_constraint

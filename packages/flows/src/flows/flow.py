@@ -131,8 +131,9 @@ class FlowBase(nn.Module, ABC):
 
     def _log_density(self, u: Tensor, log_det: Tensor) -> Tensor:
         if (base := self._own_base()) is not None:
-            inside = base.support.check(u)
-            harmless = biject_to(base.support)(torch.zeros_like(u))
+            support: Any = base.support
+            inside = support.check(u)
+            harmless = biject_to(support)(torch.zeros_like(u))
             log_prob = base.log_prob(u.where(inside[..., None], harmless))
             return (log_prob + log_det.sum(-1)).masked_fill(~inside & ~u.isnan().any(-1), -math.inf)
         constant = 0.5 * self.input_size * math.log(2 * math.pi)
@@ -198,7 +199,7 @@ class Flow(FlowBase):
 
 
 def _over_vectors(base: Distribution, size: int) -> Distribution:
-    if not isinstance(base, Distribution) or base.support.is_discrete:
+    if not isinstance(base, Distribution) or getattr(base.support, "is_discrete", True):
         raise TypeError(f"base must be a continuous torch distribution, got {base!r}")
     if base.batch_shape + base.event_shape not in ((), (size,)):
         raise ValueError(f"base must be a distribution of one number or of {size}, got {base}")

@@ -64,6 +64,7 @@ def calibrate(
     An `InferenceWarning` says if the surrogate predicts left-out calls badly, or if no parameters
     fit the data. `log_evidence_error` includes the surrogate's error.
 
+    >>> import math
     >>> from torch.distributions import Uniform
     >>> posterior = calibrate(torch.exp, {"rate": Uniform(0.0, 2.0)}, [math.e], 0.05, budget=20)
     >>> round(posterior.summary()["rate"]["mean"], 1)

@@ -140,7 +140,7 @@ class ConditionalDensity(nn.Module):
         missing = torch.arange(len(unwarped))
         for _ in range(_MOST_REDRAWS):
             for rows in missing.split(20_000):
-                unwarped[rows] = self._draw(*(values[rows % len(x)] for values in given), generator)
+                unwarped[rows] = self._draw([values[rows % len(x)] for values in given], generator)
             count, missing = len(missing), missing[~self._is_inside(unwarped[missing])]
             if not len(missing) or len(missing) > max(0.99 * count, 1000):
                 break
@@ -155,8 +155,8 @@ class ConditionalDensity(nn.Module):
             return x.new_ones(len(x))
         shares = []
         for rows in x.split(max(1, 20_000 // n)):
-            given = (values.repeat(n, 1) for values in self._given(rows))
-            shares.append(self._is_inside(self._draw(*given, make_generator(0))).view(n, -1))
+            given = [values.repeat(n, 1) for values in self._given(rows)]
+            shares.append(self._is_inside(self._draw(given, make_generator(0))).view(n, -1))
         return torch.cat(shares, 1).double().mean(0)
 
     @torch.no_grad()
@@ -175,7 +175,8 @@ class ConditionalDensity(nn.Module):
         inputs, summary = self.prepare(x)
         return self.network.condition(inputs, summary), self.guess(summary)
 
-    def _draw(self, conditions: Tensor, guesses: Tensor, generator: Generator) -> Tensor:
+    def _draw(self, given: Sequence[Tensor], generator: Generator) -> Tensor:
+        conditions, guesses = given
         rest = self.network.flow.sample(1, conditions, generator=generator)[0]
         return guesses + self.guess.spread * rest
 

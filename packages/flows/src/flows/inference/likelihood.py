@@ -48,6 +48,7 @@ def infer(
     draws; `budget` is the most rows that the function may be given. `progress` is shown at a
     terminal or in a notebook by default.
 
+    >>> import torch
     >>> from torch.distributions import Normal
     >>> posterior = infer(lambda t: Normal(t[:, 0], 1.0).log_prob(torch.tensor(2.0)),
     ...                   {"mean": Normal(0.0, 1.0)})

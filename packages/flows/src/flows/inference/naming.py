@@ -5,7 +5,8 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -45,7 +46,8 @@ def arguments(function: Callable[..., Any], known: Collection[str], role: str) -
     return [parameter.name for parameter in parameters if parameter.name in known]
 
 
-class Named(NamedTuple):
+@dataclass(frozen=True)
+class Named:
     """A function of named parameters as one of a flat tensor. It pickles if the function does."""
 
     function: Callable[..., Any]

@@ -151,15 +151,13 @@ class _Sampler:
                 f"log_likelihood was finite around none of {screened:,} starting points: check it, "
                 "or narrow the prior to where the model can be solved"
             )
-        joint.admit(ascend_past_the_prior(target, peaks.points[:1]))
+        shared = ascend_past_the_prior(target, peaks.points[:1])
+        joint.admit(shared)
         if not joint.has_several_modes():
             return [joint] * self.runs
         surveys = [Survey(target, None, generator) for _ in range(self.runs)]
         for survey in surveys:
-            survey.admit(ascend(target, joint.promising_starts(screened)[:count]))
-            survey.admit(
-                ascend(target, joint.mixture.means[joint.mixture.log_shares.argmax()][None])
-            )
+            survey.admit(shared.merge(ascend(target, joint.promising_starts(screened)[:count])))
         return surveys
 
     def _search_longer_if_several_modes(self, surveys: list[Survey]) -> bool:

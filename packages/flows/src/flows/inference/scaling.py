@@ -24,6 +24,9 @@ def add_buffers(module: nn.Module, **shapes: Sequence[int]) -> None:
 class Standardize(nn.Module):
     """Centres and scales by quartiles. The last axes, of `shape`, each have their own."""
 
+    centre: Tensor
+    scale: Tensor
+
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
         add_buffers(self, centre=shape, scale=shape)
@@ -34,7 +37,7 @@ class Standardize(nn.Module):
         low, self.centre, high = (quartile.clone() for quartile in quartiles(values))
         # Counts that are mostly zero have no spread between their quartiles.
         scale = ((high - low) / NORMAL_IQR).where(high > low, values.std(0))
-        self.scale: Tensor = scale.where(scale > 0, 1.0)
+        self.scale = scale.where(scale > 0, 1.0)
         return self
 
     def forward(self, x: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ _N_FEATURES, _MOST_FITTED = 200, 5000
 
 
 class Typicality(nn.Module):
+    weights: Tensor
+
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
         add_buffers(self, weights=(size + 1, _N_FEATURES), whitening=(width, width), limit=())
