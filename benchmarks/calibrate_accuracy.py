@@ -1,8 +1,8 @@
 """`calibrate` with 200 calls, against `infer` with all the calls that it wants.
 
-    python benchmarks/calibrate_accuracy.py [--seeds 3]
+    python benchmarks/calibrate_accuracy.py [--seeds 3] [--infer-noise]
 
-An entry is the worst over the parameters and seeds.
+An entry is the worst over the parameters and seeds. With --infer-noise, both infer the noise's sd.
 """
 
 import argparse
@@ -108,16 +108,23 @@ def moments(posterior: Posterior) -> Tensor:
     return torch.tensor([[row["mean"], row["sd"]] for row in posterior.summary().values()]).T
 
 
-def measure(model: Model, seed: int) -> list[float]:
+def measure(model: Model, seed: int, infer_noise: bool) -> list[float]:
     clean = model.simulator(torch.tensor([model.truth], dtype=torch.float64))[0]
     noise = torch.randn(len(clean), generator=torch.Generator().manual_seed(seed))
     observed = clean + model.noise_sd * noise
-    readings = Normal(observed, model.noise_sd, validate_args=False)
-    exact = infer(lambda t: readings.log_prob(model.simulator(t)).sum(1), model.prior, seed=seed)
+    noise_sd = LogNormal(math.log(model.noise_sd), 2.0) if infer_noise else model.noise_sd
+
+    def log_likelihood(theta: Tensor) -> Tensor:
+        sd = theta[:, -1:] if infer_noise else model.noise_sd
+        outputs = model.simulator(theta[:, : len(model.truth)])
+        return Normal(observed, sd, validate_args=False).log_prob(outputs).sum(1)
+
+    joint = model.prior | {"noise_sd": noise_sd} if infer_noise else model.prior
+    exact = infer(log_likelihood, joint, seed=seed)
     start = time.process_time()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InferenceWarning)
-        found = calibrate(model.simulator, model.prior, observed, model.noise_sd, seed=seed)
+        found = calibrate(model.simulator, model.prior, observed, noise_sd, seed=seed)
     (true_mean, true_sd), (mean, sd) = moments(exact), moments(found)
     return [
         float(((mean - true_mean) / true_sd).abs().max()),
@@ -132,12 +139,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--infer-noise", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
     print("| Model | Parameters | Mean's miss, sds | Sd's miss | Evidence miss | CPU s | Warned |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in options.models:
-        runs = torch.tensor([measure(MODELS[name], seed) for seed in range(options.seeds)])
+        runs = torch.tensor(
+            [measure(MODELS[name], seed, options.infer_noise) for seed in range(options.seeds)]
+        )
         mean, sd, evidence, seconds, _ = runs.amax(0)
         print(
             f"| {name} | {len(MODELS[name].truth)} | {mean:.2f} | {sd:.0%} | {evidence:.2f} "
