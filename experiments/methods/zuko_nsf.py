@@ -1,7 +1,6 @@
 """zuko's spline flow, with `DensityEstimator`'s preprocessing, size and training loop."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from experiments.methods.base import Method, Problem
 from experiments.methods.density import Density
 from priorflow import DensityEstimator
 from priorflow.density.columns import Category
-from priorflow.storage import version_1
+from priorflow.storage import version_1, version_2
 from priorflow.target import target
 
 
@@ -25,14 +24,16 @@ class ZukoNSF(Density):
 
     @classmethod
     def load(cls, path: Path, problem: Problem) -> Self:
-        """Earlier files name `Target` by its old modules, and the first hold levels as a list."""
+        """Earlier files name `Target` by its old modules, and hold categories in old forms."""
         for old_name in ("priorflow.table.target", "priorflow.outcome.target"):
             sys.modules.setdefault(old_name, target)
         method: Any = Method.load(path, problem)
         columns = method.estimator._codec.columns
         for name, column in columns.items():
-            if isinstance(column, Category) and isinstance(column.levels, list):
-                columns[name] = replace(column, levels=version_1._vocabulary(column.levels))
+            if isinstance(column, Category) and "n_states" not in (fields := vars(column)):
+                if isinstance(column.levels, list):
+                    fields["levels"] = version_1._vocabulary(column.levels)
+                columns[name] = version_2.upgraded("Category", **fields)
         return method
 
 

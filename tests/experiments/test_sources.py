@@ -48,6 +48,7 @@ def test_a_method_depends_on_neither_its_neighbours_nor_the_reporting():
     answering = {"distributions.answers", "distributions.checks", "distributions.classes", "plain"}
     scoring = {"metrics", "target.censoring", "target.survival"}
     finding_copies = {f"table.{n}" for n in ("checksums", "copies", "levels", "schema", "values")}
+    finding_copies |= {f"table.{n}" for n in ("columns", "dates", "kinds", "text", "vocabulary")}
     temperature = {"likelihoods.errors", "table.rows"}
     temperature |= {f"distributions.{n}" for n in ("components", "pooling", "predictor")}
     temperature |= {f"target.{n}" for n in ("follow_up", "observed", "target", "warp")}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from priorflow import Classifier, DensityEstimator, Regressor, load
 from priorflow.likelihoods.weights import as_evidence, effective_rows, trimmed
 from priorflow.table.copies import find_originals
+from priorflow.table.families import find_families
 from priorflow.table.schema import infer_column_kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -47,24 +48,64 @@ def test_copies_are_found(seed, way, has_classes, is_numbered):
 def _by_chance(kind, rng, n=800):
     codes, flags = rng.integers(30, size=n), rng.integers(2, size=(n, 10))
     is_active = rng.random(n) < 0.7
+    items, effects = rng.integers(60, size=n), rng.normal(size=60)
+    shop = {"item": items.astype(str), "price": rng.random(60)[items], "aisle": items % 4}
     return {
+        "shop's returns": (shop, rng.random(n) < 0.03 * np.exp(effects[items] / 2)),
+        "shop's claims": (shop, (rng.random(n) < 0.4) * rng.gamma(2, size=n)),
+        "shop's sales": (shop, rng.poisson(np.exp(3 + effects[items]))),
         "rare events": (flags, rng.random(n) < 0.03),
         "price list": (codes.astype(str), rng.normal(size=30)[codes]),
         "one-hot": (np.eye(30)[codes], (codes % 2 == 0) ^ (rng.random(n) < 0.05)),
         "zeros": (flags[:, :3], (rng.random(n) < 0.2) * rng.gamma(2, size=n)),
         "rounded": (codes, (codes / 10 + rng.normal(size=n)).round(1)),
         "idle rows": (rng.gamma(2, size=(n, 3)) * is_active[:, None], is_active * rng.random(n)),
+        "formula": (grid := rng.integers(5, size=(n, 3)), grid @ [1, 0.3, 0.01]),
         "doses": (10.0 ** (codes % 6), rng.random(n) < 0.1 + codes % 6 / 7),
     }[kind]
 
 
 @pytest.mark.parametrize(
-    "kind", ["rare events", "price list", "one-hot", "zeros", "rounded", "idle rows", "doses"]
+    "kind",
+    [
+        *("rare events", "price list", "one-hot", "zeros", "rounded", "idle rows", "doses"),
+        *("shop's returns", "shop's claims", "shop's sales", "formula"),
+    ],
 )
 @given(SEEDS)
 def test_rows_that_are_equal_by_chance_all_count(kind, seed):
     X, y = _by_chance(kind, np.random.default_rng(seed))
     assert n_originals(X, y) == len(y)
+    frame = pd.DataFrame(X).rename(columns=str)
+    assert find_families(frame, infer_column_kinds(frame), y) is None
+
+
+@pytest.mark.parametrize("keywords", [{}, {"conformal": True}])
+def test_ranges_hold_after_a_join_that_brings_a_column(keywords):
+    rng = np.random.default_rng(7)
+    (X, y), (new, truth) = line(rng, 200), line(rng, 2000)
+    joined = np.column_stack([X.repeat(5, 0), rng.random(1000)])
+    model = Regressor(members=["forest"], random_state=0, **keywords).fit(joined, y.repeat(5))
+    low, high = model.predict_dist(np.column_stack([new, rng.random(2000)])).interval(0.9)
+    assert ((low <= truth) & (truth <= high)).mean() > 0.78
+
+
+def test_a_frequency_table_gives_the_rates_of_its_rows():
+    rng = np.random.default_rng(8)
+    rows = pd.DataFrame({"item": rng.integers(100, size=900).astype(str)})
+    table = rows.assign(event=rng.random(900) < 0.03).value_counts().reset_index()
+    model = Classifier(members=["trees", "linear"], random_state=0)
+    model.fit(table[["item"]], table["event"], sample_weight=table["count"])
+    assert model.predict_proba(rows)[:, 1].max() < 0.3
+
+
+def test_a_number_as_cv_splits_the_originals():
+    X, y = line(np.random.default_rng(9), 100)
+    once, thrice = (
+        Regressor(members=["linear"], cv=3, random_state=0).fit(np.tile(X, (n, 1)), np.tile(y, n))
+        for n in (1, 3)
+    )
+    assert thrice.validation_nll_ == pytest.approx(once.validation_nll_)
 
 
 @pytest.mark.parametrize("keywords", [{}, {"conformal": True}, {"cv": 4}])
@@ -129,8 +170,9 @@ def test_conformalize_refuses_training_rows(tmp_path, n_repeats):
     model = Regressor(members=["linear"], random_state=0)
     model.fit(X.repeat(n_repeats, 0), y.repeat(n_repeats)).save(tmp_path / "model")
     for each in (model, load(tmp_path / "model")):
-        with pytest.raises(ValueError, match="fresh rows"):
-            each.conformalize(X[100:200], y[100:200])
+        for dtype in ("float64", "float32"):
+            with pytest.raises(ValueError, match="fresh rows"):
+                each.conformalize(X[100:200].astype(dtype), y[100:200])
         assert 0.8 < coverage(each.conformalize(*fresh), rng) < 0.98
 
 

@@ -130,3 +130,23 @@ def test_a_model_with_another_library_s_estimator_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match=r"SVR.*pickle"):
         model.save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_recipe_from_plain_amounts_finds_the_zeros_of_another_table():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y = X[:, 0] + rng.normal(size=200) / 3
+    recipe = Regressor(members=["linear"], random_state=0).fit(X, y).recipe_
+    recipe = replace(recipe, events=Regressor(members=["linear"]).draft_recipe().stack)
+    assert Regressor(recipe=recipe).fit(X, (rng.random(200) < 0.6) * np.exp(y)).atoms_ == [0]
+    with pytest.raises(ValueError, match="only networks learn several targets"):
+        Regressor(recipe=recipe).fit(X, np.column_stack([y, y**2]))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_recipe_for_more_folds_than_there_are_keeps_to_those_there_are():
+    X = np.random.default_rng(1).normal(size=(200, 2))
+    recipe = Regressor(members=["networks"], max_steps=5, random_state=0).fit(X, X[:, 0]).recipe_
+    assert recipe.stack.members[0].plan.n_folds > 1
+    model = Regressor(recipe=recipe).fit(X[:150], X[:150, 0], validation_data=(X[150:], X[150:, 0]))
+    assert np.isfinite(model.predict_dist(X).log_prob(X[:, 0])).all()

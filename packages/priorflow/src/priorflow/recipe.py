@@ -26,7 +26,7 @@ class Columns(Plain, tag="recipe.columns"):
 
 @dataclass(frozen=True, kw_only=True)
 class Shape(Plain, tag="recipe.shape"):
-    """What is known of the target. `kind` names one of `priorflow.outcomes.OUTCOMES`.
+    """What is known of the target. `kind` records which of the `OUTCOMES` a fit found.
 
     The others are the estimators' keywords. `class_weight` holds a dict's pairs.
     """

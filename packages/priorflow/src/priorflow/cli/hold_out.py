@@ -11,6 +11,7 @@ from priorflow.recipe import Validation
 from priorflow.report.memory import memory_of
 from priorflow.stack.folds import Splitter
 from priorflow.table.copies import find_originals
+from priorflow.table.families import find_families
 from priorflow.table.relations import Relations
 
 _HELD_SHARE = 0.2
@@ -23,14 +24,17 @@ def hold_out(table: TypedTable, seed: int) -> tuple[TypedTable, TypedTable, str]
     if n_rows < _FEWEST_ROWS:
         raise ValueError(f"--report needs at least {_FEWEST_ROWS} rows, to set some aside")
     relations = Relations.named(table.roles, table.kinds)
+    originals = find_originals(table.features, table.kinds, table.outcomes, table.roles.values())
+    groups, times = relations.groups(table.features), relations.times(table.features, table.kinds)
+    if groups is None and times is None:
+        groups = find_families(table.features, relations.features(table.kinds), table.outcomes)
     splitter = Splitter(
         Validation(fraction=_HELD_SHARE),
         np.random.default_rng(seed),
         strata=None if labels is None else pd.factorize(labels)[0],
-        groups=relations.groups(table.features),
-        times=relations.times(table.features, table.kinds),
+        groups=groups,
+        times=times,
     )
-    originals = find_originals(table.features, table.kinds, table.outcomes, table.roles.values())
     sides = splitter.hold_out(np.unique(originals))
     training, held = (np.flatnonzero(np.isin(originals, side)) for side in sides)
     ways = {"the latest by": relations.order_by, "whole groups of": relations.group_by}

@@ -183,8 +183,9 @@ class Predictive(BasePredictive):
             )
         elif self._sharing.within_group and self._rows.groups is None:
             warnings.warn(
-                "X lacks the group_by column, so each row counts as a group of its own: if rows "
-                "share groups, a total's range will be too narrow",
+                "the training rows came in groups, but X lacks the group_by column, so each row "
+                "counts as a group of its own: if rows share groups, a total's range will be "
+                "too narrow",
                 stacklevel=3,
             )
         extremes = self._forecast.extremes

@@ -54,7 +54,7 @@ def with_members(estimator: Any, recipe: Recipe, n_targets: int) -> Recipe:
             raise ValueError(
                 f"{tuned[0]} cannot go with a recipe: edit a copy of the recipe instead"
             )
-        return recipe
+        return recipe if n_targets == 1 else _for_several_targets(recipe)
     options = estimator.get_params(deep=False)
     if estimator.members is not None:
         options["members"] = _read_members(estimator.members)
@@ -78,6 +78,14 @@ def with_members(estimator: Any, recipe: Recipe, n_targets: int) -> Recipe:
     )
 
 
+def _for_several_targets(recipe: Recipe) -> Recipe:
+    stack = recipe.stack
+    networks = tuple(member for member in stack.members if isinstance(member, Networks))
+    if not networks or (networks != stack.members and not stack.are_optional):
+        raise ValueError("only networks learn several targets: take the others out of the recipe")
+    return replace(recipe, stack=replace(stack, members=networks))
+
+
 def warn_of_idle(estimator: Any, reasons: Iterable[tuple[tuple[str, ...], str]]) -> None:
     """Warn once of each keyword among the `reasons` that is not at its default."""
     given = _given(estimator)
@@ -99,7 +107,7 @@ def _given(estimator: Any) -> dict[str, Any]:
 def _frozen(value: Any) -> Any:
     if isinstance(value, Mapping):
         return tuple(value.items())
-    is_list = isinstance(value, list | tuple) or int(getattr(value, "ndim", 0)) > 0
+    is_list = isinstance(value, list | tuple | range) or int(getattr(value, "ndim", 0)) > 0
     return tuple(map(_frozen, value)) if is_list else value
 
 

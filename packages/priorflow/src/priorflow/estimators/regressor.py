@@ -349,10 +349,14 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         return [] if isinstance(self._forecast, JointForecast) else list(self._forecast.atoms)
 
     def _checksums(self, frame: pd.DataFrame, ends: Floats) -> Checksums:
-        features = [
-            (frame[n], kind) for n, kind in self._relations.features(self.column_kinds_).items()
-        ]
-        return row_checksums([*features, (pd.Series(ends[:, 0, 0]), "numeric")])
+        kinds = self._relations.features(self.column_kinds_)
+        columns = [*((frame[n], kinds[n]) for n in kinds), (pd.Series(ends[:, 0, 0]), "numeric")]
+        # A training row that went through float32 is still that row.
+        with np.errstate(over="ignore"):
+            return row_checksums(
+                (c.astype("float32").astype(float) if c.dtype == float else c, kind)
+                for c, kind in columns
+            )
 
     def _one_target(self, rows: Rows) -> Predictive:
         if isinstance(self._forecast, JointForecast):
@@ -379,7 +383,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         if len(each) > 1:
             self._forecast = learn_jointly(learner, each)
             return
-        outcome = outcome_for(each[0], self.recipe_.shape.kind)
+        outcome = outcome_for(each[0])
         self._forecast = outcome.learn(learner, each[0])
         self._baseline = outcome.learn(replace(learner, is_baseline=True, fits=[]), each[0])
         self._sharing = learner.sharing(sample)

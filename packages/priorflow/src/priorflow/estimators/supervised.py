@@ -27,11 +27,13 @@ from priorflow.recipe import Recipe, Stack
 from priorflow.stack.folds import Splitter
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Machine, Sample
+from priorflow.table.checksums import row_checksums
 from priorflow.table.columns import Signal
 from priorflow.table.copies import find_originals, merged_weights
 from priorflow.table.encoder import Encoder
 from priorflow.table.explanation import Background
 from priorflow.table.familiarity import Cause
+from priorflow.table.families import find_families
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.kinds import base_kinds
 from priorflow.table.relations import Relations, group_codes
@@ -218,7 +220,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         )
         if codes is not None and codes.min() == codes.max():
             raise ValueError("all rows are in one group, so none is left to validate on")
-        times, given = relations.times(frame, kinds), None
+        times, given, used = relations.times(frame, kinds), None, np.flatnonzero(weights)
         if cv is not None:
             from sklearn.model_selection import check_cv
 
@@ -227,15 +229,21 @@ class SupervisedEstimator(TableEstimator, ABC):
                     "a number as cv splits without regard to groups and time: leave it out"
                 )
             labels = y if is_classifier(self) else y[:, 0, 0]
+            # The user's own splits number all the rows, copies included.
+            rows = used if isinstance(cv, Integral) else np.arange(len(frame))
             splits = check_cv(cv, labels, classifier=is_classifier(self)).split(
-                frame, labels, codes
+                frame.iloc[rows], labels[rows], codes
             )
-            given = [Fold(*(np.arange(len(frame))[part] for part in split)) for split in splits]
+            given = [Fold(*(rows[part] for part in split)) for split in splits]
             if any(np.isin(*fold).any() for fold in given):
                 raise ValueError("cv gave a split that validates on rows that it trains on")
         elif codes is None and times is None and not has_validation_data:
-            signal = self._signal(y[weights > 0], None)[:, 0]
-            warn_of_related_rows(frame[weights > 0], base_kinds(relations.features(kinds)), signal)
+            features, frame, y = relations.features(kinds), frame.iloc[used], y[used]
+            if (families := find_families(frame, features, y)) is None:
+                warn_of_related_rows(frame, base_kinds(features), self._signal(y, None)[:, 0])
+            else:
+                codes = np.zeros(len(weights), int)
+                codes[used] = families
         return Splitter(rules, np.random.default_rng(self.recipe_.seed), None, codes, times, given)
 
     def _prepare(
@@ -272,8 +280,14 @@ class SupervisedEstimator(TableEstimator, ABC):
             frame, y, weights = frame.iloc[training], y[training], weights[training]
 
         relations, exposure = self._relations, self._relations.exposures(frame)
-        signal = Signal(self._signal(y, exposure), splitter.parts(training))
-        self._encoder, rows = Encoder.fit(frame, relations.features(self.column_kinds_), signal)
+        features, parts = relations.features(self.column_kinds_), splitter.parts(training)
+        if features and np.ptp(weights) > 0 and not splitter.relates_rows:
+            # A frequency table has a row for each outcome of a cell. Apart, each would be
+            # encoded by the other's outcome, and so give away its own.
+            cells = row_checksums([(frame[name], kind) for name, kind in features.items()])
+            _, firsts, cells = np.unique(cells, return_index=True, return_inverse=True)
+            parts = parts[firsts][cells]
+        self._encoder, rows = Encoder.fit(frame, features, Signal(self._signal(y, exposure), parts))
         rows, weights, n_training = (
             replace(rows, exposure=exposure),
             weights / weights.mean(),

@@ -95,7 +95,7 @@ class Splitter:
         if not folds:
             raise ValueError(
                 f"{need} no rows to validate on beside two to learn from, among the {len(rows):,} "
-                "rows that this part of the model has"
+                "rows that this part of the model has, in which copies of a row count once"
             )
         return folds
 

@@ -20,7 +20,7 @@ _FEWEST_DISTINCT_ROWS = 10
 _TIMES_CHANCE = 2.0  # equal pairs, over those that the near misses lead one to expect
 # Outcomes of few values may well agree where the features do, and more often than the classes'
 # shares suggest. They show that by also differing there, in this share of the repeated rows.
-_COARSE_OUTCOME, _MIXED_SHARE = 0.1, 0.25
+_COARSE_OUTCOME, _MIXED_SHARE = 0.05, 0.25
 # With so many distinct rows and so few of each, chance would have left some of them single.
 _ROWS_FOR_NO_SINGLES, _SMALL_COUNT = 50, 12
 # A row that is so much commoner than the rest, such as one of zeros, is a heap and no copy.
@@ -52,7 +52,7 @@ def find_originals(
 
     for name in names:
         features += cells_of(name)
-    outcomes = _outcome_checksums(y, len(frame))
+    outcomes = outcome_checksums(y, len(frame))
     _, firsts, sets, counts = np.unique(features + outcomes, True, True, True)
     if not names or not _FEWEST_DISTINCT_ROWS <= len(firsts) < len(frame):
         return own
@@ -61,7 +61,9 @@ def find_originals(
     is_heap = _are_heaps(counts, [*cells.values(), outcomes[firsts]])
     chances = [_chance_of_a_tie(frame[n].iloc[firsts], kinds[n], cells[n], counts) for n in names]
     columns = [each[~is_heap] for each in cells.values()]
-    if not _are_copies(counts[~is_heap], columns, chances, outcomes[firsts][~is_heap]):
+    counts, kept = counts[~is_heap], firsts[~is_heap]
+    n_neighbours = _n_neighbours(features[kept], y, kept, counts)
+    if not _are_copies(counts, columns, chances, outcomes[kept], n_neighbours):
         return own
     return np.where(is_heap[sets], own, firsts[sets])
 
@@ -83,23 +85,28 @@ def merged_weights(
 
 
 def _are_copies(
-    counts: Indices, columns: list[Checksums], chances: list[float], outcomes: Checksums
+    counts: Indices,
+    columns: list[Checksums],
+    chances: list[float],
+    outcomes: Checksums,
+    n_neighbours: float,
 ) -> bool:
     """Of the distinct rows, with their `counts`, and each column's `chances` of a tie."""
     features, n_equal = (
         np.sum(columns, 0, dtype=np.uint64),
-        _n_pairs(np.arange(len(counts)), counts),
+        n_pairs(np.arange(len(counts)), counts),
     )
     if counts.min() > 1 and len(counts) >= _ROWS_FOR_NO_SINGLES:
         is_even = np.median(counts) <= _SMALL_COUNT
-        if is_even and _n_pairs(features, counts) > n_equal:
+        if is_even and n_pairs(features, counts) > n_equal:
             return True
     _, cells, n_outcomes = np.unique(features, return_inverse=True, return_counts=True)
     rows = features
     if (
         is_mixed := n_outcomes[cells] > 1
     ).any():  # else the features decide it, and it adds nothing
-        chance = _tie_share(outcomes)
+        n_apart = n_pairs(np.zeros(len(counts)), counts) - n_equal
+        chance = (n_pairs(outcomes, counts) - n_equal) / n_apart
         is_repeated = is_mixed | (counts > 1)
         mixed_share = counts[is_mixed].sum() / counts[is_repeated].sum()
         if chance >= _COARSE_OUTCOME and mixed_share >= _MIXED_SHARE:
@@ -107,9 +114,26 @@ def _are_copies(
         rows, columns, chances = features + outcomes, [*columns, outcomes], [*chances, chance]
     expected = [float(counts.sum()) ** 2 * np.prod(chances)]  # if the columns were independent
     for column, chance in zip(columns, chances, strict=True):
-        n_near_misses = _n_pairs(rows - column, counts) - n_equal
+        n_near_misses = n_pairs(rows - column, counts) - n_equal
         expected.append(n_near_misses * chance / max(1 - chance, 1e-9))
-    return bool(n_equal > _TIMES_CHANCE * max(expected))
+    return bool(n_equal > _TIMES_CHANCE * max(n_neighbours, *expected))
+
+
+def _n_neighbours(features: Checksums, y: Any, rows: Indices, counts: Indices) -> float:
+    """The pairs with equal features whose outcomes are one step apart, as counts of 7 and 8 are.
+
+    Chance makes about as many pairs whose outcomes are equal.
+    """
+    if y is None or (y := np.asarray(y)).dtype.kind not in "fiu":
+        return 0.0
+    values, ranks = np.unique(y.reshape(len(y), -1)[rows, 0], return_inverse=True)
+    if len(gaps := np.diff(values[np.isfinite(values)].astype(float))) < 2:
+        return 0.0
+    is_far = ~(np.diff(values.astype(float)) < 1.5 * gaps.min())
+    steps = np.append(0, np.cumsum(1 + is_far))[ranks].astype(np.uint64)
+    sizes = pd.Series(counts).groupby(features + scrambled(steps)).sum()
+    above = sizes.reindex(features + scrambled(steps + np.uint64(1)), fill_value=0)
+    return float(counts @ above.to_numpy())
 
 
 def _are_heaps(counts: Indices, columns: list[Checksums]) -> Any:
@@ -124,17 +148,18 @@ def _are_heaps(counts: Indices, columns: list[Checksums]) -> Any:
 def _chance_of_a_tie(column: pd.Series, kind: str, cells: Checksums, counts: Indices) -> float:
     """That two independent rows agree in a `column` of the distinct rows."""
     if (numbers := KINDS[kind].numbers(column)) is None:
-        return _n_pairs(cells, counts) / (float(counts.sum()) * (counts.sum() - 1))
+        return n_pairs(cells, counts) / (float(counts.sum()) * (counts.sum() - 1))
     values = np.unique(numbers[~np.isnan(numbers)])
     resolution = np.diff(values).min() / np.ptp(values) if len(values) > 1 else 1.0
-    return max(_tie_share(cells), float(resolution / (1 + resolution)))
+    return max(tie_share(cells), float(resolution / (1 + resolution)))
 
 
-def _tie_share(keys: Checksums) -> float:
-    return _n_pairs(keys, np.ones(len(keys))) / (len(keys) * (len(keys) - 1.0))
+def tie_share(keys: Checksums | Indices) -> float:
+    """The chance that two of the rows have equal keys."""
+    return n_pairs(keys, np.ones(len(keys))) / (len(keys) * (len(keys) - 1.0))
 
 
-def _n_pairs(keys: Any, counts: Indices | Floats) -> float:
+def n_pairs(keys: Any, counts: Indices | Floats) -> float:
     """The ordered pairs of rows with equal keys, where each key stands for `counts` rows."""
     totals = np.bincount(pd.factorize(keys)[0], counts)
     return float(totals @ (totals - 1))
@@ -147,7 +172,8 @@ def _is_identifier(column: pd.Series, kind: str) -> bool:
     return KINDS[kind].base == "categorical" and pd.Index(cell_checksums(column, kind)).is_unique
 
 
-def _outcome_checksums(y: Any, n_rows: int) -> Checksums:
+def outcome_checksums(y: Any, n_rows: int) -> Checksums:
+    """(N,): a number for each row of `y`, equal where the outcomes are."""
     state = np.zeros(n_rows, np.uint64)
     if y is None:
         return state

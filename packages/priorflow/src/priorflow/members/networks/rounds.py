@@ -63,7 +63,8 @@ class FirstRound:
 
 
 def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossValidation:
-    plan = replace(plan, device=task.device, crosses=tuple(task.crosses))
+    n_folds = min(plan.n_folds, len(task.folds))
+    plan = replace(plan, n_folds=n_folds, device=task.device, crosses=tuple(task.crosses))
     outputs, clock = _outputs(task, plan), _Clock(task.report)
     trainer = Trainer(task.examples, task.training, outputs, plan, rng)
     first = _first_round(task, trainer, plan, outputs, clock)
