@@ -284,8 +284,8 @@ class SupervisedEstimator(TableEstimator, ABC):
         if features and np.ptp(weights) > 0 and not splitter.relates_rows:
             # A frequency table has a row for each outcome of a cell. Apart, each would be
             # encoded by the other's outcome, and so give away its own.
-            cells = row_checksums([(frame[name], kind) for name, kind in features.items()])
-            _, firsts, cells = np.unique(cells, return_index=True, return_inverse=True)
+            keys = row_checksums([(frame[name], kind) for name, kind in features.items()])
+            _, firsts, cells = np.unique(keys, return_index=True, return_inverse=True)
             parts = parts[firsts][cells]
         self._encoder, rows = Encoder.fit(frame, features, Signal(self._signal(y, exposure), parts))
         rows, weights, n_training = (
