@@ -28,7 +28,7 @@ _LEAST_EFFORT, _RESERVED_SHARE = 0.25, 0.3
 _LOST = 0.01
 _LAPLACE_EFFICIENCY = 0.2
 _FEWEST_BRIDGED, _WORST_EVIDENCE_ERROR = 200, 0.15
-_MOST_ANNEALED_WITH_GRADIENTS = 30
+_MOST_ANNEALED_WITH_GRADIENTS, _MOST_SCREENED_SIZE = 30, 20
 _CHAINS_FOR_EACH_RUN, _MOST_STARTS_FOR_EACH_RUN = 32, 32
 
 
@@ -141,7 +141,9 @@ class _Sampler:
         count = min(max(400 / step_cost, 2), _MOST_STARTS_FOR_EACH_RUN) * self.effort * self.runs
         count = max(1, int(min(count, target.calls_left / (80 * step_cost))))
         joint = Survey(target, None, generator)
-        screened = int(min(max(1000 * self.effort, 4 * count), target.calls_left / 10))
+        # Few draws slope toward a narrow mode. With many parameters, no number would be enough.
+        wanted = min(600 * (self.size + 2), 8000) if self.size <= _MOST_SCREENED_SIZE else 1000
+        screened = int(min(max(wanted * self.effort, 4 * count), target.calls_left / 10))
         peaks = ascend(target, joint.promising_starts(screened)[:count])
         if len(peaks.points) and not peaks.is_summit[0]:
             peaks = peaks.merge(ascend_out_of_a_funnel(target, peaks.points[:1]))
