@@ -1,3 +1,4 @@
+import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -12,3 +13,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def torch_validates(monkeypatch):
+    """Importing zuko, as other tests do, turns off the checks of all torch's distributions."""
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)

@@ -63,6 +63,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("message", REFUSED)
+@pytest.mark.usefixtures("torch_validates")
 def test_bad_input_is_refused_with_its_cause(message):
     with pytest.raises((ValueError, TypeError), match=message):
         quick(**REFUSED[message])

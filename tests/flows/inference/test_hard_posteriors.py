@@ -166,6 +166,7 @@ def test_a_budget_that_runs_out_gives_an_answer_and_says_so():
 
 
 @both_ways
+@pytest.mark.usefixtures("torch_validates")
 def test_rows_that_torch_refuses_are_failed_solves_but_a_bug_is_raised(differentiable):
     def run(sd):
         return infer(

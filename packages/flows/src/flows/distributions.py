@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.distributions import Distribution, Transform, constraints
+from torch.distributions import Distribution, ExpTransform, Transform, constraints
 
 Held = TypeVar("Held")
+_INVERSE = type(ExpTransform().inv)  # torch keeps this class private
 
 
 def cast(held: Held, dtype: torch.dtype, device: torch.device | str = "cpu") -> Held:
@@ -29,7 +30,7 @@ def cast(held: Held, dtype: torch.dtype, device: torch.device | str = "cpu") -> 
     elif isinstance(value, Distribution | Transform):
         value = copy.copy(value)
         # An inverse transform is nothing but its link to the original, which copying drops.
-        fields = vars(held) if type(held).__name__ == "_InverseTransform" else vars(value)
+        fields = vars(held) if isinstance(held, _INVERSE) else vars(value)
         vars(value).update({name: cast(item, dtype, device) for name, item in fields.items()})
         if isinstance(value, Distribution):
             value._validate_args = False

@@ -28,7 +28,7 @@ from priorflow.progress import Progress, Recorder
 from priorflow.recipe import Recipe
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Sample
-from priorflow.table.checksums import Checksums, row_checksums
+from priorflow.table.checksums import Checksums, in_single_precision, row_checksums
 from priorflow.table.copies import merged_weights
 from priorflow.table.rows import Rows
 from priorflow.table.sketch import Sketch
@@ -352,11 +352,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         kinds = self._relations.features(self.column_kinds_)
         columns = [*((frame[n], kinds[n]) for n in kinds), (pd.Series(ends[:, 0, 0]), "numeric")]
         # A training row that went through float32 is still that row.
-        with np.errstate(over="ignore"):
-            return row_checksums(
-                (c.astype("float32").astype(float) if c.dtype == float else c, kind)
-                for c, kind in columns
-            )
+        return row_checksums((in_single_precision(column), kind) for column, kind in columns)
 
     def _one_target(self, rows: Rows) -> Predictive:
         if isinstance(self._forecast, JointForecast):

@@ -346,10 +346,11 @@ class SupervisedEstimator(TableEstimator, ABC):
         self.recipe_, fits = learner.recipe, learner.fits
         parts = [(fit, sample.n_training / fits[0][1].n_training) for fit, sample in fits]
         nll = sum(fit.validation_nll * share for fit, share in parts)
-        self.member_weights_ = {
-            name: float(np.mean([fit.member_weights.get(name, 0.0) for fit, _ in parts]))
+        sums = {
+            name: float(np.sum([fit.member_weights.get(name, 0.0) for fit, _ in parts]))
             for name in dict.fromkeys(name for fit, _ in parts for name in fit.member_weights)
         }
+        self.member_weights_ = {name: each / sum(sums.values()) for name, each in sums.items()}
         marginals = [f.marginal_nll * share for f, share in parts if f.marginal_nll is not None]
         if parts and len(marginals) == len(parts):
             warnings.warn(

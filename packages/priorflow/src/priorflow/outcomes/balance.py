@@ -21,6 +21,7 @@ from priorflow.table.rows import Rows
 from priorflow.target.target import Target
 
 _MOST_ROWS, _MOST_ROWS_IN_HASTE = 30_000, 3000
+_ROWS_FOR_ONE_PAIR, _MOST_PAIRS = 3000, 10
 _LARGEST_SHIFT, _TOLERANCE = 2.0, 1e-3
 
 
@@ -77,12 +78,13 @@ def with_joint_totals(
 ) -> Predictor:
     """`predictor` of the T `targets`, shifted so that each one's means match its `y`, (N, T)."""
     ledger, points, masses = Ledger.of(sample, y[:, 0]), [], []
+    # Few opposite pairs of draws a component are enough, since the errors cancel over the rows.
+    n_pairs = int(np.clip(_ROWS_FOR_ONE_PAIR // len(ledger.positions), 1, _MOST_PAIRS))
     for _, answer in ledger.answers(predictor):
-        # One opposite pair of draws a component is enough, since the errors cancel over the rows.
-        noise = sample.splitter.rng.standard_normal(answer.loc.shape)
-        points.append(answer.finished(None).from_noise(np.stack([noise, -noise])))
+        noise = sample.splitter.rng.standard_normal((n_pairs, *answer.loc.shape))
+        points.append(answer.finished(None).from_noise(np.concatenate([noise, -noise])))
         masses.append(np.exp(answer.log_weight))
-    weights = np.hstack(masses) * ledger.weights / 2
+    weights = np.hstack(masses) * ledger.weights / (2 * n_pairs)
 
     def shift_of(target: Target, z: Floats, total: float) -> float:
         return _root(

@@ -37,6 +37,14 @@ def cell_checksums(column: pd.Series, kind: str) -> Checksums:
     return (bits + np.uint64(1 << _DROPPED_BITS - 1)) >> np.uint64(_DROPPED_BITS)
 
 
+def in_single_precision(column: pd.Series) -> pd.Series:
+    """A column of floats rounded to the digits of a float32, whatever their size."""
+    if column.dtype != float:
+        return column
+    mantissas, exponents = np.frexp(column.to_numpy())
+    return pd.Series(np.ldexp(mantissas.astype(np.float32).astype(float), exponents))
+
+
 def scrambled(state: Checksums) -> Checksums:
     """SplitMix64. Model files outlive a version of pandas, whose own hashes may change."""
     state = state + np.uint64(0x9E3779B97F4A7C15)
