@@ -106,7 +106,9 @@ def run_trial(
 
     With several folds, a trial is judged by whole fits only: one that starts slowly may end best.
     """
-    folds = cut_folds(train, validation, max(recipe.folds or USUAL_FOLDS, n_folds))[:n_folds]
+    folds = [(train, validation)]
+    if n_folds > 1:
+        folds = cut_folds(train, validation, max(recipe.folds or USUAL_FOLDS, n_folds))[:n_folds]
     so_far: list[float] = []
 
     def add_fold(method: Method, old: Rows, held: Rows, report: Report) -> float:

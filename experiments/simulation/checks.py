@@ -9,6 +9,7 @@ import pandas as pd
 
 from experiments.simulation.tables import Rows, Scenario
 from priorflow import Classifier, Regressor
+from priorflow.likelihoods.weights import effective_rows
 from priorflow.plain import Floats
 
 LEVEL = 0.9
@@ -65,7 +66,7 @@ def _on_fresh_rows(model: Any, fresh: Rows, n_rows: float, scenario: Scenario) -
 def _evidence(training: Rows, weights: Floats) -> float:
     """The number of independent rows that repeated and weighted ones are worth (Kish)."""
     totals = np.bincount(np.unique(training.X["x2"], return_inverse=True)[1], weights)
-    worth = totals.sum() ** 2 / (totals @ totals)
+    worth = effective_rows(totals.astype(float))
     is_censored = training.y.dtype.names is not None
     return float(worth * (np.isfinite(training.y["high"]).mean() if is_censored else 1))
 

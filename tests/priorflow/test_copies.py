@@ -138,9 +138,8 @@ def test_a_density_model_is_not_validated_on_copies():
 def test_validation_rows_that_copy_training_rows_do_not_count():
     rng = np.random.default_rng(3)
     X, y = line(rng, 500)
-    validation = np.append(np.arange(300), np.arange(300, 500))
     model = Regressor(members=["forest"], random_state=0)
-    model.fit(X[:300], y[:300], validation_data=(X[validation], y[validation]))
+    model.fit(X[:300], y[:300], validation_data=(X, y))
     assert coverage(model, rng) > 0.8
 
 

@@ -1,15 +1,14 @@
 """Lines between the header and the data are skipped, and a row of data never is."""
 
-import csv
 import warnings
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 
 from priorflow.io import InputError, read_table
 from priorflow.io.reader import read_for_fit, read_for_model
+from tests.priorflow.io.grids import save_grid
 
 NAMES = ["StartDate", "ResponseId", "age", "region", "hours", "comment", "buys"]
 QUESTIONS = ["Start Date", "Response ID", "1. Your age?", "2. Where?", "3. Hours", "Why?", "Buy?"]
@@ -44,14 +43,7 @@ def answers(n_rows, seed=0):
 
 def save(path, rows, columns=NAMES):
     rows = [[row[NAMES.index(name)] for name in columns] for row in [NAMES, *rows]]
-    if path.suffix == ".xlsx":
-        book = openpyxl.Workbook()
-        for row in rows:
-            book.active.append(row)
-        book.save(path)
-    else:
-        with path.open("w", newline="") as file:
-            csv.writer(file).writerows(rows)
+    save_grid(path, rows)
     return path
 
 

@@ -18,6 +18,7 @@ from openpyxl.utils.escape import unescape
 from priorflow.io.passthrough import rows_to_write
 from priorflow.io.reader import read_for_model
 from priorflow.io.writer import write_table
+from tests.priorflow.io.grids import save_grid
 
 SUFFIXES = [".csv", ".xlsx", ".parquet"]
 IDS = [1234567890123456789, None, 1234567890123456788]
@@ -28,14 +29,8 @@ def save(path, values):
     rows = [["x", "kept"], *enumerate(values)]
     if path.suffix == ".parquet":
         pq.write_table(pa.table({"x": range(len(values)), "kept": values}), path)
-    elif path.suffix == ".xlsx":
-        book = openpyxl.Workbook()
-        for row in rows:
-            book.active.append(row)
-        book.save(path)
     else:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(rows)
+        save_grid(path, rows)
     return path
 
 

@@ -14,7 +14,7 @@ from bayes.priors import ScaleMixturePrior
 # Below this, softplus(rho) is exp(rho) to float64's precision, and its square nears float32's end.
 _SMALLEST_RHO = -40.0
 # Below these log-odds the narrow component adds nothing, and exp would slow down on denormals.
-_SMALLEST_LOG_ODDS = -30.0
+SMALLEST_LOG_ODDS = -30.0
 _N_NOISE_VALUES = 1024
 
 # A table with more weights than this (for each member) estimates its KL from a sample of them.
@@ -61,7 +61,7 @@ class FusedKL(torch.autograd.Function):
             noise = _tiled_noise(mu)
             weight = torch.addcmul(mu, sd, noise, out=sd)
             odds = torch.addcmul(mu.new_full((), peak_log_odds), weight, weight, value=-gap / 2)
-            pull = weight.mul_(odds.clamp_(min=_SMALLEST_LOG_ODDS).exp_())
+            pull = weight.mul_(odds.clamp_(min=SMALLEST_LOG_ODDS).exp_())
             pull /= odds.add_(1)
             terms += odds.log_()
             mu.add_(pull, alpha=gap / precision)

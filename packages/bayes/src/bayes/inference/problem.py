@@ -13,6 +13,7 @@ from bayes.inference.model import Model
 from bayes.inference.prior import VectorPrior
 from bayes.inference.progress import Progress
 from bayes.inference.rows import Rows
+from bayes.noise import normal_noise
 
 _JITTER = 0.1  # It parts the starts of constant tensors, which a shuffle leaves as they are.
 
@@ -99,7 +100,7 @@ class Problem:
         return next(self._batches)
 
     def noise(self, *shape: int) -> Tensor:
-        return self.prior.sd.new_empty(shape).normal_(generator=self.generator)
+        return normal_noise(shape, self.prior.sd, self.generator)
 
     def _forward(self, weights: Tensor, batch: Rows) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The outputs, as a leaf, and the map from their gradient to that of the weights."""

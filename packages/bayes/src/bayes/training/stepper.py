@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bayes.ensemble import Weights
+from bayes.kl import SMALLEST_LOG_ODDS
 from bayes.noise import current_generator
 from bayes.seeding import normal_like
 from bayes.training.loop import Adam
@@ -22,7 +23,6 @@ from bayes.training.loop import Adam
 _STEPS_AN_SD_UPDATE = 4
 _SPARE_NOISE = 2**16  # a step's noise is a window, at a random place, on one longer stream
 _ROWS_IN_A_BLOCK = 2**14
-_SMALLEST_LOG_ODDS = -30.0  # below these, the sigmoid would slow down on denormal numbers
 
 
 class Stepper:
@@ -130,7 +130,7 @@ class Stepper:
         (wide_share, wide_sd), (share, sd), weights = self.wide, self.narrow[0], self.weights
         peak, gap = math.log(share * wide_sd / (wide_share * sd)), sd**-2 - wide_sd**-2
         log_odds = torch.addcmul(weights.new_full((), peak), weights, weights, value=-gap / 2)
-        is_narrow = log_odds.clamp_(min=_SMALLEST_LOG_ODDS).sigmoid_()
+        is_narrow = log_odds.clamp_(min=SMALLEST_LOG_ODDS).sigmoid_()
         self.gradient.addcmul_(is_narrow.mul_(weights), self.shares, value=gap)
 
     def _levels(self, index: Tensor) -> tuple[Tensor, Callable[[Tensor], None]]:

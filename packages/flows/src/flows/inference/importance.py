@@ -78,11 +78,12 @@ def refit(target: Target, start: Mixture, n: int, generator: Generator) -> tuple
     proposals: list[Proposal] = [start]
     batches = [draw(target, start, n, generator)]
     for _ in range(_MOST_REFITS):
+        if effective_size(batches[-1].log_weights) > _GOOD_EFFICIENCY * n:
+            break
         draws = pool(proposals, batches)
         weights = _truncated_weights(draws)
         worth = effective_size(weights.log())
-        is_good = effective_size(batches[-1].log_weights) > _GOOD_EFFICIENCY * n
-        if is_good or worth < 5 * (target.prior.size + 2):
+        if worth < 5 * (target.prior.size + 2):
             break
         fitted = fit_mixture(draws.points, weights, worth, generator)
         proposals.append(_best_blend([fitted, start], draws.points, weights))

@@ -60,7 +60,7 @@ class Learned(nn.Module):
 
 def save_learned(learned: Learned, path: Path) -> None:
     space = learned.space
-    ranges = {name: [end.tolist() for end in ends] for name, ends in space.ranges().items()}
+    ranges = _ranges(space)
     content = {
         "layout": learned.layout._asdict(),
         "warnings": learned.warnings,
@@ -102,7 +102,7 @@ def _mismatch(
         return None if is_plain else "under a prior that is more than fixed ranges: give it to load"
     centre, scale = torch.tensor(content["coordinates"], dtype=torch.float64)
     shapes = [(name, tuple(shape)) for name, shape in content["shapes"].items()]
-    ranges = {name: [end.tolist() for end in ends] for name, ends in space.ranges().items()}
+    ranges = _ranges(space)
     if list(space.shapes.items()) != shapes or ranges != content["ranges"]:
         return "under another prior"
     # The quartiles come from draws, which another version of torch may make differently.
@@ -117,3 +117,7 @@ def _saved_space(content: dict[str, Any], space: Prior | None) -> Prior:
     space.centre, space.scale = torch.tensor(content["coordinates"], dtype=torch.float64)
     space.is_angle = torch.tensor(content["is_angle"])
     return space
+
+
+def _ranges(space: Prior) -> dict[str, list[Any]]:
+    return {name: [end.tolist() for end in ends] for name, ends in space.ranges().items()}

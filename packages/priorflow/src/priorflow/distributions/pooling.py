@@ -33,9 +33,13 @@ class HeldOut(NamedTuple):
     def take(self, rows: Any) -> "HeldOut":
         return self._replace(observed=self.observed.take(rows), weights=self.weights[rows])
 
+    def log_likelihoods(self, components: Components) -> Floats:
+        """(B,), on the standardised scale."""
+        return components.finished(self.target).log_likelihood(self.observed)
+
     def nll(self, components: Components) -> float:
         """The mean, in the target's own units."""
-        log_likelihoods = components.finished(self.target).log_likelihood(self.observed)
+        log_likelihoods = self.log_likelihoods(components)
         return -float(np.average(log_likelihoods + self.observed.offset, weights=self.weights))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,10 @@ class Predictor(Plain):
 
     def blocks(self, rows: Rows) -> Iterator[tuple[slice, Components]]:
         return ((block, self.components(part)) for block, part in row_blocks(rows))
+
+    def joined(self, rows: Rows) -> Any:
+        """The answer for any number of rows."""
+        return Components.join([answer for _, answer in self.blocks(rows)], 1)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from torch import nn
 
 from bayes.seeding import SeededBuilding, seeded_training
 from flows import MAF, NSF, RealNVP
-from priorflow.constraints import Interval, StrOptions
+from priorflow.constraints import COUNT, Interval, StrOptions
 from priorflow.density.codec import EncodedRows, TableCodec
 from priorflow.density.fitting import WeightedRows, fit_density
 from priorflow.density.network import RowDensity, StateModel
@@ -26,7 +26,6 @@ from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS
 from priorflow.likelihoods.weights import trimmed
 from priorflow.members.networks.freezing import checked_device, state_arrays, with_state
-from priorflow.members.networks.member import COUNT
 from priorflow.progress import Progress
 from priorflow.recipe import Validation
 from priorflow.stack.folds import Splitter

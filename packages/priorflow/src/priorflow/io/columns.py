@@ -163,9 +163,8 @@ class ColumnReader:
 
     def _refuse_first(self, name: str, cells: pd.Series, expected: str, remedy: str) -> None:
         for number, cell in cells.items():
-            remedy += "; --first-row skips what is no data" * int(
-                number == self.sheet.cells.index[0]
-            )
+            if number == self.sheet.cells.index[0]:
+                remedy += "; --first-row skips what is no data"
             raise self.sheet.error(name, number, f"expected {expected}, got {quoted(cell)}{remedy}")
 
     def _keep_unit(self, name: str, unit: str, text: pd.Series) -> None:

@@ -1,6 +1,7 @@
 """Dates as people write them: 2024-01-31, 31/01/2024, 1/31/24 5:30 PM, 31 Jan 2024."""
 
 from datetime import timezone
+from itertools import chain
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -167,7 +168,7 @@ def in_own_zone(dates: pd.Series, written: pd.Series | None = None) -> pd.Series
         return in_utc(dates) if str(dates.dt.tz) in ("None", "UTC") else dates.dt.as_unit("us")
     aware, ahead = dates.dt.tz_localize("UTC"), pd.to_timedelta(offsets, "s")
     shown = [(aware[row], ahead[row]) for row in dates.index[:: len(dates) // _MOST_TRIED + 1]]
-    zones = [timezone(ahead.iloc[0]), *map(ZoneInfo, sorted(available_timezones()))]
+    zones = chain([timezone(ahead.iloc[0])], map(ZoneInfo, sorted(available_timezones())))
     fits = (z for z in zones if all(m.astimezone(z).utcoffset() == a for m, a in shown))
     return aware.dt.tz_convert(zone) if (zone := next(fits, None)) else dates
 

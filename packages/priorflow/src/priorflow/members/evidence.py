@@ -33,7 +33,8 @@ def posterior(
         root = dtrtri(cholesky(gram / noise + np.diag(precisions), check_finite=False))[0]
         gradient = design.T @ (weights * errors) / noise - precisions * mean
         mean = mean + _descending(root @ (root.T @ gradient), mean, design, y, precisions, examples)
-        errors, information = likelihood.derivatives(design @ mean, y, noise, observed)
+        scores = design @ mean
+        errors, information = likelihood.derivatives(scores, y, noise, observed)
 
         determined = (1 - precisions * (root**2).sum(1)).clip(1e-9)
         counts = np.bincount(groups, determined[:-1], len(families))
@@ -45,7 +46,7 @@ def posterior(
         if likelihood.has_noise:
             n_free = max(weights @ information - determined.sum(), 1.0)
             noise = float(weights @ errors**2) / n_free + 1e-12
-            errors, information = likelihood.derivatives(design @ mean, y, noise, observed)
+            errors, information = likelihood.derivatives(scores, y, noise, observed)
     return mean, root
 
 

@@ -18,10 +18,7 @@ def is_sound(refitted: Predictor, validated: Components, task: Task) -> bool:
     some = slice(min(_MOST_ROWS, validated.loc.shape[1]))
     held_out = task.held_out(len(task.folds)).take(some)
     rows = task.examples.rows.take(task.held_rows(len(task.folds))[some])
-    answers = Components.join([answer for _, answer in refitted.blocks(rows)], 1)
-    before, after = (
-        each.finished(held_out.target).log_likelihood(held_out.observed)
-        for each in (validated.take(some), answers)
-    )
+    answers = refitted.joined(rows)
+    before, after = map(held_out.log_likelihoods, (validated.take(some), answers))
     losses = (before - after) * held_out.weights
     return bool(losses.sum() <= _STANDARD_ERRORS * losses.std() * np.sqrt(len(losses)) + 1)

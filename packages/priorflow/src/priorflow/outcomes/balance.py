@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import base_rate_bias
 from priorflow.distributions.predictor import Predictor, Shifted, row_blocks
 from priorflow.likelihoods.weights import effective_rows, trimmed
@@ -67,7 +66,7 @@ class Ledger:
 
 def with_base_rates(predictor: Predictor, ledger: Ledger, labels: Indices) -> Predictor:
     """`predictor` of classes, shifted so that its mean probabilities are the `labels`' shares."""
-    logits = Components.join([answer for _, answer in ledger.answers(predictor)], 1)
+    logits = predictor.joined(ledger.rows)
     own = labels[: len(ledger.all_weights)]
     shares = np.bincount(own, ledger.all_weights, logits.loc.shape[-1])
     return Shifted(predictor, base_rate_bias(logits, ledger.weights, shares, 0.01 / len(own)))

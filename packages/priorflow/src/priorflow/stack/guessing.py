@@ -9,7 +9,7 @@ from scipy.special import softmax
 from priorflow.distributions.blending import blended, loosened, variance_between, variance_within
 from priorflow.distributions.components import Components, Gaussians, Vectors
 from priorflow.distributions.pooling import HeldOut, stacking_weights
-from priorflow.distributions.predictor import Predictor, row_blocks
+from priorflow.distributions.predictor import Predictor
 from priorflow.likelihoods.examples import Examples
 from priorflow.plain import Floats, Indices
 from priorflow.stack.fitting import Fit
@@ -73,7 +73,7 @@ class Guessing(Predictor, tag="novel_cells"):
         keys = row + 1j * np.einsum("bs,ks->bk", is_open[:, self.owners], marks).ravel()
         _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
         asked = self._filled(rows.take(row[firsts]), is_open[row[firsts]], guess[firsts])
-        answers = Components.join([self.predictor.components(b) for _, b in row_blocks(asked)], 1)
+        answers = self.predictor.joined(asked)
         return [answers.take(own) for own in inverse.reshape(len(rows), -1).T]
 
     def _filled(self, rows: Rows, is_open: Any, guess: Indices) -> Rows:
@@ -174,4 +174,4 @@ def _probable_multiple(fit: Fit, at: Indices, added: Floats, unit: float, expect
 
 
 def _log_likelihoods(answers: Components, held_out: HeldOut) -> Floats:
-    return answers.finished(held_out.target).log_likelihood(held_out.observed).clip(-1e6)
+    return held_out.log_likelihoods(answers).clip(-1e6)

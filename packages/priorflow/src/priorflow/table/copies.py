@@ -102,9 +102,8 @@ def _are_copies(
             return True
     _, cells, n_outcomes = np.unique(features, return_inverse=True, return_counts=True)
     rows = features
-    if (
-        is_mixed := n_outcomes[cells] > 1
-    ).any():  # else the features decide it, and it adds nothing
+    is_mixed = n_outcomes[cells] > 1
+    if is_mixed.any():  # else the features decide it, and it adds nothing
         n_apart = n_pairs(np.zeros(len(counts)), counts) - n_equal
         chance = (n_pairs(outcomes, counts) - n_equal) / n_apart
         is_repeated = is_mixed | (counts > 1)

@@ -58,8 +58,7 @@ class FirstRound:
 
     def log_likelihoods(self, held_out: HeldOut) -> Floats:
         """(settings, rows), on the standardised scale."""
-        finished = (answers.finished(held_out.target) for answers in self.answers)
-        return np.stack([answers.log_likelihood(held_out.observed) for answers in finished])
+        return np.stack([held_out.log_likelihoods(answers) for answers in self.answers])
 
 
 def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossValidation:
