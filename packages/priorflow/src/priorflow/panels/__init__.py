@@ -1,0 +1,1 @@
+"""Forecasts of many series: a state-space model for each, and what they learn from each other."""
