@@ -22,6 +22,7 @@ class Columns(Plain, tag="recipe.columns"):
     order_by: str | int | None = None
     exposure: str | int | None = None
     crossed: tuple[tuple[str, str], ...] = ()
+    monotonic: tuple[tuple[Any, int], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ IDLE_FRACTION = ("validation_fraction",), "fit was given validation_data"
 _PLACES = {
     "column_kinds": ("columns", "kinds"),
     "crossed_columns": ("columns", "crossed"),
+    "monotonic": ("columns", "monotonic"),
     "validation_fraction": ("validation", "fraction"),
     "conformal": ("validation", "conformal"),
     **{name: ("columns", name) for name in ("group_by", "order_by", "exposure")},

@@ -29,6 +29,7 @@ class Sketch(Plain, tag="row_filter"):
     bits_a_row: int = 16
     significance: float = 1e-5
     standard_errors: float = 3.0
+    suspicion: float = 0.01
 
     @classmethod
     def of(cls, checksums: Checksums, has_copies: bool) -> "Sketch":
@@ -47,8 +48,10 @@ class Sketch(Plain, tag="row_filter"):
     def checked(self, checksums: Checksums) -> Any:
         """(N,): which rows to calibrate on. A batch that holds training rows raises ValueError."""
         is_met = self._may_hold(checksums)
-        is_fresh = ~(is_met & self.has_copies)
-        share = self._share_held(checksums) if is_fresh.any() else 1.0
+        # A few rows cannot prove it, but those that may be training rows are then left out.
+        is_suspect = self.has_copies or self._share_held(checksums, self.suspicion) > 0
+        is_fresh = ~(is_met & is_suspect)
+        share = self._share_held(checksums, self.significance) if is_fresh.any() else 1.0
         if share:
             raise ValueError(
                 f"the guarantee needs fresh rows, but about {share:.0%} of these are among the "
@@ -61,13 +64,13 @@ class Sketch(Plain, tag="row_filter"):
         bits = np.unpackbits(self.bits).astype(bool)
         return (checksums % self.every == 0) & bits[checksums // self.every % len(bits)]
 
-    def _share_held(self, checksums: Checksums) -> float:
+    def _share_held(self, checksums: Checksums, significance: float) -> float:
         """The estimated share of training rows among these, or 0 if chance explains the matches."""
         checked = checksums[checksums % self.every == 0]
         n_met, by_luck = int(self._may_hold(checked).sum()), 1 / self.bits_a_row
         error = np.sqrt(2 * self.repeat_share * (1 - self.repeat_share) / self.n_rows)
         repeats = min(1.0, self.repeat_share + self.standard_errors * error)
         chance = repeats + (1 - repeats) * by_luck
-        if not n_met or bdtrc(n_met - 1, len(checked), chance) > self.significance:
+        if not n_met or bdtrc(n_met - 1, len(checked), chance) > significance:
             return 0.0
         return (n_met / len(checked) - by_luck) / (1 - by_luck)
