@@ -11,6 +11,7 @@ from priorflow.likelihoods.errors import NoisePrior
 from priorflow.members import MEMBERS, Member
 from priorflow.members.task import Task
 from priorflow.plain import Plain
+from priorflow.smoothing import Smoothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class Columns(Plain, tag="recipe.columns"):
     kinds: tuple[tuple[Any, str], ...] = ()
     group_by: str | int | None = None
     order_by: str | int | None = None
+    series_by: str | int | tuple[str | int, ...] | None = None  # False if it is no panel
     exposure: str | int | None = None
     crossed: tuple[tuple[str, str], ...] = ()
     monotonic: tuple[tuple[Any, int], ...] = ()
@@ -138,6 +140,7 @@ class Recipe(Plain, tag="recipe"):
     validation: Validation = Validation()
     stack: Stack = field(default_factory=Stack.usual)
     events: Stack | None = None
+    smoothing: Smoothing = field(default_factory=Smoothing)  # a panel's, in place of the stack
 
     def for_task(self, draft: Stack, task: Task) -> Stack:
         """One of its stacks, with all that was left open chosen for the size of the `task`."""

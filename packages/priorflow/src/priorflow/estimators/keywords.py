@@ -23,7 +23,7 @@ _PLACES = {
     "monotonic": ("columns", "monotonic"),
     "validation_fraction": ("validation", "fraction"),
     "conformal": ("validation", "conformal"),
-    **{name: ("columns", name) for name in ("group_by", "order_by", "exposure")},
+    **{name: ("columns", name) for name in ("group_by", "order_by", "series_by", "exposure")},
     **{name: ("shape", name) for name in ("support", "grid", "atoms", "class_weight")},
 }
 
