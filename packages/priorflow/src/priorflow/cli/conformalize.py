@@ -1,4 +1,4 @@
-"""`priorflow conformalize`: a saved model's intervals, calibrated on fresh rows."""
+"""`priorflow conformalize`: a saved model's intervals or sets, calibrated on fresh rows."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ def run_conformalize(
 ) -> None:
     check_output(output, model, data)
     saved = SavedModel(model)
-    if saved.task != "regression":
+    if saved.task == "density":
         raise InputError(f"{model}: a {saved.task} model has no intervals to calibrate")
     table, estimator = saved.read_with_outcomes(data, target, **reading), saved.estimator
     with blaming(data, table.sheet.unit):
@@ -28,8 +28,15 @@ def run_conformalize(
     for note in [*table.sheet.notes, *before.caveats]:
         say(f"note: {note}")
     for when, dist in (("Before", before.prediction), ("Now", after)):
-        low, high = dist.interval(0.9)
-        held = metrics.is_inside(table.target, low, high, dist.grid_step).mean()  # type: ignore[arg-type]
-        width = figure((high - low).mean())
-        say(f"{when}: the 90% intervals hold {held:.1%}, at a mean width of {width}", aside=False)
+        say(f"{when}: {_describe(dist, before.outcomes)}", aside=False)
     say(f"Wrote {output}, calibrated on {len(table.features):,} rows", aside=False)
+
+
+def _describe(dist: Any, y: Any) -> str:
+    if hasattr(dist, "sets"):
+        sets = dist.sets(0.9)
+        held, size = sets[y[:, None] == dist.classes].mean(), sets.sum(1).mean()
+        return f"the 90% sets hold {held:.1%}, with {size:.2f} classes on average"
+    low, high = dist.interval(0.9)
+    held = metrics.is_inside(y, low, high, dist.grid_step).mean()
+    return f"the 90% intervals hold {held:.1%}, at a mean width of {figure((high - low).mean())}"

@@ -17,11 +17,14 @@ def run_evaluate(
     target: str | None,
     report: Path | None,
     as_json: bool,
+    by: list[str],
+    costs: dict[str, float] | None,
     reading: dict[str, Any],
 ) -> None:
     if report is not None:
         check_output(report, model, data)
     saved = SavedModel(model)
+    saved.set_costs(costs)
     table = saved.read_with_outcomes(data, target, **reading)
     with blaming(data, table.sheet.unit):
         evaluation = Evaluation.of(saved.estimator, table)

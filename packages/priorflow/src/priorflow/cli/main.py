@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
+from priorflow.cli.decisions import read_costs, read_monotonic
 from priorflow.cli.shell import TableCommand
 
 app = typer.Typer(
@@ -49,6 +50,13 @@ Event = Annotated[
 Upper = Annotated[
     str | None,
     _column("The outcome lies between the target and this column. An empty end is open."),
+]
+Costs = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CLASS=COST",
+        help="What it costs to get a row of this class wrong; by default 1. Repeat for several.",
+    ),
 ]
 
 
@@ -121,8 +129,18 @@ def fit(
         list[str] | None,
         Option(metavar="CLASS=WEIGHT", help="Or 'balanced'. Repeat for several classes."),
     ] = None,
+    cost: Costs = None,
+    monotonic: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN=up|down",
+            help="The way in which the mean, or the later class's probability, must move as this "
+            "column rises. Repeat for several.",
+        ),
+    ] = None,
     conformal: Annotated[
-        bool, Option("--conformal", help="Set rows aside to guarantee the intervals' coverage.")
+        bool,
+        Option("--conformal", help="Set rows aside to guarantee the coverage of ranges or sets."),
     ] = False,
     max_steps: Annotated[int | None, Option(min=1, help="Training steps in each round.")] = None,
     device: Annotated[str, Option(help="Where to train: cpu or cuda.")] = "cpu",
@@ -148,6 +166,8 @@ def fit(
         "members": members,
         "atoms": atoms,
         "class_weight": class_weight or None,
+        "costs": read_costs(cost),
+        "monotonic": read_monotonic(monotonic),
         "conformal": conformal or None,
         "max_steps": max_steps,
         "device": device,
@@ -165,7 +185,9 @@ def predict(
         Path | None,
         Option("--output", "-o", help="A .csv, .tsv, .xlsx or .parquet. Totals may do without."),
     ] = None,
-    level: Annotated[float, Option(help="The probability between lower and upper.")] = 0.9,
+    level: Annotated[
+        float, Option(help="The probability between lower and upper, or of a set of classes.")
+    ] = 0.9,
     quantile: Annotated[
         list[float] | None,
         Option(help="A quantile to add. Repeat for several. By default 0.1, 0.5 and 0.9."),
@@ -176,6 +198,17 @@ def predict(
     explain_output: Annotated[
         str | None, Option(metavar="NAME", help="What the reasons explain: mean, std or a class.")
     ] = None,
+    explain_only: Annotated[
+        Literal["raising", "lowering"] | None,
+        Option(help="Give only the reasons that raise what is explained, or that lower it."),
+    ] = None,
+    cost: Costs = None,
+    sets: Annotated[
+        bool, Option("--sets", help="Add the classes that cannot be ruled out at --level.")
+    ] = False,
+    per_class: Annotated[
+        bool, Option("--per-class", help="Make the sets reach --level in the rows of each class.")
+    ] = False,
     total: Annotated[
         bool, Option("--total", help="Give the rows' total with its range, in place of the rows.")
     ] = False,
@@ -183,11 +216,13 @@ def predict(
     context: typer.Context,
 ) -> None:
     """Write the rows back with ranges or class probabilities."""
-    if explain_output is not None and not explain:
-        context.fail("--explain-output needs --explain N.")
+    if (explain_output is not None or explain_only) and not explain:
+        context.fail("--explain-output and --explain-only need --explain N.")
+    if (cost or sets or per_class) and (total or by):
+        context.fail("--cost, --sets and --per-class are for classes, which have no --total.")
     if explain and (total or by):
         context.fail("--explain gives reasons for rows, and --total gives no rows: choose one.")
-    from priorflow.cli.predict import run_predict, run_totals
+    from priorflow.cli.predict import Asked, run_predict, run_totals
 
     quantiles = quantile or [0.1, 0.5, 0.9]
     if total or by:
@@ -195,7 +230,9 @@ def predict(
     elif output is None:
         context.fail("Missing option '--output' / '-o'.")
     else:
-        run_predict(model, data, output, level, quantiles, explain, explain_output, context.obj)
+        reasons = (explain, explain_output, explain_only) if explain else None
+        asked = Asked(level, quantiles, reasons, read_costs(cost), sets or per_class, per_class)
+        run_predict(model, data, output, asked, context.obj)
 
 
 @app.command(cls=TableCommand)
@@ -225,6 +262,8 @@ def evaluate(
     *,
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
     report: Annotated[Path | None, Option(help="Write a self-contained HTML page.")] = None,
+    by: Annotated[list[str] | None, _columns("Also score each segment of a column.")] = None,
+    cost: Costs = None,
     target: Target = None,
     event: Event = None,
     upper: Upper = None,
@@ -236,7 +275,7 @@ def evaluate(
 
     reading = context.obj | {"skip_missing_target": skip_missing_target}
     reading["censoring"] = {"event": event, "upper": upper}
-    run_evaluate(model, data, target, report, as_json, reading)
+    run_evaluate(model, data, target, report, as_json, by or [], read_costs(cost), reading)
 
 
 @app.command(cls=TableCommand)
@@ -249,7 +288,7 @@ def conformalize(
     skip_missing_target: SkipMissingTarget = False,
     context: typer.Context,
 ) -> None:
-    """Calibrate a model's intervals on fresh rows, with no refit."""
+    """Calibrate a model's intervals or sets of classes on fresh rows, with no refit."""
     from priorflow.cli.conformalize import run_conformalize
 
     reading = context.obj | {"skip_missing_target": skip_missing_target}

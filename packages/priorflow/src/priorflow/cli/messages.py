@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from priorflow.cli.advice import Advice
 from priorflow.cli.shell import say
@@ -12,42 +13,61 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LEFT_OUT = re.compile(r"(left out of the model \(.*?\)): (.*)")
 _IDLE_KEYWORD = re.compile(r"\w+=.* has no effect: ")
 _HINT = re.compile(r"pass \w+=(.*) \(at the command line: (--[a-z-]+)\)$")
-_FLAGS = {"random_state": "seed", "n_jobs": "jobs"}
+_FLAGS = {"random_state": "seed", "n_jobs": "jobs", "costs": "cost"}
 _KEYWORDS = "preset|model|support|grid|conformal|device|members|atoms"
 _PLAIN_KEYWORDS = "max_steps|random_state|group_by|order_by|time_budget|n_jobs|class_weight"
+_PLAIN_KEYWORDS += "|monotonic|^costs"
+_CELL = re.compile(rf" such as (?:{_QUOTED})(?= look like)")
+
+
+@dataclass
+class Warned:
+    """What a fit has `said`, for its report. A call gives the advice that is still `waiting`."""
+
+    waiting: list[Advice]
+    left_out: set[str] = field(default_factory=set)
+    said: list[str] = field(default_factory=list)
+
+    def __call__(self) -> None:
+        while self.waiting:
+            each = self.waiting.pop(0)
+            text = each.in_words(is_left_out=repr(each.column) in self.left_out)
+            say(f"warning: {text}")
+            self.note(text)
+
+    def note(self, text: str) -> None:
+        text = _CELL.sub("", text)  # the model's file keeps these, and it spells no row's label
+        if text not in self.said:
+            self.said.append(text)
 
 
 @contextmanager
-def fit_warnings(advice: Iterable[Advice], unit: str) -> Iterator[Callable[[], None]]:
+def fit_warnings(advice: Iterable[Advice], unit: str) -> Iterator[Warned]:
     """Print a fit's warnings in the command line's terms. Rows are called `unit`s.
 
-    The advice waits for the yielded function, or for the end: by the first training step, the
+    The advice waits for a call of what is yielded, or for the end: by the first training step, the
     estimator has said which columns it leaves out, and the two are then told as one.
     """
-    waiting, left_out = list(advice), set()
-    advised = {repr(each.column) for each in waiting}
-
-    def give_advice() -> None:
-        while waiting:
-            each = waiting.pop(0)
-            say(f"warning: {each.in_words(is_left_out=repr(each.column) in left_out)}")
+    warned = Warned(list(advice))
+    advised = {repr(each.column) for each in warned.waiting}
 
     def retell(message: Warning | str, *place: object) -> None:
         text = str(message)
         if match := _LEFT_OUT.fullmatch(text):
             names = re.findall(_QUOTED, match[2])
-            left_out.update(names)
+            warned.left_out.update(names)
             if not (others := [name for name in names if name not in advised]):
                 return
             text = f"{match[1]}: {', '.join(others)}"
-        show(in_our_terms(text, unit), *place)  # type: ignore[arg-type]
+        warned.note(text := in_our_terms(text, unit))
+        show(text, *place)  # type: ignore[arg-type]
 
     with warnings.catch_warnings():
         show, warnings.showwarning = warnings.showwarning, retell  # type: ignore[assignment]
         try:
-            yield give_advice
+            yield warned
         finally:
-            give_advice()
+            warned()
 
 
 def in_our_terms(message: str, unit: str) -> str:

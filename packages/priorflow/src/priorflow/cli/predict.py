@@ -1,7 +1,7 @@
 """`priorflow predict` and `priorflow sample`: the user's rows, with the model's answers added."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -21,39 +21,58 @@ from priorflow.io.passthrough import rows_to_write
 from priorflow.io.reader import TypedTable
 from priorflow.io.text import as_text
 from priorflow.io.writer import check_shape, check_table_output, write_table
-from priorflow.report.evaluation import figure, is_conformal
-from priorflow.report.novelty import describe_unfamiliar
+from priorflow.report.evaluation import describe_threshold, figure, is_conformal
+from priorflow.report.novelty import Unfamiliar, describe_drift
 
 _MOST_PRINTED_TOTALS = 50
 
 
+class Asked(NamedTuple):
+    """What to write for each row. `reasons` are the last arguments of `reason_columns`."""
+
+    level: float
+    quantiles: list[float]
+    reasons: tuple[int, str | None, str | None] | None
+    costs: dict[str, float] | None
+    sets: bool
+    per_class: bool
+
+
 def run_predict(
-    model: Path,
-    data: Path,
-    output: Path,
-    level: float,
-    quantiles: list[float],
-    n_reasons: int | None,
-    explained: str | None,
-    reading: dict[str, Any],
+    model: Path, data: Path, output: Path, asked: Asked, reading: dict[str, Any]
 ) -> None:
     check_table_output(output, model, data)
-    _check_levels(level, quantiles)
+    _check_levels(asked.level, asked.quantiles)
     saved = SavedModel(model)
-    if n_reasons and saved.task == "density":
+    if asked.reasons and saved.task == "density":
         raise InputError(f"{model}: --explain needs a target, and a density model has none")
+    if asked.sets and saved.task != "classification":
+        raise InputError(f"{model}: sets are of classes, and this is a {saved.task} model")
+    saved.set_costs(asked.costs)
     table, estimator = saved.read(data, **reading), saved.estimator
     check_shape(output, *table.sheet.cells.shape)
     with blaming(data, table.sheet.unit):
-        unfamiliar = estimator.is_unfamiliar(table.features)
-        answer = predict(estimator, table.features).to_frame(level, quantiles)
-        answer = with_unfamiliar(answer, unfamiliar)
-        if n_reasons:
-            answer = answer.join(reason_columns(estimator, table.features, n_reasons, explained))
+        unfamiliar = Unfamiliar.of(estimator, table.features)
+        dist: Any = predict(estimator, table.features)
+        answer = dist.to_frame(asked.level, asked.quantiles)
+        if asked.sets:
+            answer = answer.assign(**dist.set_columns(asked.level, per_class=asked.per_class))
+        answer = with_unfamiliar(answer, unfamiliar.rows)
+        if asked.reasons:
+            answer = answer.join(reason_columns(estimator, table.features, *asked.reasons))
+    if asked.sets and not is_conformal(estimator):
+        table.sheet.notes.append("the sets have no guarantee until the model is conformalized")
+    if threshold := describe_threshold(estimator):
+        table.sheet.notes.append(threshold)
     _write_back(table, answer, output)
-    if unfamiliar.any():
-        sentence = describe_unfamiliar(estimator, table.features)
-        say(f"warning: {sentence}; see the column 'unfamiliar'")
+    _warn(estimator, table, unfamiliar, "; see the column 'unfamiliar'")
+
+
+def _warn(estimator: Any, table: TypedTable, unfamiliar: Unfamiliar, pointer: str = "") -> None:
+    if unfamiliar.rows.any():
+        say(f"warning: {unfamiliar}{pointer}")
+    if drift := describe_drift(estimator, table.features):
+        say(f"warning: {drift}")
 
 
 def run_totals(
@@ -75,8 +94,8 @@ def run_totals(
     names = list(dict.fromkeys(table.sheet.find_column(name) for name in by))
     with blaming(data, table.sheet.unit):
         dist, keys = estimator.predict_dist(table.features), table.sheet.cells[names]
-        unfamiliar = estimator.is_unfamiliar(table.features)
-        totals = total_columns(dist, keys, unfamiliar, level, quantiles)
+        unfamiliar = Unfamiliar.of(estimator, table.features)
+        totals = total_columns(dist, keys, unfamiliar.rows, level, quantiles)
     if is_conformal(estimator):
         table.sheet.notes.append("the conformal guarantee is for single rows, and not for totals")
     if output is None or len(totals) <= _MOST_PRINTED_TOTALS:
@@ -93,8 +112,7 @@ def run_totals(
         rows = rows_to_write(table, output.suffix.lower())[names].iloc[totals.index]
         del table.sheet.notes[n_notes:]  # they are about columns that are not written
         _write(table, rows, totals, output)
-    if unfamiliar.any():
-        say(f"warning: {describe_unfamiliar(estimator, table.features)}")
+    _warn(estimator, table, unfamiliar)
 
 
 def _check_levels(level: float, quantiles: list[float]) -> None:

@@ -1,6 +1,6 @@
 """A model file as the commands use it: with what it remembers of its training file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import priorflow
 from priorflow.cli.messages import in_our_terms
 from priorflow.cli.shell import end_start_up
+from priorflow.io.columns import ColumnReader
 from priorflow.io.errors import InputError
 from priorflow.io.reader import TypedTable, read_for_model
 from priorflow.io.roles import RELATIONS
@@ -21,10 +22,14 @@ ESTIMATORS = {
 _KEY = "training_file"
 
 
-def remember(estimator: Any, table: TypedTable) -> None:
+def remember(estimator: Any, table: TypedTable, warnings: Iterable[str] = ()) -> None:
     from priorflow.report.memory import memory_of
 
     estimator.metadata_[_KEY] = memory_of(table)
+    estimator.metadata_["warnings"] = list(warnings)
+    reader = ColumnReader(table.sheet)
+    marks = {name: list(reader._marks(name).values()) for name in table.kinds}
+    estimator._gap_marks = {name: own for name, own in marks.items() if own}
     if table.target is not None:  # censored outcomes come with no name
         estimator.target_name_ = str(table.target.name)
 
@@ -38,6 +43,15 @@ class SavedModel:
         end_start_up()
         self.task = {name: task for task, name in ESTIMATORS.items()}[type(self.estimator).__name__]
         self._memory = self.estimator.metadata_.get(_KEY, {})
+
+    def set_costs(self, costs: dict[str, float] | None) -> None:
+        """In place of the model's own, if any are given."""
+        if costs is None:
+            return
+        if self.task != "classification":
+            raise InputError(f"{self.path}: --cost is for classes, and this is a {self.task} model")
+        with blaming(self.path):
+            self.estimator.set_params(costs=costs)._cost_matrix()
 
     def read(self, data: Path, **options: Any) -> TypedTable:
         kinds = self.estimator.column_kinds_

@@ -59,19 +59,24 @@ def class_columns(probabilities: Floats, classes: NDArray[Any]) -> pd.DataFrame:
     return frame
 
 
-def reason_columns(model: Any, X: pd.DataFrame, n_reasons: int, output: Any = None) -> pd.DataFrame:
+def reason_columns(
+    model: Any, X: pd.DataFrame, n_reasons: int, output: Any = None, only: str | None = None
+) -> pd.DataFrame:
     """The answer that is `explained`, its `baseline`, and each row's largest effects on it.
 
     `reason_1` names a column of `X`, and `effect_1` is what it adds. `output` is `explain`'s; of
-    three classes or more it is by default each row's likeliest.
+    three classes or more it is by default each row's likeliest. With `only` as `raising` or
+    `lowering`, the other effects are left out, and a row that has too few gets gaps.
     """
+    if only not in (None, "raising", "lowering"):
+        raise ValueError(f"reasons can be only 'raising' or only 'lowering'; got {only!r}")
     if not hasattr(model, "explain"):
         raise ValueError("only a regression or classification model of priorflow's gives reasons")
     classes = getattr(model, "classes_", None)
     if classes is None:
         outputs = np.full(len(X), output or "mean", object)
     elif output is None and len(classes) > 2:
-        outputs = model.predict(X).astype(object)
+        outputs = model.predict_dist(X).mode.astype(object)
     else:
         by_text = {str(label): label for label in classes.tolist()}
         label = classes.tolist()[-1] if output is None else by_text.get(str(output), output)
@@ -80,12 +85,17 @@ def reason_columns(model: Any, X: pd.DataFrame, n_reasons: int, output: Any = No
     shares = np.empty((len(X), 1 + X.shape[1]))
     for each in pd.unique(outputs):
         shares[outputs == each] = model.explain(X[outputs == each], each)
-    is_used = X.columns != (None if model.group_by is None else str(model.group_by))
+    is_used = X.columns != model._relations.group_by
     names, effects = X.columns[is_used].to_numpy(object), shares[:, 1:][:, is_used]
     explained = outputs if classes is None else [f"probability_{each}" for each in outputs]
     columns = {"explained": explained, "baseline": shares[:, 0]}
-    for rank, at in enumerate(np.argsort(-np.abs(effects), kind="stable").T[:n_reasons], 1):
-        columns |= {f"reason_{rank}": names[at], f"effect_{rank}": effects[np.arange(len(X)), at]}
+    sizes = np.abs(effects) if only is None else effects * (1 if only == "raising" else -1)
+    noise = 1e-9 * np.abs(effects).sum(1)  # an idle column's share is zero only up to rounding
+    for rank, at in enumerate(np.argsort(-sizes, kind="stable").T[:n_reasons], 1):
+        cells = np.arange(len(X)), at
+        is_given = (sizes[cells] > noise) | (only is None)
+        columns[f"reason_{rank}"] = np.where(is_given, names[at], np.array(None))
+        columns[f"effect_{rank}"] = np.where(is_given, effects[cells], np.nan)
     return pd.DataFrame(columns)
 
 

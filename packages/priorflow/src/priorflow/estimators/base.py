@@ -20,6 +20,8 @@ from priorflow.storage.model_file import write_model
 from priorflow.table.familiarity import Cause
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.kinds import read_columns
+from priorflow.table.marks import without_marks
+from priorflow.table.profile import Drift, Profile
 from priorflow.table.schema import infer_column_kinds
 
 MAX_COLUMNS = 5000
@@ -32,6 +34,11 @@ class TableEstimator(BaseEstimator):
         *("column_kinds_", "target_name_", "metadata_", "validation_nll_", "history_"),
     )
 
+    # Files of earlier releases lack these, and then have the class's values.
+    _added: ClassVar[tuple[str, ...]] = ("_profile", "_gap_marks")
+    _profile: Profile | None = None
+    _gap_marks: dict[str, list[str]] | None = None  # by column, as the command line was told
+
     column_kinds: dict[Any, str] | None
     device: str
     random_state: int | np.random.RandomState | None
@@ -42,6 +49,24 @@ class TableEstimator(BaseEstimator):
         check_is_fitted(self)
         name = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("priorflow."))
         write_model(path, name, self._state())
+
+    def drifted_columns(self, X: Any) -> pd.DataFrame:
+        """The columns in which the batch `X` differs clearly from the training rows.
+
+        Each has a row, the furthest first: its name, its population stability index `psi`, and its
+        clearest `change` in words. Dates, text and batches of under 20 rows are not judged.
+
+        >>> from priorflow import Regressor
+        >>> X = pd.DataFrame(np.random.default_rng(0).gamma(4, size=(300, 2)), columns=["a", "b"])
+        >>> model = Regressor(members=["linear"], random_state=0).fit(X[:200], X["a"][:200])
+        >>> model.drifted_columns(X[200:].assign(b=X["b"] / 10))["column"].tolist()
+        ['b']
+        """
+        check_is_fitted(self)
+        if self._profile is None:
+            raise ValueError("this model's file keeps no histograms of its columns: fit it again")
+        frame = self._read_table(X, self._roles().get("group_by"))
+        return pd.DataFrame(self._profile.drifts(frame), columns=list(Drift._fields))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -55,15 +80,18 @@ class TableEstimator(BaseEstimator):
         """Why rows of `X` are unfamiliar."""
         raise NotImplementedError
 
+    def _roles(self) -> dict[str, Any]:
+        """The columns that say how rows relate, by role."""
+        return {}
+
     def _are_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         check_is_fitted(self)
         return reduce(np.logical_or, (cause.rows for cause in self._causes(X)))
 
     def _read_training_table(self, X: Any, kinds: dict[Any, str] | None) -> pd.DataFrame:
         """Note the columns of `X` and their kinds, of which some `kinds` are declared."""
-        for name in ("history_", "feature_names_in_"):
-            if hasattr(self, name):
-                delattr(self, name)
+        for name in ("history_", "feature_names_in_", *self._added):
+            vars(self).pop(name, None)
         X = as_pandas(X)
         frame = with_text_names(X)
         if not 0 < frame.shape[1] <= MAX_COLUMNS:
@@ -76,7 +104,13 @@ class TableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
         self.metadata_: dict[str, Any] = {}
         self.target_name_: str | None = None
-        return read_columns(frame, self.column_kinds_)
+        frame = read_columns(frame, self.column_kinds_)
+        self._settle_columns(frame)
+        self._profile = Profile.fit(frame, self.column_kinds_, self._roles())
+        return frame
+
+    def _settle_columns(self, frame: pd.DataFrame) -> None:
+        """Revise the columns' kinds, and find their roles."""
 
     def _read_table(self, X: Any, optional: str | None = None) -> pd.DataFrame:
         """The training columns of `X`: by name if both tables have names, else by position."""
@@ -88,7 +122,7 @@ class TableEstimator(BaseEstimator):
         missing = [name for name in names if name not in frame.columns]
         if isinstance(X, pd.DataFrame) and not missing:
             frame = frame if frame.columns.tolist() == names else frame[names]
-            return read_columns(frame, self.column_kinds_)
+            return self._read_cells(frame)
         if is_named:
             raise ValueError(f"X lacks the training column(s) {', '.join(map(repr, missing))}")
         if frame.shape[1] != len(names):
@@ -103,7 +137,10 @@ class TableEstimator(BaseEstimator):
                 f"{' and so on' * (len(names) > 5)}, in that order",
                 stacklevel=4,
             )
-        return read_columns(frame.set_axis(names, axis=1), self.column_kinds_)
+        return self._read_cells(frame.set_axis(names, axis=1))
+
+    def _read_cells(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return read_columns(without_marks(frame, self._gap_marks or {}), self.column_kinds_)
 
     @staticmethod
     def _read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
@@ -140,12 +177,13 @@ class TableEstimator(BaseEstimator):
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
         state = {"parameters": parameters, "has_names": hasattr(self, "feature_names_in_")}
-        return state | {name: getattr(self, name) for name in self._saved}
+        return state | {name: getattr(self, name) for name in (*self._saved, *self._added)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         """The inverse of `_state`, on an estimator made from its parameters."""
         for name in self._saved:
             setattr(self, name, state[name])
+        vars(self).update({name: state[name] for name in self._added if name in state})
         self.n_features_in_ = len(self.column_kinds_)
         if state["has_names"]:
             self.feature_names_in_ = np.array(list(self.column_kinds_), dtype=object)

@@ -16,8 +16,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from priorflow.budget import Budget
 from priorflow.constraints import StrOptions
 from priorflow.distributions.classes import ClassPredictive
+from priorflow.distributions.costs import cost_matrix, threshold
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
 from priorflow.outcomes.classes import learn_classes
+from priorflow.outcomes.monotone import monotone_classes
 from priorflow.plain import Floats
 from priorflow.progress import Progress, Recorder
 from priorflow.recipe import Recipe
@@ -35,6 +37,11 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     `class_weight` multiplies the rows' weights, as in scikit-learn: `balanced`, or a dict by label.
     The probabilities are then those of the weighted rows, and no longer the real rates.
 
+    `costs` leaves the probabilities alone, and makes `predict` choose the class of least expected
+    cost. It gives each class the cost of getting one of its rows wrong, which is 1 by default, or a
+    dict of that by the class decided on. It can be set after the fit. `monotonic` constrains the
+    probability of the second of two classes, and `conformal` gives `predict_set` a guarantee.
+
     >>> X = pd.DataFrame({"size": np.arange(40.0)})
     >>> labels = np.where(X["size"] < 20, "small", "large")
     >>> model = Classifier(preset="fast", max_steps=100, random_state=0).fit(X, labels)
@@ -46,9 +53,12 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         **SHARED_CONSTRAINTS,
         "model": [StrOptions({"ensemble", "bayesian_mlp", "wide"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
+        "costs": [dict, None],
     }
 
     _saved: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._saved, "_predictor", "class_prior_")
+    _added: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._added, "_sketch", "_conformal_tails")
+    _conformal_tails: list[Floats] | None = None  # for each class
 
     def __init__(
         self,
@@ -77,6 +87,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         order_by: str | int | None = None,
         cv: Any = None,
         class_weight: dict[Any, float] | str | None = None,
+        costs: dict[Any, Any] | None = None,
+        monotonic: dict[Any, int] | None = None,
+        conformal: bool = False,
         column_kinds: dict[Any, str] | None = None,
         crossed_columns: list[tuple[str, str]] | None = None,
         time_budget: float | None = None,
@@ -108,6 +121,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.order_by = order_by
         self.cv = cv
         self.class_weight = class_weight
+        self.costs = costs
+        self.monotonic = monotonic
+        self.conformal = conformal
         self.column_kinds = column_kinds
         self.crossed_columns = crossed_columns
         self.time_budget = time_budget
@@ -132,6 +148,12 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"y has {len(self.classes_)} classes, and the limit is {MAX_CLASSES}")
+        if (directions := self._directions()) and len(self.classes_) != 2:
+            raise ValueError(
+                f"monotonic needs two classes, and y has {len(self.classes_)}: of more, no one "
+                "probability is the one to rise or fall. Model one class against the rest"
+            )
+        self._cost_matrix()  # a fault in it is refused before the work starts
         given_weights = weights
         if self.recipe_.shape.class_weight is not None:
             weights = self._read_weights(
@@ -147,23 +169,70 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             self._splitter(frame, labels, weights, groups, validation_data is not None),
             strata=codes,
         )
-        sample, labels = self._prepare(
-            frame, labels, weights, splitter, validation_data, recorder, budget
-        )
-        if self.recipe_.shape.class_weight is not None and validation_data is not None:
-            factors = self._class_weights(codes, given_weights)[
-                self._positions(labels[sample.n_training :])
-            ]
-            sample.weights[sample.n_training :] = factors / factors.mean()
-        self._predictor = learn_classes(
-            learner, sample, self._positions(labels), len(self.classes_)
-        )
+
+        def learn(weights: Floats, budget: Budget) -> None:
+            sample, own = self._prepare(
+                frame, labels, weights, splitter, validation_data, recorder, budget
+            )
+            positions, learner.fits = self._positions(own), []
+            if self.recipe_.shape.class_weight is not None and validation_data is not None:
+                factors = self._class_weights(codes, given_weights)[positions[sample.n_training :]]
+                sample.weights[sample.n_training :] = factors / factors.mean()
+            predictor = learn_classes(learner, sample, positions, len(self.classes_))
+            self._predictor = monotone_classes(predictor, sample, self._encoder, directions)
+
+        if calibration := self._learn_and_calibrate(
+            learn, frame, labels, weights, splitter, budget
+        ):
+            tails, held = map(np.concatenate, zip(*calibration, strict=True))
+            self._calibrate(tails, labels[held])
         self._conclude(learner, recorder.checks, budget)
         return self
 
     def predict_dist(self, X: Any) -> ClassPredictive:
         """Each row's distribution over `classes_`."""
-        return ClassPredictive(self._probabilities(self._encode(X)), self.classes_)
+        probabilities = self._probabilities(self._encode(X))
+        return ClassPredictive(
+            probabilities, self.classes_, self._cost_matrix(), self._conformal_tails
+        )
+
+    def predict_set(
+        self, X: Any, level: float = 0.9, *, per_class: bool = False
+    ) -> NDArray[np.bool_]:
+        """(N, classes): the classes that cannot be ruled out, in the order of `classes_`.
+
+        After `conformalize`, the sets hold the true class in at least `level` of new rows, or with
+        `per_class` of each class's rows. Before it, they rest on the model's own probabilities.
+
+        >>> X, noise = np.random.default_rng(0).normal(size=(2, 600, 1))
+        >>> y = (2 * X + noise > 0)[:, 0]
+        >>> model = Classifier(members=["linear"], random_state=0).fit(X[:300], y[:300])
+        >>> model.conformalize(X[300:], y[300:]).predict_set([[-2], [0], [2]], 0.95).tolist()
+        [[True, False], [True, True], [False, True]]
+        """
+        return self.predict_dist(X).sets(level, per_class=per_class)
+
+    def conformalize(self, X: Any, y: Any) -> "Classifier":
+        """Calibrate `predict_set` on rows that the fit has not seen, with no refit. Returns `self`.
+
+        The probabilities stay as they are. Training rows would make the sets too small, and are
+        refused.
+        """
+        check_is_fitted(self)
+        frame = self._read_table(X, self._relations.group_by)
+        if not len(frame):
+            raise ValueError("conformalize needs at least one row")
+        rows, labels = self._calibration_rows(frame, self._matching(frame, y))
+        self._calibrate(self._tails(rows, labels), labels)
+        return self
+
+    @property
+    def threshold_(self) -> float:
+        """The probability of the second of two classes above which `predict` chooses it."""
+        if len(self.classes_) != 2:
+            raise AttributeError("only a model of two classes has a threshold")
+        costs = self._cost_matrix()
+        return 0.5 if costs is None else threshold(costs)
 
     def explain(self, X: Any, output: Any = None) -> pd.DataFrame:
         """What each column of `X` adds to the probability of the class `output`: (N, 1 + columns).
@@ -183,8 +252,20 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         return self.predict_dist(X).probabilities
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable labels, (N,)."""
-        return self.predict_dist(X).mode
+        """The most probable labels, (N,), or with `costs` those of least expected cost."""
+        return self.predict_dist(X).decision
+
+    def _cost_matrix(self) -> Floats | None:
+        return None if self.costs is None else cost_matrix(self.costs, self.classes_)
+
+    def _tails(self, rows: Rows, y: NDArray[Any]) -> Floats:
+        return self._probabilities(rows)[np.arange(len(y)), self._positions(y)]
+
+    def _calibrate(self, tails: Floats, labels: NDArray[Any]) -> None:
+        positions = self._positions(labels)
+        self._conformal_tails = [
+            np.sort(tails[positions == at]) for at in range(len(self.classes_))
+        ]
 
     def _read_target(self, y: Any) -> NDArray[Any]:
         labels = np.asarray(y)
@@ -227,7 +308,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     def _positions(self, y: NDArray[Any]) -> NDArray[np.intp]:
         positions = pd.Index(self.classes_).get_indexer(y)
         if (positions < 0).any():
-            raise ValueError(f"the validation label {y[positions.argmin()]!r} is not among y's")
+            raise ValueError(f"the label {y[positions.argmin()]!r} is not among the training ones")
         return positions
 
     def _state(self) -> dict[str, Any]:

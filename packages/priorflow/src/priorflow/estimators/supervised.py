@@ -16,18 +16,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from priorflow.budget import Budget
 from priorflow.constraints import COUNT, POSITIVE, Interval, StrOptions
+from priorflow.distributions.answers import reason_columns
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.hints import warn_of_related_rows
 from priorflow.members import Networks
 from priorflow.members.task import Fold
+from priorflow.outcomes.monotone import read_directions
 from priorflow.plain import Floats, Indices
 from priorflow.progress import Progress
 from priorflow.recipe import Recipe, Stack
 from priorflow.stack.folds import Splitter
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Machine, Sample
-from priorflow.table.checksums import row_checksums
+from priorflow.table.checksums import Checksums, in_single_precision, row_checksums
 from priorflow.table.columns import Signal
 from priorflow.table.copies import find_originals, merged_weights
 from priorflow.table.encoder import Encoder
@@ -39,6 +41,7 @@ from priorflow.table.kinds import base_kinds
 from priorflow.table.relations import Relations, group_codes
 from priorflow.table.rows import Rows
 from priorflow.table.schema import is_free_text
+from priorflow.table.sketch import Sketch
 
 _TOLERATED_OVERRUN = 0.2
 _MOST_TYPICAL_ROWS = 10_000
@@ -61,6 +64,8 @@ SHARED_CONSTRAINTS = {
     "cv": ["cv_object"],
     "column_kinds": [dict, None],
     "crossed_columns": [list, tuple, None],
+    "monotonic": [dict, None],
+    "conformal": ["boolean"],
     "time_budget": [POSITIVE, None],
     "n_jobs": [
         Interval(Integral, 1, None, closed="left"),
@@ -80,6 +85,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         *("_encoder", "_relations", "_references", "member_weights_", "recipe_"),
     )
     _references: Background | None
+    _sketch: Sketch | None = None
     recipe_: Recipe
     recipe: Recipe | None
     cv: Any
@@ -101,6 +107,29 @@ class SupervisedEstimator(TableEstimator, ABC):
         """
         return self._are_unfamiliar(X)
 
+    def reasons(
+        self, X: Any, n_reasons: int = 4, output: Any = None, *, only: str | None = None
+    ) -> pd.DataFrame:
+        """Each row's largest effects in `explain`: `reason_1` names a column, `effect_1` its share.
+
+        `only` keeps those that are `raising` the `output`, or those `lowering` it. So the reasons
+        against an applicant are `reasons(X, output="default", only="raising")`.
+
+        >>> from priorflow import Regressor
+        >>> X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["a", "b"])
+        >>> model = Regressor(members=["linear"], random_state=0).fit(X, 3 * X["a"] + X["b"])
+        >>> model.reasons({"a": 2, "b": -1}, 1, only="lowering")["reason_1"].tolist()
+        ['b']
+        """
+        check_is_fitted(self)
+        if not isinstance(n_reasons, Integral) or n_reasons < 1:
+            raise ValueError(f"n_reasons must be a whole number from 1, got {n_reasons!r}")
+        X = as_pandas(X)
+        names = self._read_table(X, self._relations.group_by).columns
+        table = with_text_names(X)
+        table = table if names.isin(table.columns).all() else table.set_axis(names, axis=1)
+        return reason_columns(self, table, n_reasons, output, only).set_axis(table.index)
+
     def draft_recipe(self) -> Recipe:
         """The keywords as a recipe to edit, in which what depends on the table is still open.
 
@@ -118,6 +147,25 @@ class SupervisedEstimator(TableEstimator, ABC):
 
     def _causes(self, X: Any) -> Iterator[Cause]:
         return self._encoder.causes(self._read_table(X, self._relations.group_by))
+
+    def _roles(self) -> dict[str, Any]:
+        return vars(self._relations)
+
+    def _settle_columns(self, frame: pd.DataFrame) -> None:
+        columns, kinds = self.recipe_.columns, self.column_kinds_
+        declared = {str(name) for name, _ in columns.kinds}
+        for name, kind in kinds.items():
+            if kind == "categorical" and name not in declared and is_free_text(frame[name]):
+                kinds[name] = "text"
+        self._relations = Relations.named(vars(columns), kinds)
+        self._directions()  # a fault in them is refused before the work starts
+
+    def _directions(self) -> dict[str, int]:
+        """The sign of each column that `monotonic` constrains."""
+        kinds = self.column_kinds_
+        return read_directions(
+            self.recipe_.columns.monotonic, kinds, self._relations.features(kinds)
+        )
 
     def _encode(self, X: Any) -> Rows:
         check_is_fitted(self)
@@ -138,7 +186,8 @@ class SupervisedEstimator(TableEstimator, ABC):
     def _explain(self, X: Any, answer: Callable[[Rows], Floats]) -> pd.DataFrame:
         """`answer` gives one of the `_outputs`."""
         check_is_fitted(self)
-        frame, table = self._read_table(X, self._relations.group_by), with_text_names(as_pandas(X))
+        X = as_pandas(X)  # once, since a stream can be read only once
+        frame, table = self._read_table(X, self._relations.group_by), with_text_names(X)
         rows, background = self._rows_of(frame), self._references
         if background is None:
             answer(rows.take([]))  # a model of several targets refuses here
@@ -169,11 +218,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
-        declared, kinds = {str(name) for name, _ in columns.kinds}, self.column_kinds_
-        for name, kind in kinds.items():
-            if kind == "categorical" and name not in declared and is_free_text(frame[name]):
-                kinds[name] = "text"
-        self._relations = Relations.named(vars(columns), kinds)
+        kinds = self.column_kinds_
         if isinstance(y, pd.Series) and y.name is not None:
             self.target_name_ = str(y.name)
         targets, weights = self._matching(frame, y), self._read_weights(sample_weight, len(frame))
@@ -323,6 +368,52 @@ class SupervisedEstimator(TableEstimator, ABC):
             machine=Machine(report, self.device, self.n_jobs),
         )
         return sample, y
+
+    def _learn_and_calibrate(
+        self,
+        learn: Callable[[Floats, Budget], None],
+        frame: pd.DataFrame,
+        y: NDArray[Any],
+        weights: Floats,
+        splitter: Splitter,
+        budget: Budget,
+    ) -> list[tuple[Floats, Indices]]:
+        """`learn` from the weighted rows. A conformal fit returns its held rows' `_tails`."""
+        checksums, calibration = self._checksums(frame, y), []
+        has_copies = bool(np.isin(checksums[weights == 0], checksums[weights > 0]).any())
+        if splitter.rules.conformal:
+            if np.count_nonzero(weights) < 3:
+                raise ValueError("conformal=True needs at least 3 rows")
+            # Held rows must be like new ones, so their classes are left to chance.
+            plain = replace(splitter, given=None, strata=None)
+            folds = plain.conformal_folds(np.flatnonzero(weights))
+            for turn, (training, held) in enumerate(folds):
+                used = weights * np.isin(np.arange(len(weights)), training)
+                learn(used, budget.share(1 / (len(folds) + splitter.relates_rows - turn)))
+                calibration.append((self._tails(self._rows_of(frame.iloc[held]), y[held]), held))
+        if splitter.relates_rows or not splitter.rules.conformal:
+            learn(used := weights, budget)
+        self._sketch = Sketch.of(checksums[np.isin(checksums, checksums[used > 0])], has_copies)
+        return calibration
+
+    def _tails(self, rows: Rows, y: NDArray[Any]) -> Floats:
+        """(N,): how plausible each outcome is, which conformal calibration ranks."""
+        raise NotImplementedError
+
+    def _checksums(self, frame: pd.DataFrame, y: NDArray[Any]) -> Checksums:
+        kinds = self._relations.features(self.column_kinds_)
+        values, kind = (y, "categorical") if is_classifier(self) else (y[:, 0, 0], "numeric")
+        columns = [*((frame[name], kinds[name]) for name in kinds), (pd.Series(values), kind)]
+        # A training row that went through float32 is still that row.
+        return row_checksums((in_single_precision(column), kind) for column, kind in columns)
+
+    def _calibration_rows(self, frame: pd.DataFrame, y: NDArray[Any]) -> tuple[Rows, NDArray[Any]]:
+        """Without their copies. Training rows are refused."""
+        kinds = {name: self.column_kinds_[name] for name in frame.columns}
+        is_fresh = merged_weights(frame, kinds, y, np.ones(len(y))) > 0
+        if self._sketch is not None:
+            is_fresh[is_fresh] = self._sketch.checked(self._checksums(frame, y)[is_fresh])
+        return self._rows_of(frame[is_fresh]), y[is_fresh]
 
     def _are_fresh(
         self, frame: pd.DataFrame, y: NDArray[Any], held: pd.DataFrame, held_y: NDArray[Any]

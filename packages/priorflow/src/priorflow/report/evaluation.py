@@ -42,6 +42,13 @@ _SCORES = {
     "ece": ("Expected calibration error (ECE)", "gap between confidence and accuracy", _LOWER),
     "accuracy": ("Accuracy", "share of rows whose likeliest class is right", _HIGHER),
     "auc": ("Area under the ROC curve (AUC)", "how well it ranks, where chance is 0.5", _HIGHER),
+    "cost": ("Cost", "mean cost of the decisions", _LOWER),
+    "set_coverage_90": (
+        "Coverage of the sets",
+        "share of rows whose 90% set holds the true class",
+        "0.9 or more is right",
+    ),
+    "set_size_90": ("Size of the sets", "classes in a 90% set", f"{_LOWER} at equal coverage"),
     "concordance": ("Concordance", "share of pairs of outcomes put in the right order", _HIGHER),
     "integrated_brier": ("Integrated Brier score", "squared error of the survival curves", _LOWER),
 }
@@ -78,7 +85,7 @@ class Evaluation:
         elif table.task == "classification":
             outcomes = _as_classes(table, table.target, estimator.classes_)
             prior = np.broadcast_to(estimator.class_prior_, (n_rows, len(estimator.classes_)))
-            baseline = ClassPredictive(prior, estimator.classes_)
+            baseline = ClassPredictive(prior, estimator.classes_, estimator._cost_matrix())
         return cls(estimator, table, outcomes, predict(estimator, table.features), baseline)
 
     @cached_property
@@ -175,6 +182,17 @@ class Evaluation:
 def is_conformal(estimator: Any) -> bool:
     """Whether its intervals were calibrated on rows set aside, in the fit or after it."""
     return getattr(estimator, "_conformal_tails", None) is not None
+
+
+def describe_threshold(estimator: Any) -> str | None:
+    """Where costs have moved the decision between two classes."""
+    if getattr(estimator, "costs", None) is None or len(estimator.classes_) != 2:
+        return None
+    (first, second), threshold = estimator.classes_, estimator.threshold_
+    label, least = (second, threshold) if threshold <= 0.5 else (first, 1 - threshold)
+    return (
+        f"by the costs, the prediction is {quoted(label)} where its probability is over {least:.1%}"
+    )
 
 
 def figure(value: float | None) -> str:

@@ -11,7 +11,7 @@ from priorflow.report import chance
 from priorflow.report.actuals import Actuals
 from priorflow.report.coverage import Coverage
 from priorflow.report.evaluation import Evaluation, figure, is_conformal
-from priorflow.report.novelty import describe_unfamiliar
+from priorflow.report.novelty import Unfamiliar
 
 _FEWEST_ROWS, _FEWEST_CLUSTERS = 30, 4
 _MOST_ROWS_FOR_A_RANGE = 200_000  # a total's range is simulated, row by row
@@ -55,7 +55,7 @@ def findings(
             f"{overlap}. That may be chance: {overlap.repeat_share:.1%} of the training rows "
             "equal another one."
         )
-    yield describe_unfamiliar(evaluation.estimator, table.features) + "."
+    yield f"{Unfamiliar.of(evaluation.estimator, table.features, table.roles.get('order_by'))}."
 
 
 def _total(evaluation: Evaluation, actuals: Actuals) -> str:

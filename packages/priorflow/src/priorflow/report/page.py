@@ -22,7 +22,9 @@ _SURPRISING_ROWS = 6
 _SHOWN_COLUMNS = 10
 
 
-def write_report(evaluation: Evaluation, model_name: str, path: Path, origin: str = "") -> None:
+def write_report(
+    evaluation: Evaluation, model_name: str, path: Path, origin: str = "", *, saved: Any = None
+) -> None:
     """`origin` says where the rows and the model come from, if that needs saying."""
     table, ranked, by_level = evaluation.table, importances(evaluation), {}
     dist, actuals, periods = evaluation.prediction, actuals_of(evaluation), periods_of(evaluation)
