@@ -236,7 +236,7 @@ def test_fit_passes_on_its_options_and_warns_of_suspect_columns():
         ("fit train.csv --target y -o old.csv --model tree", "--model must be"),
         ("fit train.csv --target y -o old.csv --device gpu", "--device takes cpu or cuda"),
         (f"fit train.csv --target y -o old.csv --drop y,{FORMULA}", "repeat the option"),
-        ("fit train-classes.csv --target y -o old.csv --conformal", "--conformal does not apply"),
+        ("fit train-classes.csv --target y -o old.csv --grid 1", "--grid does not apply"),
         ("predict y.priorflow narrow.csv -o old.csv", "narrow.csv: missing column '=1+1'"),
         ("predict y.priorflow test.csv -o old.csv --level 90", "--level must be between"),
         ("predict y.priorflow test.csv -o out.pdf", "must end in one of"),
