@@ -34,6 +34,8 @@ def new_estimator(table: TypedTable, parameters: dict[str, Any]) -> Any:
         raise InputError(f"{flag_for(name)} does not apply to {table.task}")
     if isinstance(weights := parameters.get("class_weight"), dict):
         parameters["class_weight"] = _by_class(weights, table)
+    if signs := parameters.get("monotonic"):
+        parameters["monotonic"] = {table.sheet.find_column(n): sign for n, sign in signs.items()}
     try:
         estimator.set_params(**parameters)._validate_params()
     except ValueError as error:

@@ -65,7 +65,7 @@ def run_fit(
                 say(f"note: {note}")
             say(f"Fitting again, on all {len(table.features):,} rows", aside=False)
         _fit(estimator, table, give_advice)
-    remember(estimator, table)
+    remember(estimator, table, give_advice.said)
     estimator.save(output)
     _describe_model(estimator)
     say(f"Wrote {output}; NLL on held-out rows: {estimator.validation_nll_:.3f}", aside=False)
@@ -78,7 +78,7 @@ def run_fit(
             f"{len(table.features):,}."
         )
         with blaming(data, table.sheet.unit):
-            write_report(evaluation, output.name, report, origin)
+            write_report(evaluation, output.name, report, origin, saved=estimator)
         say(f"Wrote {report}", aside=False)
 
 

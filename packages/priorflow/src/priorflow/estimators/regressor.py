@@ -23,13 +23,12 @@ from priorflow.estimators.supervised import COLUMN_NAME, SHARED_CONSTRAINTS, Sup
 from priorflow.members.networks.outputs import FLOW_MODELS
 from priorflow.outcomes import Observations, outcome_for
 from priorflow.outcomes.joint import learn_jointly
+from priorflow.outcomes.monotone import monotone_forecast
 from priorflow.plain import Floats
 from priorflow.progress import Progress, Recorder
 from priorflow.recipe import Recipe
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Sample
-from priorflow.table.checksums import Checksums, in_single_precision, row_checksums
-from priorflow.table.copies import merged_weights
 from priorflow.table.rows import Rows
 from priorflow.table.sketch import Sketch
 from priorflow.target.censoring import are_times, has_ranges
@@ -72,6 +71,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         group_by: the column of the rows' groups, if new rows come from new groups. No feature.
         order_by: the column of the rows' time, if new rows come later.
         cv: a scikit-learn splitter, in place of the fit's own folds.
+        monotonic: 1 or -1 by column, where the mean must never fall or never rise with it.
         column_kinds: `numeric`, `categorical`, `date` or `text` by name, where the guess is wrong.
         time_budget: the seconds of wall time after which a fit makes do with what it has.
         n_jobs: processes that fit members side by side, or -1 for all cores. The model is the same.
@@ -101,7 +101,6 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         "n_blocks": COUNT,
         "support": [tuple, list, None],
         "grid": [StrOptions({"auto"}), POSITIVE, None],
-        "conformal": ["boolean"],
         "atoms": [StrOptions({"auto"}), "array-like", None],
         "exposure": COLUMN_NAME,
     }
@@ -150,6 +149,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         group_by: str | int | None = None,
         order_by: str | int | None = None,
         cv: Any = None,
+        monotonic: dict[Any, int] | None = None,
         column_kinds: dict[Any, str] | None = None,
         crossed_columns: list[tuple[str, str]] | None = None,
         time_budget: float | None = None,
@@ -187,6 +187,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self.group_by = group_by
         self.order_by = order_by
         self.cv = cv
+        self.monotonic = monotonic
         self.column_kinds = column_kinds
         self.crossed_columns = crossed_columns
         self.time_budget = time_budget
@@ -217,34 +218,21 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self.is_censored_ = has_ranges(y)
         support = targets.bounds(self.recipe_.shape.support, are_times(y))
         targets.refuse_conflicts(self.recipe_, ends)
+        if ends.shape[1] > 1 and self._directions():
+            raise ValueError("monotonic needs a single target: fit a model for each")
         learner = self._learner(ends.shape[1], validation_data is not None)
         splitter = self._splitter(frame, ends, weights, groups, validation_data is not None)
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
-        recorder, tails, checksums = Recorder(callback), [], self._checksums(frame, ends)
-        has_copies = bool(np.isin(checksums[weights == 0], checksums[weights > 0]).any())
+        recorder = Recorder(callback)
 
         def learn(weights: Floats, budget: Budget) -> None:
             prepared = self._prepare(
                 frame, screened, weights, splitter, validation_data, recorder, budget
             )
-            self._sketch = Sketch.of(
-                checksums[np.isin(checksums, checksums[weights > 0])], has_copies
-            )
             self._learn(learner, *prepared, support)
 
-        if splitter.rules.conformal:
-            if np.count_nonzero(weights) < 3:
-                raise ValueError("conformal=True needs at least 3 rows")
-            folds = replace(splitter, given=None).conformal_folds(np.flatnonzero(weights))
-            for turn, (training, held) in enumerate(folds):
-                own = budget.share(1 / (len(folds) + splitter.relates_rows - turn))
-                learn(weights * np.isin(np.arange(len(weights)), training), own)
-                tails.append(
-                    self._one_target(self._rows_of(frame.iloc[held])).tails(ends[held, 0, 0])
-                )
-        if splitter.relates_rows or not splitter.rules.conformal:
-            learn(weights, budget)
-        self._conformal_tails = np.concatenate(tails) if tails else None
+        held = self._learn_and_calibrate(learn, frame, ends, weights, splitter, budget)
+        self._conformal_tails = np.concatenate([tails for tails, _ in held]) if held else None
         self._conclude(learner, recorder.checks, budget)
         return self
 
@@ -300,12 +288,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         ends = self._matching(frame, y)
         if ends.shape[1] > 1 or not len(ends) or (ends[..., 0] < ends[..., 1]).any():
             raise ValueError("conformalize needs rows with exact outcomes, of a single target")
-        kinds = {name: self.column_kinds_[name] for name in frame.columns}
-        is_fresh = merged_weights(frame, kinds, ends, np.ones(len(ends))) > 0
-        if self._sketch is not None:
-            is_fresh[is_fresh] = self._sketch.checked(self._checksums(frame, ends)[is_fresh])
-        rows = self._rows_of(frame[is_fresh])
-        self._conformal_tails = self._one_target(rows).tails(ends[is_fresh, 0, 0])
+        self._conformal_tails = self._tails(*self._calibration_rows(frame, ends))
         return self
 
     def baseline_dist(self, n_rows: int, exposure: Any = None) -> Predictive:
@@ -348,11 +331,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         """The values that carry mass of their own, such as [0.0]."""
         return [] if isinstance(self._forecast, JointForecast) else list(self._forecast.atoms)
 
-    def _checksums(self, frame: pd.DataFrame, ends: Floats) -> Checksums:
-        kinds = self._relations.features(self.column_kinds_)
-        columns = [*((frame[n], kinds[n]) for n in kinds), (pd.Series(ends[:, 0, 0]), "numeric")]
-        # A training row that went through float32 is still that row.
-        return row_checksums((in_single_precision(column), kind) for column, kind in columns)
+    def _tails(self, rows: Rows, y: Floats) -> Floats:
+        return self._one_target(rows).tails(y[:, 0, 0])
 
     def _one_target(self, rows: Rows) -> Predictive:
         if isinstance(self._forecast, JointForecast):
@@ -380,7 +360,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
             self._forecast = learn_jointly(learner, each)
             return
         outcome = outcome_for(each[0])
-        self._forecast = outcome.learn(learner, each[0])
+        forecast = outcome.learn(learner, each[0])
+        self._forecast = monotone_forecast(forecast, sample, self._encoder, self._directions())
         self._baseline = outcome.learn(replace(learner, is_baseline=True, fits=[]), each[0])
         self._sharing = learner.sharing(sample)
         learner.recipe = replace(learner.recipe, shape=replace(shape, kind=outcome.name))
