@@ -171,4 +171,4 @@ def mixture_moments(
     aleatoric = (
         masses * ((means - draw_means[draw]) ** 2 + (1 - epistemic_share) * variances)
     ).sum(0)
-    return Moments(mean, np.sqrt(epistemic), np.sqrt(aleatoric), departures)
+    return Moments(mean, np.sqrt(epistemic), np.sqrt(aleatoric.clip(0)), departures)
