@@ -5,6 +5,7 @@ TORCH ?= torch==2.13.0
 PORT ?= 5000
 # Arguments for pytest, such as TESTS=tests/flows
 TESTS ?=
+STUDY ?= active
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
@@ -19,7 +20,7 @@ IS_FIT := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, $(
 # One command for all four, or pip would ask the index for the siblings.
 INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
 
-.PHONY: experiment test lint ui benchmark paper-tables cluster dist
+.PHONY: experiment test lint ui benchmark study paper-tables cluster dist
 
 # With --force, since DVC sees neither the libraries' versions nor MLflow's store. The stages still
 # compute only what their own cache lacks.
@@ -28,7 +29,9 @@ experiment: .venv/.installed
 	$(VENV) -m dvc repro --force
 	@echo
 	@cat outputs/report/summary.md
-	@echo "The figures are in outputs/report. To compare the runs in MLflow: make ui"
+	@echo
+	@echo "The figures:" outputs/report/*.png
+	@echo "To compare the runs in MLflow: make ui"
 
 test: .venv/.installed-dev
 	$(VENV) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS)
@@ -45,9 +48,13 @@ ui: .venv/.installed
 # glibc would hand each large tensor's pages back to the system, which costs a fit up to a third.
 benchmark: export MALLOC_MMAP_THRESHOLD_ := 1000000000
 benchmark: export MALLOC_TRIM_THRESHOLD_ := 2000000000
-benchmark: .venv/.installed-baselines
+benchmark: .venv/.installed-baselines .venv/.installed-everyday
 	$(VENV) -m experiments run --benchmark
 	$(VENV) -m experiments page
+
+# One of experiments/studies/*.yaml, such as: make study STUDY=active
+study: .venv/.installed-everyday
+	$(VENV) -m experiments run --params experiments/studies/$(STUDY).yaml
 
 paper-tables: .venv/.installed
 	$(VENV) -m experiments paper-tables

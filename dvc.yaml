@@ -65,6 +65,8 @@ stages:
       - outputs/search
       - outputs/train
       - outputs/evaluate
+    params:
+      - params.yaml:
     outs:
       - outputs/report: {persist: true}
 

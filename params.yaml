@@ -1,14 +1,20 @@
-# What `make experiment` runs. docs/pipeline.md lists every key.
+# What `make experiment` runs. docs/pipeline.md and docs/studies.md list every key.
 seed: 0
 
 datasets:
+  # What do the prior, the posterior and the flow change, among the training rows and in a gap?
   concrete:
-    splits: 2
-    models: [ensemble, networks, lightgbm, bayesian_mlp, bayesian_mlp_unsearched, nsf,
-             nsf_unsearched, wide, linear]
+    splits: 3
+    models: [prior, inference, flow, ensemble, lightgbm, linear, bayesian_mlp,
+             bayesian_mlp_unsearched, bayesian_mlp_equal_steps]
+  concrete_gap:
+    base: concrete
+    split: gap
+    splits: 3
+    models: [prior, inference, flow, ensemble, lightgbm, linear]
   german:
     splits: 2
-    models: [ensemble, networks, lightgbm, bayesian_mlp_unsearched, wide, linear]
+    models: [ensemble, lightgbm, wide, linear]
   wine_white:
     splits: 2
     models: [maf, realnvp, gaussian_mixture]
@@ -27,36 +33,48 @@ metrics:
 
 # `params` override a method's defaults. Without `method`, they go to priorflow's estimator.
 models:
+  prior:
+    params: {model: bayesian_mlp}
+    sweep: {prior_sigma_1: [0.3, 1.0, 3.0], prior_pi: [0.5, 1.0]}
+  inference:
+    params: {model: bayesian_mlp, preset: fast}
+    sweep: {inference: [variational, laplace, ensemble, sampling]}
+  flow:
+    params: {model: nsf, max_steps: 300, learning_rate: 0.008}
+    sweep: {n_blocks: [1, 3]}
   ensemble: {}
   networks:
     params: {members: [networks]}
   lightgbm:
     method: experiments.methods.lightgbm_trees:LightGBM
+  linear:
+    method: experiments.methods.linear:Linear
   wide:
     params: {model: wide}
   bayesian_mlp:
     params: {model: bayesian_mlp}
-    folds: 5
+    max_splits: 2
     search:
       trials: 20
       batch: 2
-      space:
-        prior_sigma_1: {low: 0.2, high: 2.0, log: true}
+      folds: 1  # this keeps the run quick
+      space: &prior_and_training
+        prior_sigma_1: {low: 0.03, high: 3.0, log: true}
         prior_sigma_2: {low: 0.002, high: 0.5, log: true, times: prior_sigma_1}
-        prior_pi: {low: 0.6, high: 1.0}
-        kl_weight: {low: 0.02, high: 0.3, log: true}
-        learning_rate: {low: 0.006, high: 0.02, log: true}
+        prior_pi: {low: 0.25, high: 1.0}
+        kl_weight: {low: 0.01, high: 1.0, log: true}
+        learning_rate: {low: 0.006, high: 0.03, log: true}
         max_steps: [750, 1000]
         head: {choices: [gaussian, mixture], tasks: [regression]}
-  bayesian_mlp_unsearched: {variant_of: bayesian_mlp}
+  bayesian_mlp_unsearched: {variant_of: bayesian_mlp, max_splits: 2}
+  bayesian_mlp_equal_steps: {variant_of: bayesian_mlp, inherit: [max_steps], max_splits: 2}
   nsf:
     params: {model: nsf}
-    folds: 5
     search:
       trials: 20
       batch: 2
-      folds: 2  # this, and few steps, keep the run quick
-      space:
+      folds: 1
+      space: &depth_and_training
         n_blocks: {low: 1, high: 3, integer: true}
         n_hidden: {low: 1, high: 3, integer: true}
         hidden_size: [32, 64, 96]
@@ -66,39 +84,40 @@ models:
   nsf_unsearched: {variant_of: nsf}
   maf:
     params: {model: maf, max_steps: 400}
-    search:
-      trials: 20
-      space:
-        n_blocks: {low: 2, high: 5, integer: true}
-        hidden_size: [32, 64]
-        learning_rate: {low: 0.002, high: 0.02, log: true}
   realnvp:
-    params: {model: realnvp}
-  linear:
-    method: experiments.methods.linear:Linear
+    params: {model: realnvp, max_steps: 400}
   gaussian_mixture:
     method: experiments.methods.gaussian_mixture:GaussianMixture
     params: {max_components: 12}
 
-# What `make benchmark` runs. Its models replace those of the same name above. It is sized for two
-# cores: on more, raise `max_splits` and `max_trials`, and finished work is reused.
+# What `make benchmark` runs. Its models replace those of the same name above. It is sized for about
+# four CPU-hours: with more, raise `max_splits` and `max_trials`, and finished work is reused.
 benchmark:
   datasets:
     concrete:
       splits: 10
+      max_splits: 4
       max_trials: 8
       models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
-               deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear,
-               bayesian_mlp, bayesian_mlp_unsearched, nsf, nsf_unsearched,
+               deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear, inference,
+               bayesian_mlp, bayesian_mlp_unsearched, bayesian_mlp_equal_steps,
+               nsf, nsf_unsearched, nsf_equal_steps,
                no_networks, no_trees, no_linear, no_forest, no_stacking, no_calibration,
-               no_weight_uncertainty, no_embeddings, prior_sigma_1, prior_pi, nsf_depth]
-    energy: &small
+               no_weight_uncertainty, no_embeddings, prior, flow]
+    energy:
       splits: 10
+      max_splits: 4
       max_trials: 8
       models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
-               deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear,
-               bayesian_mlp, bayesian_mlp_unsearched, nsf, nsf_unsearched]
-    wine: *small
+               deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear, inference,
+               bayesian_mlp, bayesian_mlp_unsearched, bayesian_mlp_equal_steps,
+               nsf, nsf_unsearched, nsf_equal_steps]
+    wine: &small
+      splits: 10
+      max_splits: 3
+      max_trials: 8
+      models: [ensemble, networks, lightgbm, lightgbm_quantiles, boosted_mixture, tabm,
+               deep_ensemble, mc_dropout, catboost, ngboost, gaussian_process, linear, inference]
     yacht: *small
     kin8nm: &large
       splits: 5
@@ -137,11 +156,46 @@ benchmark:
     miniboone:
       splits: 1
       models: &densities [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture]
-    magic: {splits: 3, models: *densities}
+    magic: {splits: 2, models: *densities}
     wine_white: {splits: 3, models: *densities}
     parkinsons:
-      splits: 3
+      splits: 2
       models: [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth]
+    # Off the training rows, and with few of them. Nothing is searched: validation rows that are
+    # like the training rows say little about these. The gaps are those of every column.
+    concrete_gap:
+      base: concrete
+      split: gap
+      splits: 8
+      models: [ensemble, inference, plain_lightgbm, plain_deep_ensemble, plain_gaussian_process,
+               plain_linear, prior, flow]
+    energy_gap: &shifted
+      base: energy
+      split: gap
+      splits: 8
+      models: [ensemble, inference, plain_lightgbm, plain_deep_ensemble, plain_gaussian_process,
+               plain_linear]
+    yacht_gap: {<<: *shifted, base: yacht, splits: 6}
+    concrete_tail: {<<: *shifted, base: concrete, split: tail, splits: 2}
+    energy_tail: {<<: *shifted, base: energy, split: tail, splits: 2}
+    yacht_tail: {<<: *shifted, base: yacht, split: tail, splits: 2}
+    concrete_cluster: {<<: *shifted, base: concrete, split: cluster, splits: 2}
+    energy_cluster: {<<: *shifted, base: energy, split: cluster, splits: 2}
+    yacht_cluster: {<<: *shifted, base: yacht, split: cluster, splits: 2}
+    concrete_rows: {<<: *shifted, base: concrete, split: random, train_rows: [30, 100, 300], splits: 3}
+    power_rows: {<<: *shifted, base: power, split: random, train_rows: [30, 100, 300], splits: 3}
+    # Everyday tables that had no part in any choice of the design or the defaults.
+    first_year_grades: &untouched
+      splits: 3
+      max_trials: 4
+      models: [ensemble, lightgbm, tabm, catboost, linear]
+    viral_loads: *untouched
+    liver_enzymes: *untouched
+    mouse_weights: *untouched
+    maize_yields: *untouched
+    rainfall: {<<: *untouched, splits: 1}
+    pancreatitis: *untouched
+    drug_relapses: *untouched
     # Left out unless their files are in the mirror.
     arena_concrete: &arena {splits: 1, models: [ensemble, best]}
     arena_airfoil: *arena
@@ -164,34 +218,23 @@ benchmark:
     bayesian_mlp:
       params: {model: bayesian_mlp}
       folds: 5
-      max_splits: 5
+      max_splits: 3
       search:
         trials: 30
         batch: 1
-        space:
-          prior_sigma_1: {low: 0.2, high: 2.0, log: true}
-          prior_sigma_2: {low: 0.002, high: 0.5, log: true, times: prior_sigma_1}
-          prior_pi: {low: 0.6, high: 1.0}
-          kl_weight: {low: 0.02, high: 0.3, log: true}
-          learning_rate: {low: 0.006, high: 0.02, log: true}
-          max_steps: [1000, 1500, 2000]
-          head: [gaussian, mixture]
-    bayesian_mlp_unsearched: {variant_of: bayesian_mlp, max_splits: 5}
+        space: {<<: *prior_and_training, max_steps: [1000, 1500, 2000]}
+    bayesian_mlp_unsearched: {variant_of: bayesian_mlp, max_splits: 3}
+    bayesian_mlp_equal_steps: {variant_of: bayesian_mlp, inherit: [max_steps], max_splits: 3}
     nsf:
       params: {model: nsf}
       folds: 5
-      max_splits: 5
+      max_splits: 3
       search:
         trials: 30
         batch: 1
-        space:
-          n_blocks: {low: 1, high: 3, integer: true}
-          n_hidden: {low: 1, high: 3, integer: true}
-          hidden_size: [32, 64, 96]
-          dropout: {low: 0.001, high: 0.2, log: true}
-          learning_rate: {low: 0.003, high: 0.012, log: true}
-          max_steps: [750, 1000, 1500]
-    nsf_unsearched: {variant_of: nsf, max_splits: 5}
+        space: {<<: *depth_and_training, max_steps: [750, 1000, 1500]}
+    nsf_unsearched: {variant_of: nsf, max_splits: 3}
+    nsf_equal_steps: {variant_of: nsf, inherit: [max_steps], max_splits: 3}
     lightgbm:
       method: experiments.methods.lightgbm_trees:LightGBM
       folds: 5
@@ -298,6 +341,15 @@ benchmark:
       folds: 5
       max_splits: 5
 
+    # The same peers without a search, for the splits that are not random.
+    plain_lightgbm: {method: "experiments.methods.lightgbm_trees:LightGBM", folds: 5}
+    plain_deep_ensemble:
+      method: experiments.methods.networks:Networks
+      params: {members: 3, max_steps: 2500}
+      folds: 5
+    plain_gaussian_process: {method: "experiments.methods.gaussian_process:GaussianProcess", folds: 5}
+    plain_linear: {method: "experiments.methods.linear:Linear", folds: 5}
+
     # Densities: nothing is searched, and every flow has the same rows.
     spline_flow: {params: {model: nsf}}
     maf: {params: {model: maf}}
@@ -326,12 +378,14 @@ benchmark:
     no_weight_uncertainty: {variant_of: ensemble, max_splits: 5, params: {weight_uncertainty: false}}
     no_embeddings: {variant_of: ensemble, max_splits: 5, params: {embedding: none}}
 
-    # How much do the prior and a flow's depth matter? One plain fit for each value.
-    prior_sigma_1:
-      variant_of: bayesian_mlp
-      folds: null
-      max_splits: 5
-      sweep: {prior_sigma_1: [0.03, 0.1, 0.3, 1.0, 3.0]}
-    prior_pi: {variant_of: bayesian_mlp, folds: null, max_splits: 5, sweep: {prior_pi: [0.1, 0.5, 0.8, 1.0]}}
-    nsf_depth: {variant_of: nsf, folds: null, max_splits: 5, sweep: {n_blocks: [1, 2, 4]}}
+    # How much do the prior, the posterior and a flow's depth matter? One plain fit for each value.
+    prior:
+      params: {model: bayesian_mlp}
+      max_splits: 4
+      sweep: {prior_sigma_1: [0.1, 0.3, 1.0, 3.0], prior_pi: [0.25, 0.5, 1.0]}
+    inference:
+      params: {model: bayesian_mlp}
+      max_splits: 8
+      sweep: {inference: [variational, laplace, ensemble, sampling]}
+    flow: {params: {model: nsf}, max_splits: 4, sweep: {n_blocks: [1, 2, 4]}}
     maf_depth: {variant_of: maf, sweep: {n_blocks: [1, 2, 4, 8]}}

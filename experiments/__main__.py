@@ -122,8 +122,8 @@ def cells(
 @app.command(cls=_Command)
 def link() -> None:
     """Tell DVC of the files that params.yaml names."""
-    from experiments.config import load_config
     from experiments.datasets import dependencies
+    from experiments.params_file import load_config
 
     dependencies.link(load_config(_PARAMS))
 
@@ -198,21 +198,20 @@ def _opened(
 
     with local_pool(for_fits=for_fits) as pool:
         with long_lived():
-            from experiments.config import load_config
             from experiments.datasets.registry import is_absent
-            from experiments.study import Study
+            from experiments.params_file import load_config
+            from experiments.study import Study, outputs_of
 
         config = load_config(params, benchmark)
-        public = [name for name, each in config.datasets.items() if not each.path]
-        if benchmark and (absent := list(filter(is_absent, public))):
+        public = {name: str(each.base) for name, each in config.datasets.items() if not each.path}
+        if benchmark and (absent := [name for name in public if is_absent(public[name])]):
             print(
                 f"left out, for want of their files in the mirror: {', '.join(absent)}", flush=True
             )
             config = config.narrowed([name for name in config.datasets if name not in absent], None)
         yield Study(
             config,
-            outputs=Path("outputs/benchmark" if benchmark else "outputs"),
-            name="priorflow-benchmark" if benchmark else "priorflow",
+            outputs=outputs_of(params) / ("benchmark" if benchmark else ""),
             params_file=params,
             finished_only=finished_only,
             tracked=tracked,

@@ -1,6 +1,8 @@
 """Scores beyond each task's own. A line under `metrics` in params.yaml adds one to a study.
 
-A metric takes the test rows' prediction and their outcomes, and returns a number.
+A metric takes the test rows' prediction and their outcomes, and returns a number, or None for
+a model that it cannot score. It also gets those of `X`, `train` and `model` that it names: the test
+rows' features, the rows that the fit was given, and the fitted method.
 """
 
 from typing import Any
@@ -9,14 +11,28 @@ import numpy as np
 
 from priorflow import metrics
 
+LEVELS = np.arange(0.05, 1, 0.1)
+
 
 def pinball_90(dist: metrics.Distribution, y: np.ndarray) -> float:
     """The mean pinball loss of the 5% and 95% quantiles."""
-    low, high = dist.interval(0.9)
-    losses = [
-        np.maximum(q * (y - end), (q - 1) * (y - end)) for q, end in ((0.05, low), (0.95, high))
-    ]
-    return float(np.mean(losses))
+    return pinball_loss(np.column_stack(dist.interval(0.9)), y, np.array([0.05, 0.95]))
+
+
+def pinball(dist: metrics.Distribution, y: np.ndarray) -> float:
+    """The mean pinball loss of the quantiles at 5%, 15%, ..., 95%."""
+    lows, highs = zip(*(dist.interval(1 - 2 * level) for level in LEVELS[:5]), strict=True)
+    return pinball_loss(np.column_stack([*lows, *highs[::-1]]), y)
+
+
+def pinball_loss(quantiles: np.ndarray, y: Any, levels: np.ndarray = LEVELS) -> float:
+    """Of (N, Q) quantiles at the Q `levels`.
+
+    >>> pinball_loss(np.array([[1.0, 3.0]]), [2.0], np.array([0.25, 0.75]))
+    0.25
+    """
+    errors = np.asarray(y)[:, None] - quantiles
+    return float(np.maximum(levels * errors, (levels - 1) * errors).mean())
 
 
 def pit_coverage_90(dist: metrics.Distribution, y: np.ndarray) -> float:

@@ -7,6 +7,7 @@ one transaction: a kill leaves nothing half done.
 """
 
 import contextlib
+import datetime
 import math
 import re
 import statistics
@@ -18,6 +19,7 @@ import optuna
 import sqlalchemy
 from filelock import FileLock
 from optuna import distributions
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from experiments import settings
@@ -47,6 +49,40 @@ def suggest(search: Search, index: int, earlier: list[Record], seed: int) -> Rec
     return {"trial": index, "draws": draws, "params": params}
 
 
+def loss_of(trial: Record) -> float:
+    """What the search minimises, for a complete trial."""
+    return trial["fold_losses"][-1] if "fold_losses" in trial else trial["validation_nll"]
+
+
+def _losses_so_far(trial: Record) -> list[float]:
+    return trial.get("fold_losses") or trial.get("fold_nlls") or []
+
+
+def across_tables(parts: dict[str, Record], is_scale: bool) -> Record:
+    """One trial's record, from those of its tables.
+
+    If the loss `is_scale`, as an error in the target's units is, its mean is the geometric one.
+    """
+    records = list(parts.values())
+    shared = {
+        name: value
+        for name, value in records[0]["settings"].items()
+        if all(each["settings"].get(name) == value for each in records)
+    }
+    seconds = sum(each["cpu_seconds"] for each in records)
+    record: Record = {"history": [], "settings": shared, "cpu_seconds": seconds}
+    for name, part in parts.items():
+        if part["state"] != "complete":
+            return record | {"state": "failed", "error": f"on {name}: {part['error']}"}
+    losses = list(map(loss_of, records))
+    if "fold_losses" in records[0]:
+        mean = statistics.geometric_mean if is_scale and min(losses) > 0 else statistics.fmean
+        record["fold_losses"] = [mean(losses)]
+    nll = statistics.fmean(each["validation_nll"] for each in records)
+    by_table = dict(zip(parts, losses, strict=True))
+    return record | {"state": "complete", "validation_nll": nll, "losses_by_table": by_table}
+
+
 class Pruner:
     """The median rule. It travels to the worker with the `earlier` trials that it judges by."""
 
@@ -54,9 +90,9 @@ class Pruner:
         self._complete = [trial for trial in earlier if trial["state"] == "complete"]
         self._best = math.inf
 
-    def after_fold(self, fold: int, nll: float) -> bool:
-        others = [trial["fold_nlls"][fold] for trial in self._complete]
-        return bool(others) and nll > statistics.median(others)
+    def after_fold(self, fold: int, loss: float) -> bool:
+        others = [_losses_so_far(trial)[fold] for trial in self._complete]
+        return bool(others) and loss > statistics.median(others)
 
     def at_step(self, step: int, nll: float) -> bool:
         """Against the best that the others had reached by then, once past their first part."""
@@ -104,14 +140,16 @@ class TrialStore:
         records = [trial.user_attrs["record"] for trial in reversed(trials)]
         return {record["trial"]: record for record in records}
 
-    def add(self, name: str, search: Search, record: Record) -> None:
-        trial = _frozen(search, record)
-        trial.intermediate_values = {}  # they are in the record, at a fraction of the cost
-        trial.user_attrs = {"record": record}
+    def add(
+        self, name: str, search: Search, record: Record, first: Record, is_maximised: bool = False
+    ) -> None:
+        """`first` is the search's trial 0."""
+        trial = _as_the_model_got_it(search, record, first, is_maximised)
+        direction = StudyDirection.MAXIMIZE if is_maximised else StudyDirection.MINIMIZE
         with self._explained():
             if name not in self._study_ids:
                 with contextlib.suppress(optuna.exceptions.DuplicatedStudyError):
-                    self._storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], name)
+                    self._storage.create_new_study([direction], name)
                 self._study_ids[name] = self._storage.get_study_id_from_name(name)
             self._storage.create_new_trial(self._study_ids[name], template_trial=trial)
 
@@ -156,11 +194,62 @@ def _replay(search: Search, trials: list[Record], **parts: Any) -> optuna.Study:
 def _frozen(search: Search, record: Record) -> FrozenTrial:
     return optuna.trial.create_trial(
         state=_STATES[record["state"]],
-        value=record.get("validation_nll"),
+        value=loss_of(record) if record["state"] == "complete" else None,
         params=record["draws"],
         distributions=_axes(search) if record["draws"] else {},
-        intermediate_values=dict(enumerate(record.get("fold_nlls", ()))),
+        intermediate_values=dict(enumerate(_losses_so_far(record))),
     )
+
+
+def _as_the_model_got_it(
+    search: Search, record: Record, first: Record, is_maximised: bool
+) -> FrozenTrial:
+    """The trial for Optuna's own tools. The sampler sees `_frozen`, which may hold ratios."""
+    defaults = first.get("settings", {})
+    axes = {name: _spanned(search, name, defaults.get(name)) for name in search.space}
+    params = record["params"] or {
+        name: defaults[name] for name in axes if _suits(search.space[name], defaults.get(name))
+    }
+    sign = -1 if is_maximised else 1
+    curve = {check["step"]: check["validation_loss"] for check in record["history"]}
+    if "fold_losses" in record or not curve:
+        curve = {fold: sign * loss for fold, loss in enumerate(_losses_so_far(record))}
+    trial = optuna.trial.create_trial(
+        state=_STATES[record["state"]],
+        value=sign * loss_of(record) if record["state"] == "complete" else None,
+        params=params,
+        distributions={name: axes[name] for name in params},
+        intermediate_values=curve,
+        user_attrs={"record": record},
+    )
+    trial.datetime_complete = datetime.datetime.now()
+    duration = datetime.timedelta(seconds=record.get("cpu_seconds", 0))
+    trial.datetime_start = trial.datetime_complete - duration
+    return trial
+
+
+def _suits(axis: Range, default: Any) -> bool:
+    if axis.choices and not axis.times:
+        return isinstance(default, bool | int | float | str)
+    return isinstance(default, int | float) and math.isfinite(default)
+
+
+def _spanned(search: Search, name: str, default: Any) -> distributions.BaseDistribution:
+    """All that the model may get on an axis: the draws, times any other axis, and its default."""
+    axis = search.space[name]
+    more = [default] if _suits(axis, default) else []
+    if axis.choices and not axis.times:
+        return distributions.CategoricalDistribution(list(dict.fromkeys([*axis.choices, *more])))
+
+    def ends(of: Range) -> list[Any]:
+        return of.choices or [of.low, of.high]
+
+    factors = ends(search.space[axis.times]) if axis.times else [1]
+    values = [end * factor for end in ends(axis) for factor in factors] + more
+    low, high = min(values), max(values)
+    if axis.integer and not axis.times and all(value == int(value) for value in values):
+        return distributions.IntDistribution(int(low), int(high), log=axis.log and low > 0)
+    return distributions.FloatDistribution(low, high, log=axis.log and low > 0)
 
 
 def _axes(search: Search) -> dict[str, distributions.BaseDistribution]:

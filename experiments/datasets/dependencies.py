@@ -1,4 +1,4 @@
-"""Telling DVC of the files that params.yaml names: users' tables, methods and metrics."""
+"""Telling DVC of the files that params.yaml names: users' tables and code."""
 
 import io
 import subprocess
@@ -24,7 +24,8 @@ def link(config: Config) -> None:
     if not _PIPELINE.is_file():
         raise PipelineError(f"{_PIPELINE} is missing: run this in the checkout")
     named = [Path(entry.path).expanduser() for entry in config.datasets.values() if entry.path]
-    tables = [path for path in named if path.exists()]  # prepare names the missing ones
+    named += map(Path, config.compare_with)
+    tables = [path for path in dict.fromkeys(named) if path.exists()]  # prepare names the others
     yaml = YAML()
     yaml.width = 100
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -45,11 +46,14 @@ def link(config: Config) -> None:
 
 
 def _outside_code(config: Config) -> list[Path]:
-    methods = [
-        config.models[name].method for each in config.datasets.values() for name in each.models
+    models = [config.models[name] for each in config.datasets for name in config.fitted_on(each)]
+    paths = [
+        *(model.method for model in models),
+        *(model.acquire.function for model in models if model.acquire),
+        *(metric.function for metric in config.metrics.values()),
+        *(dataset.split_function for dataset in config.datasets.values()),
     ]
-    paths = filter(None, [*methods, *(metric.function for metric in config.metrics.values())])
-    modules = {path.partition(":")[0] for path in paths}
+    modules = {path.partition(":")[0] for path in paths if path}
     own = {module for module in modules if module.partition(".")[0] not in sources.OWN_PACKAGES}
     used = (
         m for m in sources.used_modules(*own) if m.partition(".")[0] not in sources.OWN_PACKAGES

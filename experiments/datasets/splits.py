@@ -1,6 +1,6 @@
 """Which rows train, validate and test. Asking for more splits leaves the first ones alone."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -55,6 +55,50 @@ def ordered_splits(times: pd.Series, n_splits: int, test_fraction: float) -> lis
         splits.append(Split(*np.split(order, first_of_moment[cuts])))
         order = order[: len(order) - len(splits[-1].test)]
     return splits
+
+
+def chosen_split(chosen: Any, n_rows: int, index: int) -> Split:
+    """The split that a plug-in chose: its test rows, or a tuple of training rows and test rows.
+
+    >>> split = chosen_split(np.arange(10) >= 5, 10, 0)
+    >>> list(map(len, split)), split.test.tolist()
+    ([4, 1, 5], [5, 6, 7, 8, 9])
+    """
+    is_pair = isinstance(chosen, tuple) and len(chosen) == 2
+    test = _positions(chosen[1] if is_pair else chosen, n_rows)
+    others = _positions(chosen[0], n_rows) if is_pair else np.setdiff1d(np.arange(n_rows), test)
+    if np.isin(others, test).any():
+        raise ValueError("some rows are both training rows and test rows")
+    order = np.random.RandomState(_STANDARD_SEED + index).permutation(others)
+    train, validation, _ = _cut(order, 0.0)
+    return Split(train, validation, test)
+
+
+def _positions(rows: Any, n_rows: int) -> np.ndarray:
+    rows = np.asarray(rows)
+    if rows.dtype == bool and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    are_whole = rows.ndim == 1 and (rows.dtype.kind in "iu" or not len(rows))
+    if not are_whole or ((rows < 0) | (rows >= n_rows)).any():
+        raise ValueError(f"rows must be {n_rows} booleans, or positions from 0 to {n_rows - 1}")
+    return np.unique(rows).astype(int)
+
+
+def with_fewer_rows(split: Split, n_rows: int, split_kind: str) -> Split:
+    """`split`, with `n_rows` to train and validate on. A larger number only adds rows.
+
+    Of rows in time order the latest are kept.
+    """
+    train, validation, test = split
+    if split_kind == "time-ordered":
+        latest = np.concatenate([train, validation])[-n_rows:]
+        train, validation, _ = _cut(latest, 0.0)
+        return Split(train, validation, test)
+    if split_kind == "grouped":  # these alone are not in random order
+        train, validation = map(np.random.RandomState(_STANDARD_SEED).permutation, split[:2])
+    n_held = min(round(n_rows * VALIDATION_FRACTION), len(validation))
+    n_held = max(n_held, n_rows - len(train))
+    return Split(train[: n_rows - n_held], validation[:n_held], test)
 
 
 def shared_rows(first: list[Split], second: list[Split]) -> list[Split]:

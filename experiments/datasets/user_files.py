@@ -44,6 +44,8 @@ def read_users_table(name: str, entry: Dataset) -> Table:
         sha256=_sha256(path),
         roles={role: name for role, name in table.roles.items() if name in frame and role in ROLES},
         ranges=table.ranges,
+        may_have_atoms=True,
+        series_by=entry.series_by,
     )
 
 

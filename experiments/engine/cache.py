@@ -38,6 +38,9 @@ class Cache:
     def __contains__(self, key: str) -> bool:
         return (self.folder / key / "record.json").is_file()
 
+    def get(self, key: str) -> Record:
+        return read_json(self.folder / key / "record.json")
+
     def put(self, key: str, record: Record, files: dict[str, bytes] | None = None) -> None:
         for name, content in (files or {}).items():
             write_bytes(self.folder / key / name, content)

@@ -5,6 +5,7 @@ from typing import Any
 
 from experiments.errors import unknown
 from experiments.methods.base import Problem
+from experiments.methods.recipes import with_recipe
 from experiments.methods.supervised import Supervised
 from priorflow.members import MEMBERS
 from priorflow.recipe import Stack
@@ -21,10 +22,7 @@ class Ablated(Supervised):
             raise ValueError(unknown("part", without, _PARTS))
         super().__init__(problem, **params)
         recipe = self.estimator.draft_recipe()
-        edited = replace(recipe, stack=_without(recipe.stack, without))
-        self.estimator = self.new_estimator().set_params(
-            recipe=edited, device=self.estimator.device
-        )
+        with_recipe(self.estimator, replace(recipe, stack=_without(recipe.stack, without)))
 
 
 def _without(stack: Stack, part: str | None) -> Stack:

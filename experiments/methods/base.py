@@ -1,4 +1,7 @@
-"""What a method must offer to join the comparison."""
+"""What a method must offer to join the comparison.
+
+Nothing here imports priorflow, so that an edit there leaves the peers' cached fits alone.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,10 +12,8 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from priorflow.distributions.answers import ForeignDistribution, Prediction, RowDensities
-from priorflow.distributions.classes import ClassPredictive
-
 Report = Callable[[int, float, float], None]  # step, training loss, validation NLL
+SMALLEST_PROBABILITY = 1e-15  # that of a class which a model never saw
 
 
 class Rows(NamedTuple):
@@ -44,6 +45,7 @@ class Problem:
     is_censored: bool = False
     may_have_atoms: bool = False  # false for the public sets, whose published NLLs are of densities
     zones: dict[str, str] = field(default_factory=dict)  # of date columns, which all come in UTC
+    series_by: Any = None  # as `Regressor` takes it
 
 
 def side_kinds(roles: dict[str, str]) -> dict[str, str]:
@@ -70,6 +72,9 @@ class Method:
     predict_dist: Callable[..., Any]
     predict_proba: Callable[..., np.ndarray]
     score_samples: Callable[..., np.ndarray]
+    # During a fit: a number for each training row and then each validation row, which it shares
+    # with its copies alone. A method that cuts folds of its own keeps copies together.
+    copies: np.ndarray | None = None
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -86,6 +91,10 @@ class Method:
         self.fit(train, validation, report)
         return self.nll(validation)
 
+    def settings(self) -> dict[str, Any]:
+        """What it chose itself, by keyword. Runs and trials list these over the keywords given."""
+        return {}
+
     def facts(self) -> dict[str, Any]:
         """For the fit's record: its `atoms`, and the `libraries_for_fitting` it is done with."""
         return {}
@@ -97,19 +106,14 @@ class Method:
         }
         return rows._replace(X=rows.X.drop(columns=list(side_kinds(refused)), errors="ignore"))
 
-    def prediction(self, X: pd.DataFrame) -> Prediction:
-        """The answer for the problem's task, in the form that all tasks share."""
-        if self.problem.task == "regression":
-            return ForeignDistribution(self.predict_dist(X))
-        if self.problem.task == "density":
-            return RowDensities(self.score_samples(X))
-        return ClassPredictive(self.predict_proba(X), np.array(self.problem.classes))
-
     def nll(self, rows: Rows) -> float:
-        prediction = self.prediction(rows.X)
-        if isinstance(prediction, ClassPredictive):  # its score has a floor, for unseen classes
-            return prediction.scores(rows.y)["nll"]
-        return -float(np.mean(prediction.log_prob(rows.y)))
+        if self.problem.task == "regression":
+            return -float(np.mean(self.predict_dist(rows.X).log_prob(rows.y)))
+        if self.problem.task == "density":
+            return -float(np.mean(self.score_samples(rows.X)))
+        is_label = np.asarray(rows.y)[:, None] == np.array(self.problem.classes, object)
+        of_labels = (self.predict_proba(rows.X) * is_label).sum(axis=1)
+        return -float(np.log(np.maximum(of_labels, SMALLEST_PROBABILITY)).mean())
 
     def by_class(self, probabilities: np.ndarray, classes: Any) -> np.ndarray:
         """Order a model's columns as `problem.classes`, with 0 for a class that it never saw."""

@@ -1,5 +1,6 @@
 """Any method, fitted once for each fold: it learns from all the rows, and is recalibrated."""
 
+import copy
 import json
 import tempfile
 import zipfile
@@ -14,25 +15,24 @@ from scipy import special
 
 from experiments.methods import recalibration
 from experiments.methods.base import Method, Problem, Report, Rows
-from priorflow.table.copies import find_originals
-from priorflow.table.schema import infer_column_kinds
 
 _SEEDS_APART = 100_003
-# The folds' mean errs less than one fold does. Chosen on benchmarks/tuning_tables.py.
-_WIDTH_OF_A_POOL = 0.92
+_ROWS_FOR_THE_DISAGREEMENT = 500
 
 
-def cut_folds(train: Rows, validation: Rows, n_folds: int) -> list[tuple[Rows, Rows]]:
+def cut_folds(
+    train: Rows, validation: Rows, n_folds: int, copies: np.ndarray | None = None
+) -> list[tuple[Rows, Rows]]:
     """Pairs of rows to learn from and to validate on. The first is the split's own.
 
-    The others hold out the training rows part by part: those come in random order. Copies of a row
-    are held out together.
+    The others hold out the training rows part by part: those come in random order. Rows with one
+    number in `copies` are held out together.
     """
-    folds = [(train, validation)]
-    originals = find_originals(train.X, infer_column_kinds(train.X), train.y)
-    distinct = np.unique(originals)
+    folds, n_train = [(train, validation)], len(train.X)
+    sets, names = pd.factorize(np.arange(n_train) if copies is None else copies[:n_train])
+    distinct = np.arange(len(names))
     for part in np.array_split(distinct, n_folds - 1) if 1 < n_folds <= len(distinct) else ():
-        is_held = np.isin(originals, part)
+        is_held = np.isin(sets, part)
         kept, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
         folds.append((train.take(kept).plus(validation), train.take(held)))
     return folds
@@ -46,6 +46,7 @@ class CrossFitted(Method):
         self._build, self._n_folds = build, n_folds
         self.members: list[Method] = []
         self.stretch, self.temperature = recalibration.Stretch(), 1.0
+        self.are_centred = False
         self._held_out: list[np.ndarray] = []
         self._labels: list[np.ndarray] = []
 
@@ -74,21 +75,31 @@ class CrossFitted(Method):
 
     def fit_final(self, train: Rows, validation: Rows, report: Report) -> float:
         """The learning curve is the first fold's."""
-        first, *others = cut_folds(train, validation, self._n_folds)
+        first, *others = cut_folds(train, validation, self._n_folds, self.copies)
         nll = self.add_fold(*first, report)
         for fold in others:
             nll = self.add_fold(*fold, lambda *_: None)
         if others and self.problem.task == "regression" and not self.problem.grid_step:
-            usual, rare = self.stretch.scales
-            self.stretch = replace(self.stretch, scales=[_WIDTH_OF_A_POOL * usual, rare])
+            some = train.take(np.arange(min(len(train.X), _ROWS_FOR_THE_DISAGREEMENT)))
+            dists = [member.predict_dist(member.own(some).X) for member in self.members]
+            self.stretch = recalibration.narrowed_for_a_pool(self.stretch, dists)
         return nll
+
+    def latest(self) -> "CrossFitted":
+        """The last member alone, recalibrated: the one that has not seen the last fold's rows."""
+        alone = copy.copy(self)
+        alone.members = self.members[-1:]
+        return alone
+
+    def settings(self) -> dict[str, Any]:
+        return self.members[0].settings() if self.members else self._build(self.problem).settings()
 
     def own(self, rows: Rows) -> Rows:
         return rows
 
     def predict_dist(self, X: pd.DataFrame) -> recalibration.Pooled:
         dists = [member.predict_dist(X) for member in self.members]
-        return recalibration.Pooled(dists, self.stretch, self.problem)
+        return recalibration.Pooled(dists, self.stretch, self.problem, self.are_centred)
 
     def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
         each = (member.predict_proba(X) for member in self.members)
@@ -103,6 +114,7 @@ class CrossFitted(Method):
         state = {
             "stretch": asdict(self.stretch),
             "temperature": self.temperature,
+            "are_centred": self.are_centred,
             "problems": [asdict(member.problem) for member in self.members],
         }
         with zipfile.ZipFile(path, "w") as archive, tempfile.TemporaryDirectory() as folder:
@@ -121,4 +133,5 @@ def load_cross_fitted(kind: type[Method], path: Path, problem: Problem) -> Cross
             for index, own in enumerate(state["problems"])
         ]
     pool.stretch, pool.temperature = recalibration.Stretch(**state["stretch"]), state["temperature"]
+    pool.are_centred = state.get("are_centred", not problem.grid_step)
     return pool

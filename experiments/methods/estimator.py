@@ -61,6 +61,11 @@ class Estimator(Method):
         }
         return rows._replace(X=rows.X.assign(**zoned)) if zoned else rows
 
+    def settings(self) -> dict[str, Any]:
+        keywords = self.estimator.get_params(deep=False)
+        hidden = {*_SET_BY_THE_PIPELINE, "recipe"}
+        return {name: each for name, each in keywords.items() if name not in hidden}
+
     def is_unfamiliar(self, X: pd.DataFrame) -> np.ndarray:
         return self.estimator.is_unfamiliar(X)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from experiments.methods.base import Method, Report, Rows
 from experiments.methods.features import dense_encoder
-from experiments.methods.normal_mixture import NormalMixture
+from experiments.methods.normal_mixture import NormalPosterior
 
 _MOST_ROWS = 5000
 _MOST_EVALUATIONS = 40
@@ -55,17 +55,19 @@ class GaussianProcess(Method):
         [gradient] = torch.autograd.grad(covariance, point, slope)
         return loss.item() / len(self.y), gradient.numpy() / len(self.y)
 
-    def predict_dist(self, X: pd.DataFrame) -> NormalMixture:
-        logs = torch.tensor(self.logs)
+    def predict_dist(self, X: pd.DataFrame) -> NormalPosterior:
+        logs, new = torch.tensor(self.logs), torch.tensor(self.encoder.transform(X))
         root = torch.linalg.cholesky(self._covariance(logs))
-        across = _kernel(self.x, torch.tensor(self.encoder.transform(X)), logs)
-        whitened = torch.linalg.solve_triangular(root, torch.hstack([self.y, across]), upper=False)
-        mean = whitened[:, 0] @ whitened[:, 1:]
-        variance = logs[0].exp() + (logs[1:3].exp().sum() - whitened[:, 1:].square().sum(0)).relu()
-        return NormalMixture(
-            self.shift + self.scale * mean.numpy(),
+        both = torch.hstack([self.y, _kernel(self.x, new, logs)])
+        whitened = torch.linalg.solve_triangular(root, both, upper=False)
+        targets, across = whitened[:, 0], whitened[:, 1:]
+        variance = (logs[1:3].exp().sum() - across.square().sum(0)).relu()
+        return NormalPosterior(
+            self.shift + self.scale * (targets @ across).numpy(),
             self.scale * variance.sqrt().numpy(),
+            self.scale * float(np.exp(self.logs[0] / 2)),
             self.problem,
+            lambda: self.scale**2 * (_kernel(new, new, logs) - across.T @ across).numpy(),
         )
 
     def _covariance(self, logs: Tensor) -> Tensor:

@@ -43,9 +43,16 @@ class LightGBM(Method):
         nll = super().fit_final(train, validation, report)
         if self.problem.exchangeable:
             rows = train.plus(validation)
-            folds = KFold(min(_N_FOLDS, len(rows.X)), shuffle=True, random_state=self.problem.seed)
-            self.fit_folds(rows, list(folds.split(rows.X)))
+            sets, names = pd.factorize(
+                np.arange(len(rows.X)) if self.copies is None else self.copies
+            )
+            folds = KFold(min(_N_FOLDS, len(names)), shuffle=True, random_state=self.problem.seed)
+            are_held = (np.isin(sets, held) for _, held in folds.split(names))
+            self.fit_folds(rows, [(np.flatnonzero(~m), np.flatnonzero(m)) for m in are_held])
         return nll
+
+    def settings(self) -> dict[str, Any]:
+        return {"patience": self.patience} | self.params
 
     def predict_dist(self, X: pd.DataFrame) -> NormalMixture:
         return NormalMixture(self.mean(X) + self.offsets[:, None], self.sds[:, None], self.problem)

@@ -1,5 +1,7 @@
 """The floor for supervised tasks: ridge or logistic regression."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -30,8 +32,11 @@ class Linear(Method):
                 self.sd = float(np.sqrt(np.mean(errors**2))) or 1e-12
             else:
                 self.model = LogisticRegression(C=1 / penalty, max_iter=1000).fit(features, train.y)
-            candidates.append((self.nll(validation), self.model, self.sd))
-        _, self.model, self.sd = min(candidates, key=lambda candidate: candidate[0])
+            candidates.append((self.nll(validation), penalty, self.model, self.sd))
+        _, self.penalty, self.model, self.sd = min(candidates, key=lambda each: each[0])
+
+    def settings(self) -> dict[str, Any]:
+        return {"penalty": self.penalty} if hasattr(self, "penalty") else {}
 
     def predict_dist(self, X: pd.DataFrame) -> NormalMixture:
         return NormalMixture(self.model.predict(self.encoder.transform(X)), self.sd, self.problem)

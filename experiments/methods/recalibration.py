@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import optimize, special
 
 from experiments.methods.base import Problem
 from experiments.methods.normal_mixture import grid_value
-from priorflow.distributions.pooling import HeldOut
-from priorflow.likelihoods.errors import Temperature
-from priorflow.target.observed import Observed
 
 _USUAL = tuple(2 ** (np.arange(-7, 9) / 6))
 _RARE = (2.0, 4.0, 8.0, 16.0)
@@ -22,6 +19,8 @@ _SCALES = tuple(sorted({*_USUAL, *_RARE}))
 _BISECTIONS = 24
 _ROUNDING = 1e-3  # of a grid's step
 _SMALLEST = 1e-15  # what a difference of two cdfs can resolve
+# The folds' mean errs less than one fold does. Chosen on the tuning tables.
+_WIDTH_OF_A_POOL, _NARROWEST_POOL = 0.92, 0.5
 _TEMPERATURE_SD = 1.0  # of its logarithm: a weak prior, since some peers are far too sure
 
 
@@ -57,19 +56,35 @@ def best_stretch(log_probs: np.ndarray) -> tuple[Stretch, float]:
 
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
     """(N, C) probabilities, flattened by a temperature over 1 and sharpened by one under it."""
-    scaling = Temperature(1 / temperature, np.zeros(probabilities.shape[1]))
-    return np.exp(scaling.components(_logits(probabilities), None).log_probabilities())
+    return special.softmax(_logits(probabilities) / temperature, axis=1)
 
 
 def best_temperature(probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """For (N, C) probabilities and N positions of classes: the temperature, and the NLL with it.
+    """For (N, C) probabilities and N positions of classes: the temperature, and the NLL with it."""
+    logits, rows = _logits(probabilities), np.arange(len(labels))
 
-    It is fitted as that of a member of priorflow's stack is, but about equal shares of the classes.
+    def nll(log_temperature: float) -> float:
+        log_probs = special.log_softmax(logits / np.exp(log_temperature), axis=1)
+        return -float(log_probs[rows, labels].mean())
+
+    def loss(log_temperature: float) -> float:
+        return len(labels) * nll(log_temperature) + (log_temperature / _TEMPERATURE_SD) ** 2 / 2
+
+    best = optimize.minimize_scalar(loss, bounds=(-2, 4), options={"xatol": 1e-3}).x
+    return float(np.exp(best)), nll(best)
+
+
+def narrowed_for_a_pool(stretch: Stretch, dists: Sequence[Any]) -> Stretch:
+    """`stretch` was fitted to one fold's errors, which hold the folds' usual disagreement already.
+
+    Their mixture adds that again, so it is taken out, as measured by the folds' `dists` of some
+    training rows. Where the folds disagree more than usual, the mixture is then wider.
     """
-    logits, n_classes = _logits(probabilities), probabilities.shape[1]
-    held_out = HeldOut(Observed.exactly(labels), np.ones(len(labels)), None)
-    scaling = Temperature.fit(logits, held_out, np.full(n_classes, 1 / n_classes), _TEMPERATURE_SD)
-    return 1 / scaling.gain, held_out.nll(scaling.components(logits, None))
+    usual, rare = stretch.scales
+    between = np.var([dist.mean for dist in dists], axis=0)
+    within = np.mean([dist.std**2 for dist in dists], axis=0)
+    variance = (_WIDTH_OF_A_POOL * usual) ** 2 - np.median(between / within)
+    return Stretch([max(variance, (_NARROWEST_POOL * usual) ** 2) ** 0.5, rare], stretch.shares)
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:
@@ -79,23 +94,43 @@ def _logits(probabilities: np.ndarray) -> np.ndarray:
 class Pooled:
     """An equal mixture of the folds' distributions of N rows, each stretched.
 
-    The stretch was fitted to one fold's errors, which hold the folds' disagreement already. So
-    all are moved to their common mean, except on a grid, where that would blur a sharp bin.
+    With `are_centred`, as in the files of earlier releases, all are moved to their common mean.
     """
 
-    def __init__(self, dists: Sequence[Any], stretch: Stretch, problem: Problem) -> None:
+    def __init__(
+        self, dists: Sequence[Any], stretch: Stretch, problem: Problem, are_centred: bool = False
+    ) -> None:
         self.grid_step, self._origin = problem.grid_step, problem.grid_origin
-        self._dists, self._means = dists, np.stack([dist.mean for dist in dists])
+        self.folds, self._means = dists, np.stack([dist.mean for dist in dists])
         self._copies = list(zip(stretch.scales, stretch.shares, strict=True))
         self.mean = self._means.mean(axis=0)
-        self._centres = self._means if self.grid_step else np.stack([self.mean] * len(dists))
+        self._centres = np.stack([self.mean] * len(dists)) if are_centred else self._means
         self._quantiles: dict[float, np.ndarray] = {}
 
     @property
     def std(self) -> np.ndarray:
-        within = np.mean([dist.std**2 for dist in self._dists], axis=0)
+        within = np.mean([dist.std**2 for dist in self.folds], axis=0)
         widening = sum(share * scale**2 for scale, share in self._copies)
         return np.sqrt(widening * within + self._centres.var(axis=0))
+
+    @property
+    def epistemic_std(self) -> np.ndarray:
+        """The folds' disagreement, with what each says of its own uncertainty."""
+        if len(self.folds) == 1:
+            return self._copies[0][0] * self.folds[0].epistemic_std
+        own = np.mean([getattr(dist, "epistemic_std", 0.0) ** 2 for dist in self.folds], axis=0)
+        return np.sqrt(self._copies[0][0] ** 2 * own + self._means.var(axis=0))
+
+    def sample(self, n: int = 1, random_state: Any = None, *, joint: bool = False) -> np.ndarray:
+        """Draws, (n, N). With `joint`, each takes one fold for all the rows."""
+        rng, shape = np.random.default_rng(random_state), (n, len(self.mean))
+        folds = rng.integers(len(self.folds), size=(n, 1) if joint else shape)
+        scales, shares = zip(*self._copies, strict=True)
+        factors, draws = rng.choice(scales, shape, p=shares), np.zeros(shape)
+        for index, dist in enumerate(self.folds):
+            own = dist.sample(n, int(rng.integers(2**31)), joint=joint) - self._means[index]
+            draws = np.where(folds == index, self._centres[index] + factors * own, draws)
+        return self._on_grid(draws, 0.5) if self.grid_step else draws
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         if step := self.grid_step:
@@ -128,8 +163,8 @@ class Pooled:
     def _at(self, y: ArrayLike) -> list[tuple[Any, np.ndarray, float, float]]:
         """For each copy: its fold's distribution, where `y` lies in that, its scale and share."""
         return [
-            (dist, mean + (np.asarray(y, float) - centre) / scale, scale, share / len(self._dists))
-            for dist, mean, centre in zip(self._dists, self._means, self._centres, strict=True)
+            (dist, mean + (np.asarray(y, float) - centre) / scale, scale, share / len(self.folds))
+            for dist, mean, centre in zip(self.folds, self._means, self._centres, strict=True)
             for scale, share in self._copies
         ]
 

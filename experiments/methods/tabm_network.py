@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,8 @@ from torch import Tensor
 
 from experiments.methods.base import Method, Problem, Report, Rows
 from experiments.methods.features import categorical_columns, dense_encoder, numbers_and_text
-from experiments.methods.networks import log_likelihood, mean_and_sd
-from experiments.methods.normal_mixture import NormalMixture
+from experiments.methods.networks import head_size, log_likelihood, n_outputs, sampled_models
+from experiments.methods.normal_mixture import SampledModels
 
 _CHECKS, _PATIENCE = 16, 5
 _ROWS_AT_ONCE = 2048
@@ -22,7 +23,7 @@ _EMBEDDING_SIZE = 8
 
 
 class TabM(Method):
-    """With piecewise-linear embeddings. Each of the `members` gives a normal, or class logits.
+    """With piecewise-linear embeddings. Each of the `members` has the head of `Networks`.
 
     The default size is for one CPU core; the paper's is 32 members of width 512.
     """
@@ -40,10 +41,11 @@ class TabM(Method):
         learning_rate: float = 0.01,
         weight_decay: float = 3e-4,
         max_steps: int | None = None,
+        components: int | None = None,
     ) -> None:
         super().__init__(problem)
         self.size = {"k": members, "d_block": hidden_size, "n_blocks": n_layers, "dropout": dropout}
-        self.n_bins, self.max_steps = n_bins, max_steps
+        self.n_bins, self.max_steps, self.components = n_bins, max_steps, components
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.is_regression = problem.task == "regression"
 
@@ -62,11 +64,12 @@ class TabM(Method):
             torch.manual_seed(self.problem.seed)
             self._train(train, validation, report)
 
-    def predict_dist(self, X: pd.DataFrame) -> NormalMixture:
-        mean, sd = mean_and_sd(self._outputs(*self._inputs(X)).double())
-        return NormalMixture(
-            self.shift + self.scale * mean.numpy(), self.scale * sd.numpy(), self.problem
-        )
+    def settings(self) -> dict[str, Any]:
+        of_head = {"components": self.components} if self.is_regression else {}
+        return {"max_steps": self.max_steps} | of_head
+
+    def predict_dist(self, X: pd.DataFrame) -> SampledModels:
+        return sampled_models(self._outputs(*self._inputs(X)), self.shift, self.scale, self.problem)
 
     def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
         return self._outputs(*self._inputs(X)).double().softmax(-1).mean(0).numpy()
@@ -74,8 +77,9 @@ class TabM(Method):
     def _train(self, train: Rows, validation: Rows, report: Report) -> None:
         (numbers, codes), held = self._inputs(train.X), self._inputs(validation.X)
         y, held_y = self._targets(train.y), self._targets(validation.y)
-        self.network = self._new_network(numbers)
-        n_steps = self.max_steps or max(600, round(12 * math.sqrt(len(y))))
+        self.components = head_size(self.components, len(y))
+        self.network = self._new_network(numbers, n_outputs(self.problem, self.components))
+        self.max_steps = n_steps = self.max_steps or max(600, round(12 * math.sqrt(len(y))))
         optimiser = torch.optim.AdamW(
             self.network.parameters(),
             self.learning_rate,
@@ -109,7 +113,7 @@ class TabM(Method):
         self.network.load_state_dict(best)
         self.network.zero_grad()
 
-    def _new_network(self, numbers: Tensor) -> torch.nn.Module:
+    def _new_network(self, numbers: Tensor, n_last: int) -> torch.nn.Module:
         embeddings = None
         if numbers.shape[1]:
             with warnings.catch_warnings(action="ignore"):  # of columns with two values
@@ -120,7 +124,7 @@ class TabM(Method):
         return tabm.TabM.make(
             n_num_features=numbers.shape[1],
             cat_cardinalities=[len(levels) + 1 for levels in self.levels.values()] or None,
-            d_out=len(self.problem.classes) or 2,
+            d_out=n_last,
             num_embeddings=embeddings,
             **self.size,
         )

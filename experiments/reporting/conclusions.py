@@ -1,12 +1,13 @@
 """The lines that open the results page, computed from the same scores as its tables."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import pandas as pd
 
 from experiments.reporting import comparisons, statistics, tables
 from experiments.reporting.scores import finished
+from experiments.reporting.table import listed
 
 _NOTABLE_TWINS = 0.05
 _NOTABLE_NATS = 0.01
@@ -14,9 +15,15 @@ _FEWEST_TABLES = 6  # on fewer, winning them all is not significant
 
 
 def conclusions(scores: pd.DataFrame) -> Iterator[str]:
+    headline = _against_the_best_peers(scores, "regression", "nll")
     lines = {
-        "Regression, NLL": _against_the_best_peers(scores, "regression", "nll"),
+        "Regression, NLL": headline and f"{headline} {_caveat(scores)}".strip(),
         "Regression, CRPS": _against_the_best_peers(scores, "regression", "crps"),
+        **{
+            about.capitalize(): _in_a_setting(scores, setting)
+            for setting, about in comparisons.SETTINGS.items()
+            if about
+        },
         "Across tables": _across_tables(scores),
         "Twins": _twins(scores),
         "Intervals": _coverage(scores),
@@ -39,8 +46,31 @@ def notes(scores: pd.DataFrame) -> Iterator[str]:
         yield f"{len(noted):,} fits of {models}: {note}"
 
 
-def _against_the_best_peers(scores: pd.DataFrame, task: str, metric: str) -> str:
-    pairs = comparisons.peers_of(comparisons.against_ours(scores, task, metric))
+def _caveat(scores: pd.DataFrame) -> str:
+    cells = comparisons.compared(scores, "regression").drop_duplicates("dataset")
+    limits = []
+    if cells["split_kind"].isin(["standard", "random"]).all():
+        limits.append("the splits are random, so this is interpolation")
+    if n_seen := cells["purpose"].isin(["design", "tuning", "confirming"]).sum():
+        limits.append(
+            f"{n_seen} of these {len(cells)} tables were in view as the default was designed"
+        )
+    return f"Read this with care: {listed(limits)}." if limits else ""
+
+
+def _in_a_setting(scores: pd.DataFrame, setting: str) -> str:
+    lines = {
+        label: _against_the_best_peers(scores, task, "nll", setting)
+        for label, task in (("In NLL", "regression"), ("On classes", "classification"))
+    }
+    parts = [f"{label}, {line}" for label, line in lines.items() if line]
+    return " ".join([*parts, _coverage(scores, setting)]).strip()
+
+
+def _against_the_best_peers(
+    scores: pd.DataFrame, task: str, metric: str, setting: str = "usual"
+) -> str:
+    pairs = comparisons.peers_of(comparisons.against_reference(scores, task, metric, setting))
     if pairs.empty:
         return ""
     leads = comparisons.by_table(pairs)
@@ -63,11 +93,11 @@ def _against_the_best_peers(scores: pd.DataFrame, task: str, metric: str) -> str
             f"and the least {amount(wins.min())} ({wins.idxmin()}, `{peer[wins.idxmin()]}`)"
         )
     losses = [f"{name} (`{peer[name]}`, by {amount(gap)})" for name, gap in lead[lead <= 0].items()]
-    return f"{line}. It loses on {_listed(losses)}." if losses else f"{line}."
+    return f"{line}. It loses on {listed(losses)}." if losses else f"{line}."
 
 
 def _across_tables(scores: pd.DataFrame) -> str:
-    if comparisons.against_ours(scores, "regression").empty:
+    if comparisons.against_reference(scores, "regression").empty:
         return ""
     p = pd.concat({m: tables.standings(scores, "regression", m) for m in ("nll", "crps")}, axis=1)
     is_clear = pd.concat(
@@ -75,7 +105,7 @@ def _across_tables(scores: pd.DataFrame) -> str:
     ).all(axis=1)
     is_too_few = p["nll", "tables"] < _FEWEST_TABLES
     clear, unclear, untested = (
-        _listed(f"`{name}`" for name in p.index[mask])
+        listed(f"`{name}`" for name in p.index[mask])
         for mask in (is_clear, ~is_clear & ~is_too_few, is_too_few)
     )
     line = f"The lead in both scores is significant against {clear or 'no model'}"
@@ -90,18 +120,19 @@ def _twins(scores: pd.DataFrame) -> str:
         for row in twins[twins["share"] >= _NOTABLE_TWINS].itertuples()
     ]
     start = "Without test rows that equal a training row, the lead over the best peer goes"
-    return f"{start} {_listed(parts)}." if parts else ""
+    return f"{start} {listed(parts)}." if parts else ""
 
 
-def _coverage(scores: pd.DataFrame) -> str:
+def _coverage(scores: pd.DataFrame, setting: str = "usual") -> str:
     """On a grid, intervals must cover more than their level, so those sets are left out."""
-    cells = comparisons.compared(scores, "regression")
-    cells = cells[(cells["model"] == "ensemble") & cells["grid_step"].isna()]
+    cells = comparisons.compared(scores, "regression", setting)
+    reference = comparisons.reference_of(cells)
+    cells = cells[(cells["model"] == reference) & cells["grid_step"].isna()]
     held = cells.groupby("dataset")["coverage_90"].mean()
     if held.empty:
         return ""
     return (
-        "On continuous targets, the 90% intervals of `ensemble` hold from "
+        f"On continuous targets, the 90% intervals of `{reference}` hold from "
         f"{held.min():.1%} ({held.idxmin()}) to {held.max():.1%} ({held.idxmax()})."
     )
 
@@ -110,7 +141,7 @@ def _arena(scores: pd.DataFrame) -> str:
     cells = comparisons.arena_ratios(scores)
     ratios = cells[cells["model"] == "ensemble"]
     parts = [f"{mean:.3f} of {peer}'s" for peer, mean in comparisons.arena_means(ratios).items()]
-    return f"On {len(ratios)} of its tables, the error is {_listed(parts)}." if len(ratios) else ""
+    return f"On {len(ratios)} of its tables, the error is {listed(parts)}." if len(ratios) else ""
 
 
 def _search(scores: pd.DataFrame) -> str:
@@ -124,8 +155,13 @@ def _search(scores: pd.DataFrame) -> str:
         ]
     if not parts:
         return ""
-    line = f"On average over {pairs['dataset'].nunique()} tables it gains {_listed(parts)}."
-    return f"{line} It loses {_listed(losses)}." if losses else line
+    line = f"On average over {pairs['dataset'].nunique()} tables it gains {listed(parts)}."
+    line += f" It loses {listed(losses)}." if losses else ""
+    controls = comparisons.by_table(comparisons.unsearched(scores, "has_equal_steps")).mean()
+    if controls.empty:
+        return f"{line} That includes what longer training alone gains."
+    left = listed(f"{gain:.3f} over `{name}`" for name, gain in controls.items())
+    return f"{line} Against the defaults trained for as many steps, it gains {left}."
 
 
 def _parts(scores: pd.DataFrame) -> str:
@@ -139,18 +175,13 @@ def _parts(scores: pd.DataFrame) -> str:
         for name, cost in worst[worst >= _NOTABLE_NATS].items()
     ]
     idle = [f"`{name}`" for name in worst.index[worst < _NOTABLE_NATS]]
-    lines = [f"Each variant's largest cost is: {_listed(matter)}."] * bool(matter)
-    lines += [f"Under {_NOTABLE_NATS} nats on every table: {_listed(idle)}."] * bool(idle)
+    lines = [f"Each variant's largest cost is: {listed(matter)}."] * bool(matter)
+    lines += [f"Under {_NOTABLE_NATS} nats on every table: {listed(idle)}."] * bool(idle)
     gains = {cell: statistics.paired(own) for cell, own in pairs.groupby(["model", "dataset"])}
     better = [
         f"`{name}` on {dataset}, by {-gain.mean:.3f}"
         for (name, dataset), gain in gains.items()
         if gain.mark and gain.mean < 0
     ]
-    lines += [f"Significantly better than the default: {_listed(better)}."] * bool(better)
+    lines += [f"Significantly better than the default: {listed(better)}."] * bool(better)
     return " ".join(lines)
-
-
-def _listed(parts: Iterable[str]) -> str:
-    *first, last = list(parts) or [""]
-    return f"{', '.join(first)} and {last}" if first else last

@@ -1,5 +1,6 @@
 """The figures of one model on one data set."""
 
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from experiments import tuning
 from experiments.config import Search
 from experiments.engine.cache import Record
+from experiments.epistemic import SHARES_KEPT
 from experiments.reporting.overview import panels
 from experiments.reporting.png import png
 from priorflow import metrics, plots
@@ -26,13 +28,15 @@ def draw_result(
     figures = dict(_calibration(title, target, [each["arrays"] for each in evaluations]))
     if history:
         figures["learning_curves"] = plots.learning_curves(history, title=title)
+    if all(curves := [each["arrays"].get("rmse_by_share_kept") for each in evaluations]):
+        figures["retention"] = _retention(title, curves)
     if search:
-        figures["search_history"] = _search_history(title, searches)
+        figures["search_history"] = _search_history(title, search, searches)
         figures["search_parameters"] = _search_parameters(title, search, searches)
         shares = pd.DataFrame([tuning.importances(search, each["trials"]) for each in searches])
         if not shares.empty:
             figures["search_importance"] = plots.importance(
-                list(shares), shares.mean(), measure="importance for validation NLL", title=title
+                list(shares), shares.mean(), measure=f"importance for {_loss(search)}", title=title
             )
     return {f"{name}.png": png(figure) for name, figure in figures.items()}
 
@@ -45,7 +49,10 @@ def _calibration(title: str, target: str, arrays: list[Record]) -> Iterator[tupl
         yield "pit", plots.pit_histogram(pit, title=title)
     if "y" in first:
         shown = (np.array(first[name]) for name in ("y", "mean", "low", "high"))
-        yield "intervals", plots.intervals(*shown, target=target, title=title)
+        label = textwrap.fill(textwrap.shorten(target, 100, placeholder="…"), 36)
+        figure = plots.intervals(*shown, title=f"{title}: 90% intervals")
+        figure.axes[0].set_ylabel(label, parse_math=False)
+        yield "intervals", figure
     elif "counts" in first:
         bins = pd.concat(map(pd.DataFrame, arrays))
         totals = bins[["stated", "observed"]].mul(bins["counts"], axis=0)
@@ -57,25 +64,45 @@ def _calibration(title: str, target: str, arrays: list[Record]) -> Iterator[tupl
         )
 
 
-def _search_history(title: str, searches: list[Record]) -> Figure:
-    figure = Figure(figsize=(5, 3.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="trial (gaps were pruned or failed)", ylabel="validation NLL")
-    for search in searches:
-        nll = np.array([trial.get("validation_nll", np.nan) for trial in search["trials"]])
-        [best] = axes.plot(np.fmin.accumulate(nll), drawstyle="steps-post")
-        axes.plot(nll, ".", color=best.get_color())
-    axes.set_title(f"{title}: best so far in each split", fontsize="medium")
+def _retention(title: str, curves: list[list[float]]) -> Figure:
+    figure, [axes] = panels(1, 3.6, 5)
+    axes.plot(SHARES_KEPT, np.transpose(curves), color="0.8", linewidth=1)[0].set_label("a split")
+    axes.plot(SHARES_KEPT, np.mean(curves, axis=0), "o-", label="their mean")
+    axes.set(xlabel="share of test rows kept, by lowest epistemic sd", ylabel="RMSE")
+    axes.set_title(title, fontsize="medium")
+    axes.legend(frameon=False)
+    return figure
+
+
+def _loss(search: Search) -> str:
+    return "validation NLL" if search.metric == "nll" else f"validation loss by {search.metric}"
+
+
+def _loss_of(trial: Record) -> float:
+    return tuning.loss_of(trial) if trial["state"] == "complete" else np.nan
+
+
+def _search_history(title: str, search: Search, searches: list[Record]) -> Figure:
+    figure, [axes] = panels(1, 4, 5)
+    axes.set(xlabel="trial (gaps were pruned or failed)", ylabel=_loss(search))
+    for split, record in enumerate(searches):
+        losses = np.array([_loss_of(trial) for trial in record["trials"]])
+        [best] = axes.plot(np.fmin.accumulate(losses), drawstyle="steps-post")
+        best.set_label(f"best so far, split {split}")
+        axes.plot(losses, ".", color=best.get_color())
+    axes.plot([], ".", color="0.3", label="a trial")
+    axes.set_title(f"{title}: trial 0 is the defaults", fontsize="medium")
     axes.locator_params("x", integer=True)
-    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
     return figure
 
 
 def _search_parameters(title: str, search: Search, searches: list[Record]) -> Figure:
-    """Each trial's NLL less that of the defaults on its split. Pruned trials have no height."""
+    """Each trial's loss less that of the defaults on its split. Pruned trials have no height."""
     rows = [
         trial["params"]
         | {
-            "gap": trial.get("validation_nll", np.nan) - default.get("validation_nll", np.nan),
+            "gap": _loss_of(trial) - _loss_of(default),
             "is_pruned": trial["state"] == "pruned",
         }
         for default, *others in (each["trials"] for each in searches)
@@ -108,8 +135,8 @@ def _search_parameters(title: str, search: Search, searches: list[Record]) -> Fi
         top, in_height = [0.95] * pruned.sum(), axes.get_xaxis_transform()
         axes.plot(x[pruned], top, "xC3", label="pruned", transform=in_height, scaley=False)
         axes.margins(y=0.2)
-        axes.set_xlabel(name)
-    figure.supylabel("validation NLL less the defaults'", fontsize="medium")
+        axes.set_xlabel(".".join(name.split(".")[-2:]))
+    figure.supylabel(f"{_loss(search)} less the defaults'", fontsize="medium")
     figure.suptitle(f"{title}: lower is better", fontsize="medium")
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure

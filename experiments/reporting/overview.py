@@ -1,5 +1,7 @@
 """Figures across models and data sets, drawn from the table of scores."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
@@ -7,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.reporting.scores import with_unlike_atoms
-from experiments.reporting.summary import FAIR_SCORES
+from experiments.reporting.summary import FAIR_SCORES, LABELS
 from experiments.reporting.table import Estimate
 
 _MARKERS = "os^vDP<>X*h"
@@ -17,7 +19,7 @@ def comparison(cells: pd.DataFrame) -> Figure:
     """A panel for each data set, with each model's splits, mean and standard error."""
     groups = list(cells.groupby("dataset", sort=False))
     height = 1.1 + 0.3 * max(group["model"].nunique() for _, group in groups)
-    figure, all_axes = panels(len(groups), height)
+    figure, all_axes = panels(len(groups), height, 4.2)
     for axes, (dataset, group) in zip(all_axes, groups, strict=True):
         shown, name = "nll", "test NLL"
         if with_unlike_atoms(group):
@@ -43,9 +45,7 @@ def leads(by_label: dict[str, pd.DataFrame]) -> Figure:
     for axes, (label, frame) in zip(all_axes, by_label.items(), strict=True):
         for index, model in enumerate(first.columns):
             values = frame.reindex(index=first.index, columns=[model])[model]
-            marker = _MARKERS[index % len(_MARKERS)]
-            color = colormaps["tab20"](2 * index % 20 + index // 10 % 2)  # the dark ones first
-            axes.plot(values, range(len(first)), marker, color=color, label=model, alpha=0.85)
+            axes.plot(values, range(len(first)), ls="", label=model, alpha=0.85, **_style(index))
         usual = 10 ** np.floor(np.log10(frame.abs().stack().median() or 1))
         axes.set_xscale("symlog", linthresh=usual, linscale=0.8)
         axes.xaxis.set_major_formatter("{x:g}")
@@ -53,7 +53,7 @@ def leads(by_label: dict[str, pd.DataFrame]) -> Figure:
         left = min(-usual / 2, 1.5 * frame.min().min())
         axes.axvspan(left, 0, color="C3", alpha=0.08)
         axes.set_xlim(left=left)
-        axes.set_xlabel(f"{label} (shaded: the default loses)")
+        axes.set_xlabel(f"{label} (shaded: the reference loses)")
         axes.grid(axis="y", color="0.9")
         axes.spines[["top", "right"]].set_visible(False)
     all_axes[0].set_yticks(range(len(first)), first.index)
@@ -63,29 +63,30 @@ def leads(by_label: dict[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def above_best(cells: pd.DataFrame) -> pd.DataFrame:
-    """One sweep on one data set: each value's NLL less the best value's, split by split."""
-    nll = cells.pivot_table(index="split", columns="swept_value", values="nll").dropna()
-    return nll if nll.empty else nll.sub(nll[nll.mean().idxmin()], axis=0)
-
-
-def sweeps(cells: pd.DataFrame) -> Figure:
-    """A panel for each sweep, with a line for each data set."""
-    groups = list(cells.fillna({"variant_of": ""}).groupby(["variant_of", "swept"], sort=False))
-    figure, all_axes = panels(len(groups), 3.2)
-    colors = {name: f"C{index}" for index, name in enumerate(cells["dataset"].unique())}
-    for axes, ((model, parameter), group) in zip(all_axes, groups, strict=True):
-        for dataset, of_dataset in group.groupby("dataset", sort=False):
-            excess = above_best(of_dataset)
-            style = {"label": dataset, "color": colors[dataset], "marker": "o", "capsize": 2}
-            axes.errorbar(excess.columns, excess.mean(), excess.sem(), markersize=4, **style)
-        values = group["swept_value"]
-        if values.min() > 0 and values.max() / values.min() > 20:
-            axes.set_xscale("log")
-        axes.set(xlabel=parameter, ylabel="test NLL above the best value's")
-        axes.set_title(model, fontsize="medium")
-        axes.legend(frameon=False, fontsize="small")
+def sample_sizes(cells: pd.DataFrame, metric: str = "nll") -> Figure:
+    """A panel for each table and kind of split, with each model's score by its training rows."""
+    groups = list(cells.groupby(["table", "split_kind"], sort=False))
+    figure, all_axes = panels(len(groups), 3.4, 5.2, most_columns=3)
+    styles = {name: _style(index) for index, name in enumerate(cells["model"].unique())}
+    lines: dict[str, Any] = {}
+    for axes, ((table, kind), group) in zip(all_axes, groups, strict=True):
+        for model, own in group.groupby("model", sort=False):
+            by_size = own.astype({metric: float}).groupby("n_train")[metric]
+            means = by_size.mean()
+            lines[model] = axes.errorbar(means.index, means, by_size.sem(), **styles[model])
+        sizes = sorted(group["n_train"].unique())
+        axes.set(xscale="log", xlabel="training rows", ylabel=LABELS.get(metric, metric))
+        axes.set_xticks(sizes, map(str, sizes))
+        axes.tick_params("x", which="minor", bottom=False, labelbottom=False)
+        axes.set_title(f"{table} ({kind} splits)", fontsize="medium")
+    figure.set_figwidth(figure.get_figwidth() + 2)
+    figure.legend(lines.values(), lines, loc="outside right upper", frameon=False, fontsize="small")
     return figure
+
+
+def _style(index: int) -> dict[str, Any]:
+    color = colormaps["tab20"](2 * index % 20 + index // 10 % 2)  # the dark ones first
+    return {"marker": _MARKERS[index % len(_MARKERS)], "color": color}
 
 
 def panels(

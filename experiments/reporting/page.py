@@ -10,10 +10,11 @@ from experiments.engine.cache import write_bytes
 from experiments.errors import PipelineError
 from experiments.reporting import comparisons, overview
 from experiments.reporting.conclusions import conclusions, notes
+from experiments.reporting.effects import draw_effects, effects_of, findings
 from experiments.reporting.png import png
 from experiments.reporting.scores import as_csv, finished, read_scores
 from experiments.reporting.table import Table
-from experiments.reporting.tables import SWEEPS, all_tables
+from experiments.reporting.tables import all_tables
 
 
 def write_page(scores_files: list[Path], docs: Path) -> Path:
@@ -37,8 +38,10 @@ def write_page(scores_files: list[Path], docs: Path) -> Path:
     )
     page = template.render(
         conclusions=list(conclusions(scores)),
+        findings=list(findings(effects_of(scores))),
         notes=list(notes(scores)),
         n_finished=len(cells),
+        most_trials=int(scores["trials"].max()),
         n_planned=len(scores),
         cpu_hours=cells[["fit_seconds", "search_seconds"]].sum().sum() / 3600,
         processors=cells["processor"].unique(),
@@ -50,7 +53,7 @@ def write_page(scores_files: list[Path], docs: Path) -> Path:
     rest = (_section(table) for name, table in tables.items() if name not in shown)
     heading = "# The study's long tables\n\n[results.md](../results.md) says how to read them."
     files["tables.md"] = "\n\n".join([heading, *rest]).encode() + b"\n"
-    for name in [*SWEEPS, "leads", "parts"]:
+    for name in ("effects", "leads", "sample_sizes", "regret", "prior", "depth"):
         (docs / "results" / f"{name}.png").unlink(missing_ok=True)
     for name, content in files.items():
         write_bytes(docs / "results" / name, content)
@@ -72,16 +75,26 @@ def _section(table: Table) -> str:
     return f"**{table.title}**\n\n{table.markdown(padded=False)}"
 
 
+def study_figures(scores: pd.DataFrame) -> dict[str, bytes]:
+    """What the sweeps change, and what more training rows do, where the study asks that."""
+    files, sized = {}, comparisons.comparable(scores).dropna(subset="train_rows")
+    if effects := effects_of(scores):
+        files["effects.png"] = png(draw_effects(effects))
+    for name, metric in (("sample_sizes", "nll"), ("regret", "regret")):
+        if (cells := sized.dropna(subset=metric))["n_train"].nunique() > 1:
+            files[f"{name}.png"] = png(overview.sample_sizes(cells, metric))
+    return files
+
+
 def _figures(scores: pd.DataFrame) -> dict[str, bytes]:
-    swept = {name: comparisons.sweeps(scores, prefix) for name, prefix in SWEEPS.items()}
-    files = {f"{name}.png": png(overview.sweeps(of)) for name, of in swept.items() if len(of)}
+    files = study_figures(scores)
     leads = {
         label: comparisons.by_table(
-            pd.concat(comparisons.against_ours(scores, task, metric) for task in tasks)
+            pd.concat(comparisons.against_reference(scores, task, metric) for task in tasks)
         )
         for label, metric, tasks in (
-            ("test NLL less ours, nats", "nll", ("regression", "classification")),
-            ("CRPS above ours, %", "crps", ("regression",)),
+            ("test NLL less the reference's, nats", "nll", ("regression", "classification")),
+            ("CRPS above the reference's, %", "crps", ("regression",)),
         )
     }
     if leads := {label: each for label, each in leads.items() if not each.empty}:

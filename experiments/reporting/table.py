@@ -3,13 +3,15 @@
 import csv
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
-_LATEX = str.maketrans({"_": r"\_", "%": r"\%", "&": r"\&", "±": r"$\pm$", "−": "$-$"})
+_LATEX = str.maketrans(
+    {"_": r"\_", "%": r"\%", "&": r"\&", "±": r"$\pm$", "−": "$-$", "†": r"$\dagger$"}
+)
 
 
 class Estimate(NamedTuple):
@@ -92,6 +94,11 @@ class Table:
         if isinstance(entry, float):
             return f"{entry:.2f}".replace("-", "−")
         return "" if entry is None else str(entry)
+
+
+def listed(parts: Iterable[str]) -> str:
+    *first, last = list(parts) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _csv_field(value: object) -> object:

@@ -9,8 +9,9 @@ from experiments.reporting.published import ARENA_PEERS, PUBLISHED_NLL
 from experiments.reporting.scores import extra_metrics, finished
 from experiments.reporting.summary import LABELS, search_table
 from experiments.reporting.table import Entry, Estimate, Table
+from experiments.scoring import EPISTEMIC_SCORES
 
-SWEEPS = {"prior": "prior_", "depth": "n_blocks"}
+_SWEEPS = {"prior": "prior_", "depth": "n_blocks", "other": ""}  # by the start of their keywords
 _SHOWN = {
     "regression": ["nll", "nll_new_rows", "crps", "rmse", "coverage_90"],
     "censored": ["nll", "concordance", "integrated_brier"],
@@ -22,8 +23,11 @@ _SHOWN = {
 def all_tables(scores: pd.DataFrame) -> dict[str, Table]:
     """Those that have rows, by name."""
     tables = [table for task in _SHOWN for table in _of_task(scores, task)]
-    for name, prefix in SWEEPS.items():
-        cells = comparisons.sweeps(scores, prefix)
+    tables += [table for setting in comparisons.SETTINGS for table in _of_setting(scores, setting)]
+    swept = finished(scores).dropna(subset="point")
+    for name, prefix in _SWEEPS.items():
+        cells = swept[swept["swept"].astype(str).str.startswith(prefix)]
+        swept = swept.drop(cells.index)
         tables.append(_matrix(name, f"NLL along the {name} sweeps", cells, _mean_of("nll")))
     for name, metric, unit in (
         ("ablations", "nll", "NLL"),
@@ -38,11 +42,11 @@ def all_tables(scores: pd.DataFrame) -> dict[str, Table]:
 
 
 def standings(scores: pd.DataFrame, task: str, metric: str) -> pd.DataFrame:
-    """For each other model: its tables, those that ours wins, the median lead, and Holm's p.
+    """For each other model: its tables, the reference's wins, the median lead, and Holm's p.
 
     Models that ran on the same tables are one family of tests.
     """
-    pairs = comparisons.against_ours(scores, task, metric)
+    pairs = comparisons.against_reference(scores, task, metric)
     leads = {name: each.dropna() for name, each in comparisons.by_table(pairs).items()}
     rows = [
         (name, len(each), int((each > 0).sum()), each.median(), statistics.across_tables(each))
@@ -61,7 +65,7 @@ def twins(scores: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for task in _SHOWN:
         everyone, new = (
-            comparisons.peers_of(comparisons.against_ours(scores, task, metric))
+            comparisons.peers_of(comparisons.against_reference(scores, task, metric))
             for metric in ("nll", "nll_new_rows")
         )
         for dataset, cells in new.groupby("dataset", sort=False):
@@ -91,7 +95,7 @@ def _of_task(scores: pd.DataFrame, task: str) -> list[Table]:
         if any(dataset in figures for dataset in datasets):
             tables[0].rows.append([f"quoted: {source}", *map(figures.get, datasets)])
     for ending, metric, unit in (("paired", "nll", "NLL"), ("paired-crps", "crps", "CRPS, in %,")):
-        pairs = comparisons.against_ours(scores, task, metric)
+        pairs = comparisons.against_reference(scores, task, metric)
         title = f"{name}: {unit} less that of {', '.join(pairs['variant_of'].unique())}"
         table = _matrix(f"{task}-{ending}", title, pairs, statistics.paired)
         for ours in pairs["variant_of"].unique():
@@ -100,6 +104,22 @@ def _of_task(scores: pd.DataFrame, task: str) -> list[Table]:
             table.rows.insert(0, [f"{ours}'s own {LABELS[metric]}", *levels])
         tables.append(table)
     return [*tables, _across_tables(scores, task)]
+
+
+def _of_setting(scores: pd.DataFrame, setting: str) -> list[Table]:
+    """The usual setting has its other tables by task."""
+    each = {task: comparisons.compared(scores, task, setting) for task in _SHOWN}
+    cells, about = pd.concat(each.values()), comparisons.SETTINGS[setting] or "the usual splits"
+    metrics = [*(("nll", "crps", "coverage_90") if setting != "usual" else ()), *EPISTEMIC_SCORES]
+    tables = [
+        _matrix(f"{setting}-{m}", f"{LABELS[m]}: {about}", cells.dropna(subset=m), _mean_of(m))
+        for m in metrics
+    ]
+    if setting == "usual":
+        return tables
+    pairs = pd.concat(map(comparisons.less_reference, each.values()))
+    title = f"NLL less that of {', '.join(pairs['variant_of'].unique())}: {about}"
+    return [*tables, _matrix(f"{setting}-paired", title, pairs, statistics.paired)]
 
 
 def _across_tables(scores: pd.DataFrame, task: str) -> Table:
@@ -116,7 +136,7 @@ def _across_tables(scores: pd.DataFrame, task: str) -> Table:
     rows: list[list[Entry]] = [
         [model, *(entry(frame, model) for frame in each.values())] for model in each["NLL"].index
     ]
-    title = f"{task.capitalize()}, across tables: those that we win, our median lead, and its test"
+    title = f"{task.capitalize()}, across tables: the reference's wins, median lead and test"
     return Table(f"{task}-across", title, ["against", *each], rows)
 
 
@@ -160,8 +180,7 @@ def _diverged(scores: pd.DataFrame) -> Table:
 
 def _progress(scores: pd.DataFrame) -> Table:
     """Finished splits over planned ones, with the trials of each search."""
-    entries = scores["model"].str.replace(r"--?\d[\d.]*(e[-+]\d+)?$", "", regex=True)
-    scores = scores.assign(model=scores["model"].where(scores["swept"].isna(), entries))
+    scores = scores.assign(model=scores["model"].where(scores["sweep"].isna(), scores["sweep"]))
     rows: list[list[Entry]] = []
     for dataset, of_dataset in scores.groupby("dataset", sort=False):
         begun, not_run = [], []

@@ -13,11 +13,13 @@ from experiments.study import Cell, Study
 def run(study: Study) -> None:
     def call(cell: Cell, fit: Record) -> Call:
         model, table = (study.folder("train", cell) / "model").read_bytes(), cell.table
-        about = pd.DataFrame(
-            {"row": table.positions(cell.split, "test"), "has_twin": table.twins(cell.split)}
-        )
-        test, metrics = table.rows(cell.split, "test"), study.metrics_of(cell)
-        return study.call(cell, run_evaluation, fit, model, test, about, metrics)
+        split, given = cell.split, table.training(cell.split)
+        if "acquired" in fit:
+            given = table.positions(split, "pool")[fit["acquired"]]
+        about = {"row": table.positions(split, "test"), "has_twin": table.twins(split, given)}
+        rows = table.rows(split, "test", True), table.rows(split, "train", True, given)
+        metrics = study.metrics_of(cell)
+        return study.call(cell, run_evaluation, fit, model, *rows, pd.DataFrame(about), metrics)
 
     def finish(cell: Cell, key: str, outcome: tuple[Record, bytes]) -> str:
         record, predictions = outcome
@@ -25,14 +27,15 @@ def run(study: Study) -> None:
         return f"{cell}: test NLL {record['scores']['nll']:.3f}"
 
     workers = Workers("evaluate", study.pool)
-    keys = {}
+    keys: dict[str, str] = {}
     for cell in study.cells:
         if fit := study.record("train", cell):
-            key = keys[str(cell)] = digest(fit["key"], study.scoring_key(cell))
+            key = digest(fit["key"], study.scoring_key(cell))
             study.cache.adopt(key, study.folder("evaluate", cell))
-            if key not in study.cache:
+            if not (key in study.cache or key in keys.values()):
                 workers.add(
                     functools.partial(call, cell, fit), functools.partial(finish, cell, key)
                 )
+            keys[str(cell)] = key
     workers.run()
     study.publish("evaluate", keys)

@@ -14,6 +14,7 @@ from experiments.engine.imports import long_lived
 from experiments.engine.workers import Call, InThisProcess, Workers
 from experiments.errors import PipelineError
 from experiments.reporting.scores import Result, as_csv, collect_results, finished, score_table
+from experiments.reporting.stored import with_stored
 from experiments.reporting.summary import summary_tables
 from experiments.study import Study
 
@@ -22,40 +23,46 @@ def run(study: Study) -> None:
     results = collect_results(study)
     if not results:
         raise PipelineError("no cell of this study is finished")
+    config = study.config
+    scores = with_stored(score_table(study, results), config.compare_with, config.reference)
     if not study.tracked:
-        _write_summary(study, results)
+        _write_summary(study, results, scores)
         return
     # The workers draw while this process writes the tables and logs the trials.
     with ThreadPoolExecutor(1) if study.pool else InThisProcess() as background:
         drawn = background.submit(_draw_figures, study, results)
-        _write_summary(study, results)
+        _write_summary(study, results, scores)
         exported = background.submit(lambda: _export_figures(study, drawn.result()))
         with long_lived():
             from experiments.tracking.runs import sync
 
-        sync(study, results, wait_for_figures=exported.result)
+        sync(study, results, scores, wait_for_figures=exported.result)
 
 
-def _write_summary(study: Study, results: list[Result]) -> None:
+def _write_summary(study: Study, results: list[Result], scores: pd.DataFrame) -> None:
     with long_lived():
-        from experiments.reporting import overview
-        from experiments.reporting.page import write_tables
+        from experiments.reporting import effects, overview
+        from experiments.reporting.page import study_figures, write_tables
         from experiments.reporting.png import png
 
-    scores = score_table(study, results)
-    tables = summary_tables(scores)
+    tables, figures = summary_tables(scores), study_figures(scores)
+    findings = "".join(f"- {line}\n" for line in effects.findings(effects.effects_of(scores)))
     summary = "\n".join(f"{table.title}\n\n{table.markdown()}\n" for table in tables)
+    summary += f"\nWhat each choice changes, on test rows\n\n{findings}" if findings else ""
+    cells = finished(scores)
+    main = cells[cells["variant_of"].isna() | cells["is_unsearched"]]
+    figures["comparison.png"] = png(overview.comparison(main if len(main) else cells))
     with study.replacing("report") as folder:
         write_bytes(folder / "scores.csv", as_csv(scores))
         write_bytes(folder / "summary.md", summary.encode())
+        write_bytes(folder / "findings.md", findings.encode())
         write_json(folder / "metrics.json", _metrics(results), indent=1)
         write_tables(tables, folder / "tables")
-        cells = finished(scores)
-        main = cells[cells["variant_of"].isna() | cells["is_unsearched"]]
-        figure = overview.comparison(main if len(main) else cells)
-        write_bytes(folder / "comparison.png", png(figure))
+        for name, content in figures.items():
+            write_bytes(folder / name, content)
         write_bytes(folder / "curves.csv", _curves(results).to_csv(index=False).encode())
-    print(f"\n{summary}", flush=True)
+    drawn = ", ".join(str(study.outputs / "report" / name) for name in figures)
+    print(f"\n{summary}\nThe figures: {drawn}\n", flush=True)
 
 
 def _metrics(results: list[Result]) -> dict[str, dict[str, dict[str, float]]]:

@@ -1,8 +1,10 @@
 """Fit each cell's model, with the settings that its search chose."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
+from experiments.acquisition import run_acquisition
 from experiments.engine.cache import Record
 from experiments.engine.workers import Call, Workers
 from experiments.errors import PipelineError
@@ -15,11 +17,13 @@ def run(study: Study) -> None:
     failures, live = [], LiveLog(study)
 
     def call(cell: Cell, searched: dict[str, Any]) -> Call:
-        rows = [
-            cell.table.rows(cell.split, part, with_side_columns=True)
-            for part in ("train", "validation")
-        ]
-        return study.call(cell, run_final, cell.recipe(searched), *rows)
+        if (acquire := cell.model.acquire) is None:
+            return study.call(cell, run_final, *cell.inputs(searched))
+        positions = cell.table.positions(cell.split, "pool")
+        recipe = replace(cell.recipe(searched), copies=cell.table.copies(cell.split, positions))
+        pool = cell.table.rows(cell.split, "train", True, positions)
+        plan = (acquire.function, acquire.start, acquire.batch, cell.n_train)
+        return study.call(cell, run_acquisition, recipe, pool, *plan)
 
     def finish(cell: Cell, key: str, outcome: tuple[Record, bytes]) -> str:
         record, model = outcome
@@ -33,14 +37,13 @@ def run(study: Study) -> None:
     workers = Workers("train", study.pool, live.write_if_due)
     keys: dict[str, str] = {}
     for cell in study.cells:
-        search = study.record("search", cell) if cell.search else {"params": {}}
-        if search is None:
+        if (searched := study.chosen(cell)) is None:
             continue
-        key = study.fit_key(cell, search["params"])
+        key = study.fit_key(cell, searched)
         study.cache.adopt(key, study.folder("train", cell))
         if not (key in study.cache or key in keys.values() or study.finished_only):
             workers.add(
-                functools.partial(call, cell, search["params"]),
+                functools.partial(call, cell, searched),
                 functools.partial(finish, cell, key),
             )
         keys[str(cell)] = key

@@ -23,7 +23,8 @@ class LiveLog:
 
     def add(self, cell: Cell, record: Record) -> None:
         """`record` is a trial's, or the final fit's."""
-        if self._is_on:
+        # A search that only other models inherit from has no run.
+        if self._is_on and cell.name in self._study.config.datasets[cell.dataset].models:
             self._waiting.append((cell, record))
 
     def write_if_due(self) -> None:

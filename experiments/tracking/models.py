@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 import mlflow
 import numpy as np
@@ -18,11 +19,13 @@ from experiments.errors import PipelineError, unknown
 from experiments.methods.normal_mixture import NormalMixture
 from experiments.reporting.scores import Result, atoms_of, collect_results
 from experiments.study import Cell, Study
+from experiments.tracking import pages
 from experiments.tracking.requests import Spellings, needs_text, spellings_of
-from experiments.tracking.store import KEY_TAG, connect, experiment_id
+from experiments.tracking.store import KEY_TAG, connect, follow_move, has_store
 from priorflow.distributions.answers import ForeignDistribution, RowDensities, class_columns
 
 _SERVED = "experiments.tracking.served_model"
+_LISTED_COLUMNS = 40
 # What a request may ask for beside its rows.
 _PARAMETERS = [
     ParamSpec("level", "double", 0.9),
@@ -30,6 +33,8 @@ _PARAMETERS = [
     ParamSpec("explain_output", "string", ""),
     ParamSpec("total", "boolean", False),
     ParamSpec("by", "string", ""),
+    ParamSpec("explain_only", "string", ""),
+    *(ParamSpec(name, "boolean", False) for name in ("sets", "per_class", "drift")),
 ]
 
 
@@ -74,7 +79,7 @@ def log_model(client: MlflowClient, run: Run, study: Study, cell: Cell) -> None:
 
 def register_best(study: Study, dataset: str, model_name: str | None = None) -> str:
     """Register a model under the data set's name, with the alias `best`. Test rows have no say."""
-    results = {r.cells[0].name: r for r in collect_results(study) if r.cells[0].dataset == dataset}
+    results = {r.cells[0].name: r for r in collect_results(study, dataset)}
     if model_name and model_name not in results:
         raise PipelineError(unknown("model", model_name, results))
     if not model_name and len({atoms_of(r.fits[0]) for r in results.values()}) > 1:
@@ -84,12 +89,17 @@ def register_best(study: Study, dataset: str, model_name: str | None = None) -> 
         )
     model_name = model_name or min(results, key=lambda name: results[name].validation_nll)
     result = results[model_name]
+    missing = PipelineError(f"MLflow has no model of {result}: run the report stage first")
+    if not has_store():
+        raise missing
     with connect() as client:
+        experiment = client.get_experiment_by_name(study.name)
         condition = f"tags.`{KEY_TAG}` = '{result.key}' and status = 'FINISHED'"
-        runs = client.search_runs([experiment_id(client, study.name)], condition)
+        runs: Any = client.search_runs([experiment.experiment_id], condition) if experiment else []
         models = _models_of(client, runs[0]) if runs else []
         if not models:
-            raise PipelineError(f"MLflow has no model of {result}: run the report stage first")
+            raise missing
+        follow_move(client)
         uri = f"models:/{models[0].model_id}"
         versions = client.search_model_versions(f"name = '{dataset}'")
         version = next((each for each in versions if each.source == uri), None)
@@ -104,10 +114,17 @@ def register_best(study: Study, dataset: str, model_name: str | None = None) -> 
 
 
 def _description(result: Result) -> str:
+    """It lists the input columns, which the signature does only where it must type them."""
     settings = ", ".join(f"{name}={value}" for name, value in result.fits[0]["params"].items())
+    kinds = list(result.cells[0].table.about["column_kinds"].items())
+    columns = ", ".join(f"{pages.as_code(name)} ({kind})" for name, kind in kinds[:_LISTED_COLUMNS])
+    if len(kinds) > _LISTED_COLUMNS:
+        columns += f", and {len(kinds) - _LISTED_COLUMNS} more, which the model's metadata lists"
     return (
         f"{result.cells[0].name}, with validation NLL {result.validation_nll:.3f} (lower is "
-        f"better), fitted on split 0's training rows. Settings: {settings or 'the defaults'}."
+        f"better), fitted on split 0's training rows. Settings: "
+        f"{pages.as_code(settings) if settings else 'the defaults'}."
+        f"\n\n**Input columns:** {columns}."
     )
 
 

@@ -1,12 +1,14 @@
 """What MLflow's pages show of the runs: their descriptions, and the saved comparison."""
 
 import json
+import re
 import time
 from urllib.parse import quote, urlencode
 
 from mlflow import MlflowClient
 
-from experiments.study import Cell
+from experiments.config import Search
+from experiments.study import Cell, Study
 
 NOTE_TAG = "mlflow.note.content"
 STUDY_NOTE = (
@@ -16,14 +18,51 @@ TRIALS_NOTE = (
     "Lower `validation_nll` is better. Pruned trials have the status Killed, and no score."
 )
 _VIEW = "comparison"
-_SCORES = [f"metrics.`test_{name}`" for name in ("nll", "crps", "rmse", "coverage_90", "accuracy")]
-_OF_TRIALS = [
-    "metrics.`validation_nll`",
-    *(f"params.`{name}`" for name in ("prior_sigma_1", "prior_sigma_2", "prior_pi", "n_blocks")),
-]
+_SCORES = [f"test_{name}" for name in ("nll", "coverage_90", "crps", "rmse", "accuracy")]
+_FIGURES = ("effects.png", "sample_sizes.png", "regret.png", "comparison.png")
+_LINK = "[The latest findings and figures]"
+_LONGEST_NOTE = 4000  # some stores keep no more than 5,000 characters of a tag
 
 
-def run_note(cell: Cell, run_id: str, trials_experiment: str) -> str:
+def as_code(text: str) -> str:
+    """Markdown that shows a user's text as it is.
+
+    >>> as_code("a *b* `c`")
+    "`a *b* 'c'`"
+    """
+    return "`" + " ".join(text.replace("`", "'").split()) + "`"
+
+
+def followed(search: Search) -> str:
+    """The trials' metric that the search follows."""
+    return f"validation_{search.metric}" + "_error" * ("coverage_90" in search.metric)
+
+
+def report_note(run_id: str, findings: str, figures: list[str]) -> str:
+    if len(findings) > _LONGEST_NOTE:
+        findings = findings[:_LONGEST_NOTE].rpartition("\n")[0] + "\n\n`findings.md` has the rest."
+    shown = (f"![{name}]({_artifact(run_id, name)})" for name in _FIGURES if name in figures)
+    rest = "Among its artifacts, `summary.md` has every score, and `tables` has them as LaTeX."
+    return "\n\n".join([findings, *shown, rest]).strip()
+
+
+def link_report(client: MlflowClient, experiment: str, reports: str, run_id: str) -> None:
+    """Start the experiment's description with a link to the report. The rest may be a user's."""
+    note = client.get_experiment(experiment).tags.get(NOTE_TAG, "")
+    rest = re.sub(rf"^{re.escape(_LINK)}\(.*?\)\. ", "", note)
+    linked = f"{_LINK}(#/experiments/{reports}/runs/{run_id}). {rest}"
+    if linked != note:
+        client.set_experiment_tag(experiment, NOTE_TAG, linked)
+
+
+def _artifact(run_id: str, name: str) -> str:
+    return f"get-artifact?path={name}&run_uuid={run_id}"
+
+
+def run_note(
+    client: MlflowClient, study: Study, cell: Cell, run_id: str, trials_experiment: str
+) -> str:
+    """A searched run's description links to a view of its trials, which this saves."""
     lines = [
         "Lower `test_nll` is better. Scores are means over the splits; the parameters, curves and "
         "model are **split 0's**, and `splits.json` has every split's. The duration is the CPU "
@@ -33,27 +72,33 @@ def run_note(cell: Cell, run_id: str, trials_experiment: str) -> str:
     if cell.search:
         # MLflow's plots would make up a pruned trial's score, and the parameters of trial 0.
         drawn = "tags.state = 'complete' and params.trial != '0'"
-        query = {
-            "searchFilter": f"tags.`mlflow.parentRunId` = '{run_id}' and {drawn}",
-            "orderByKey": _OF_TRIALS[0],
-            "orderByAsc": "true",
-        }
-        address = f"{_runs_page(trials_experiment)}&{urlencode(query, quote_via=quote)}"
-        figure = f"get-artifact?path=search_parameters.png&run_uuid={run_id}"
+        axes = [f"params.`{name}`" for name in cell.search.space]
+        columns = [f"metrics.`{followed(cell.search)}`", *axes]
+        is_ascending = study.goal(cell.search.metric) != "highest"
+        condition = f"tags.`mlflow.parentRunId` = '{run_id}' and {drawn}"
+        state = _view_state(columns, searchFilter=condition, orderByAsc=is_ascending)
+        name = f"Trials of {cell.dataset}/{cell.name}"
+        address = _save_view(client, trials_experiment, run_id, name, state)
+        address += f"&{urlencode({'searchFilter': condition}, quote_via=quote)}"
+        figure = _artifact(run_id, "search_parameters.png")
         lines = [
             f"[Its completed trials]({address})",
             *lines,
-            f"![NLL against each parameter]({figure})",
+            f"![The loss against each parameter]({figure})",
         ]
     return "\n\n".join(lines)
 
 
 def save_comparison_view(client: MlflowClient, experiment_id: str) -> str:
     """Returns its address. The UI shows no metric unless a view names it."""
+    return _save_view(client, experiment_id, _VIEW, "Best first", _comparison())
+
+
+def _save_view(client: MlflowClient, experiment_id: str, key: str, name: str, state: str) -> str:
     now = int(1000 * time.time())
-    view = {"name": "Best first", "createdAt": now, "updatedAt": now, "state": _comparison()}
-    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view))
-    return f"{_runs_page(experiment_id)}&viewStateShareKey={_VIEW}"
+    view = {"name": name, "createdAt": now, "updatedAt": now, "state": state}
+    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
+    return f"{_runs_page(experiment_id)}&viewStateShareKey={key}"
 
 
 def opening_page(experiment_id: int, trials_id: int) -> str:
@@ -63,7 +108,7 @@ def opening_page(experiment_id: int, trials_id: int) -> str:
     """
     key = 'MLflowLocalStorage-1.1-ExperimentPage-["{}"]-ReactComponentState'.format
     stored = {
-        key(trials_id): _view_state(_OF_TRIALS),
+        key(trials_id): _view_state(["metrics.`validation_nll`"]),
         key(experiment_id): _comparison(),  # last: a store without trials gives one id twice
         "mlflow.workflowType_v1": '"machine_learning"',
         "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": "true",  # it would cover the scores
@@ -80,7 +125,12 @@ def _runs_page(experiment_id: str) -> str:
 
 def _comparison() -> str:
     by_dataset = [{"mode": "param", "groupByData": "dataset"}]
-    return _view_state(_SCORES, groupBy={"aggregateFunction": "min", "groupByKeys": by_dataset})
+    return _view_state(
+        [f"metrics.`{name}`" for name in _SCORES],
+        groupBy={"aggregateFunction": "min", "groupByKeys": by_dataset},
+        useGroupedValuesInCharts=False,
+        runsHiddenMode="SHOW_ALL",
+    )
 
 
 def _view_state(columns: list[str], **more: object) -> str:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
@@ -20,14 +21,18 @@ from experiments import settings
 from experiments.engine import sources
 from experiments.engine.cache import Record, digest
 from experiments.reporting.scores import Result, atoms_of
+from experiments.reporting.statistics import p_value
+from experiments.reporting.summary import paired_differences
 from experiments.study import Cell, Study
 from experiments.tracking import pages, provenance
 from experiments.tracking.models import log_model
+from experiments.tracking.reports import log_report
 from experiments.tracking.store import KEY_TAG, connect, experiment_id
 
 _PLAN_TAG, _DRIVER_TAG = "priorflow.plan", "priorflow.driver"
 _INHERITED_TAGS = ("mlflow.source.", "mlflow.user")
 _STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+_LEADING = ("nll", "crps", "rmse", "coverage_90", "accuracy")
 Point = tuple[str, float, int]
 
 
@@ -48,7 +53,9 @@ def log_progress(study: Study, finished: list[tuple[Cell, Record]]) -> None:
                     log.batch(run, {}, _curves(record, "train_loss", "validation_loss"))
 
 
-def sync(study: Study, results: list[Result], wait_for_figures: Callable[[], None]) -> None:
+def sync(
+    study: Study, results: list[Result], scores: pd.DataFrame, wait_for_figures: Callable[[], None]
+) -> None:
     with connect() as client:
         log = _Log(client, study)
         done = _search(client, [log.main], "status = 'FINISHED'")
@@ -66,6 +73,9 @@ def sync(study: Study, results: list[Result], wait_for_figures: Callable[[], Non
             )
             end = run.info.start_time + round(1000 * result.cpu_seconds)
             client.set_terminated(run.info.run_id, end_time=end)
+        if study.config.reference:
+            log.paired_tests(results, scores)
+        log_report(client, study, digest([result.key for result in results]), log.checkout)
         # A run of this checkout that is still open was left by a killed process. Should its
         # process live after all, that opens it again.
         abandoned = f"status = 'RUNNING' and tags.`{_DRIVER_TAG}` = '{log.driver[_DRIVER_TAG]}'"
@@ -108,27 +118,47 @@ class _Log:
         cell, fit, scores = result.cells[0], result.fits[0], result.scores
         searched = zip(result.cells, result.searches, strict=False)
         self.trials(run, [(each, trial) for each, search in searched for trial in search["trials"]])
-        params = fit["params"] | self._place(result.cells)
+        params = _listed(fit.get("settings") or fit["params"], self._place(result.cells))
         if atoms := atoms_of(fit):
             params["nll_has_masses_at"] = atoms
         values = {
             **scores.mean().dropna().add_prefix("test_"),
-            **scores.sem().dropna().add_prefix("standard_error/"),
-            "_test_nll": scores["nll"].mean(),  # Compare sorts its rows by name
+            # The pages sort by name, so these names put the main scores first and the errors last.
+            **{f"_test_{name}": scores[name].mean() for name in _LEADING if name in scores},
+            **scores.sem().dropna().add_prefix("variation/standard_error_of_"),
             "validation_nll": result.validation_nll,
-            "fit_cpu_seconds": sum(each["cpu_seconds"] for each in result.fits) / len(result.fits),
+            "training_cpu_seconds": sum(each["cpu_seconds"] for each in result.fits)
+            / len(result.fits),
         }
         points = [(name, value, 0) for name, value in values.items()]
         points += _curves(fit, "train_loss", "validation_loss")
         self.batch(run, params, points, {KEY_TAG: result.key})
         by_split = {
-            f"split-{each.split}": {"params": fit["params"], "test": evaluation["scores"]}
+            f"split-{each.split}": {
+                "params": fit["params"],
+                "settings": fit.get("settings", {}),
+                "test": evaluation["scores"],
+            }
             for each, fit, evaluation in zip(
                 result.cells, result.fits, result.evaluations, strict=True
             )
         }
         self.client.log_dict(run.info.run_id, by_split, "splits.json")
         log_model(self.client, run, self.study, cell)
+
+    def paired_tests(self, results: list[Result], scores: pd.DataFrame) -> None:
+        """Add to each run its difference from the reference, which may be newer than the run."""
+        done = _search(self.client, [self.main], "status = 'FINISHED'")
+        by_key = {run.data.tags.get(KEY_TAG): run for run in done}
+        runs = {str(result): by_key[result.key] for result in results}
+        for (dataset, reference, model), gap in paired_differences(scores, "nll").items():
+            if (run := runs.get(f"{dataset}/{model}")) is None:
+                continue
+            values = {"nll_difference": gap.mean, "p_value": p_value(gap)}
+            for name, value in values.items():
+                key = f"versus_{reference}/{name}"
+                if math.isfinite(value) and run.data.metrics.get(key) != value:
+                    self.client.log_metric(run.info.run_id, key, value)
 
     def trials(self, parent: Run, trials: list[tuple[Cell, Record]]) -> None:
         if not trials:
@@ -138,7 +168,9 @@ class _Log:
         shared = {k: v for k, v in parent.data.tags.items() if k.startswith(_INHERITED_TAGS)}
         shared |= self.driver | {"mlflow.parentRunId": parent.info.run_id}
         for cell, trial in trials:
-            name, status = f"{cell}/trial-{trial['trial']}", _STATUSES[trial["state"]]
+            # The number leads, since a narrow column cuts a name's end off.
+            name = f"trial-{trial['trial']} split-{cell.split} {cell.dataset}/{cell.name}"
+            status = _STATUSES[trial["state"]]
             duration, child = round(1000 * trial["cpu_seconds"]), begun.get(name)
             if child is None:
                 tags = shared | {
@@ -169,11 +201,11 @@ class _Log:
 
     def _describe(self, run: Run, cells: list[Cell]) -> None:
         client, study, cell, run_id = self.client, self.study, cells[0], run.info.run_id
-        client.log_dict(run_id, provenance.resolved_params(study, cell), "params.yaml")
+        client.log_text(run_id, provenance.resolved_params(study, cell), "params.yaml")
         used = sources.libraries(provenance.used_modules(study, cell))
         client.log_text(run_id, "\n".join(sources.requirements(used)) + "\n", "requirements.txt")
         client.log_inputs(run_id, [provenance.dataset_input(study, cell)])
-        note = pages.run_note(cell, run_id, self.of_trials)
+        note = pages.run_note(client, study, cell, run_id, self.of_trials)
         self.batch(run, self._place(cells), [], {pages.NOTE_TAG: note})
 
     def _place(self, cells: list[Cell]) -> dict[str, Any]:
@@ -186,15 +218,28 @@ class _Log:
             "splits": len(cells),
             "trials": cell.search.trials if cell.search else 0,
             "folds": cell.folds,
-            "seed": self.study.config.seed,
+            **({"acquire": cell.model.acquire.rule} if cell.model.acquire else {}),
+            "seed": cell.seed - cell.split,
         }
 
     def _trial(self, run: Run, cell: Cell, trial: Record) -> None:
         place = {"dataset": cell.dataset, "model": cell.name, "split": cell.split}
         fixed = cell.model.params | (cell.search.params if cell.search else {})
-        params = fixed | trial["params"] | place | {"trial": trial["trial"]}
-        points = [(key, trial[key], 0) for key in ("validation_nll", "cpu_seconds") if key in trial]
+        settings = trial.get("settings", {}) | fixed | trial["params"]
+        params = _listed(settings, place | {"trial": trial["trial"]})
+        measured = trial.keys() & {"validation_nll", "cpu_seconds"}
+        points: list[Point] = [(key, trial[key], 0) for key in measured]
+        if cell.search and trial["state"] == "complete" and "fold_losses" in trial:
+            sign = -1 if self.study.goal(cell.search.metric) == "highest" else 1
+            points.append((pages.followed(cell.search), sign * trial["fold_losses"][-1], 0))
+        points += [(f"by_table/{n}", v, 0) for n, v in trial.get("losses_by_table", {}).items()]
         self.batch(run, params, points + _curves(trial, "validation_loss"))
+
+
+def _listed(settings: dict[str, Any], place: dict[str, Any]) -> dict[str, Any]:
+    """A run's parameters. A keyword such as `model` makes way for the cell's own."""
+    own = {f"params.{name}" if name in place else name: each for name, each in settings.items()}
+    return own | place
 
 
 def _curves(fit: Record, *names: str) -> list[Point]:

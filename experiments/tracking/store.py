@@ -24,6 +24,12 @@ from experiments.tracking.pages import NOTE_TAG
 from priorflow.atomic import atomic_path
 
 KEY_TAG = "priorflow.key"
+_PATHS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own default retries for minutes
@@ -62,10 +68,13 @@ def experiment_id(client: MlflowClient, name: str, note: str = "") -> str:
     artifacts = (
         (settings.checkout() / "mlruns").as_uri() if client.tracking_uri == _local_uri() else None
     )
+    if experiment and artifacts and experiment.artifact_location != artifacts:
+        follow_move(client)
+        experiment = client.get_experiment_by_name(name)
     if experiment and experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     if experiment and artifacts and experiment.artifact_location != artifacts:
-        # The checkout has moved, and MLflow would go on writing into the old folder.
+        # The store has moved without its artifacts, so its runs are logged again.
         client.rename_experiment(experiment.experiment_id, f"{name}-{experiment.experiment_id}")
     elif experiment:
         if note and NOTE_TAG not in experiment.tags:
@@ -74,6 +83,29 @@ def experiment_id(client: MlflowClient, name: str, note: str = "") -> str:
     tags = {"mlflow.experimentKind": "custom_model_development"}
     tags |= {NOTE_TAG: note} if note else {}
     return client.create_experiment(name, artifacts, tags)
+
+
+def has_store() -> bool:
+    return settings.tracking_uri() not in (None, _local_uri()) or _local_file().exists()
+
+
+def follow_move(client: MlflowClient) -> None:
+    """MLflow keeps absolute paths. If mlruns has moved with the checkout, point them at it."""
+    folder = settings.checkout() / "mlruns"
+    if client.tracking_uri != _local_uri() or not folder.is_dir():
+        return
+    with closing(sqlite3.connect(_local_file(), timeout=60)) as database, database:
+        runs = database.execute("SELECT run_uuid, artifact_uri FROM runs").fetchall()
+        homes = {
+            uri.removesuffix(f"/{run}/artifacts") for run, uri in runs if (folder / run).is_dir()
+        }
+        for old in {home for home in homes if home.endswith("/mlruns")} - {folder.as_uri()}:
+            for table, column in _PATHS.items():
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                    {"old": old, "new": folder.as_uri()},
+                )
 
 
 def server_command(port: int, *options: str) -> list[str]:

@@ -4,25 +4,27 @@ import os
 import socket
 from typing import Any
 
+from experiments import settings
 from experiments.errors import PipelineError
 from experiments.tracking import pages
-from experiments.tracking.store import connect, server_command
+from experiments.tracking.store import connect, follow_move, server_command
 
 
 def serve_ui(port: int) -> None:
+    is_remote = (settings.tracking_uri() or "").startswith("http")
+    if not is_remote:
+        _require_free(port)
     with connect() as client:
-        uri = client.tracking_uri
-        views, addresses = [], []
-        for name in ("priorflow", "priorflow-benchmark"):
-            if experiment := client.get_experiment_by_name(name):
-                trials = client.get_experiment_by_name(f"{name}-trials") or experiment
-                views.append(pages.save_comparison_view(client, experiment.experiment_id))
-                addresses.append(f"comparison/{experiment.experiment_id}-{trials.experiment_id}")
-    if uri.startswith("http"):
+        follow_move(client)
+        uri, views, addresses = client.tracking_uri, [], []
+        ids = {each.name: each.experiment_id for each in client.search_experiments()}
+        for name in sorted(n for n in ids if n == "priorflow" or f"{n}-trials" in ids):
+            views.append(pages.save_comparison_view(client, ids[name]))
+            addresses.append(f"comparison/{ids[name]}-{ids.get(f'{name}-trials', ids[name])}")
+    if is_remote:
         for view in views or ["#/experiments"]:
             print(f"The runs are on your tracking server: {uri.rstrip('/')}/{view}", flush=True)
         return
-    _require_free(port)
     for page in addresses or ["#/experiments"]:
         print(f"Compare the runs at http://127.0.0.1:{port}/{page}", flush=True)
     options = ["--backend-store-uri", uri, "--no-serve-artifacts", "--app-name", "priorflow"]

@@ -1,9 +1,13 @@
 import pytest
 
-from experiments.config import load_config
+from experiments.datasets.everyday import everyday_tables
 from experiments.datasets.registry import registry
+from experiments.datasets.tables import check_entry
 from experiments.engine import sources
 from experiments.errors import PipelineError
+from experiments.fitting import Recipe
+from experiments.methods.base import Problem
+from experiments.params_file import load_config
 
 ONE_DATASET = "datasets: {yacht: {models: [a]}}\n"
 
@@ -48,6 +52,21 @@ def test_values_are_read_as_dvc_reads_them(load):
         ("datasets: {yacht: {models: [a], target: y}}", "`target` is for your own file"),
         ("datasets: {mine: {models: [a], path: a.csv}}", "either `target` or `task: density`"),
         ("datasets: {../up: {models: [a]}}", r"datasets.\.\./up"),
+        ("datasets: {a: {base: yacht, split: gapp, models: [a]}}", "did you mean 'gap'"),
+        ("datasets: {a: {base: yacht, train_rows: [2], models: [a]}}", "a.train_rows"),
+        (
+            "datasets: {a: {base: b, models: [a]}, b: {base: a, models: [a]}}\nmodels: {a: {}}",
+            "leads back to a",
+        ),
+        (ONE_DATASET + "models: {a: {sweep: {x: [1]}}, a-1: {}}", "both give 'a-1'"),
+        (ONE_DATASET + "models: {a: {sweep: {seed: [-1]}}}", "models.a.sweep.seed"),
+        (ONE_DATASET + "models: {a: {sweep: {x: []}}}", "models.a.sweep.x"),
+        (ONE_DATASET + "models: {a: {acquire: {rule: random}}}", "needs `train_rows`"),
+        (ONE_DATASET + "models: {b: {}, a: {variant_of: b, inherit: [x]}}", "searched setting"),
+        (
+            ONE_DATASET + "models: {a: {search: {trials: 3, judged_on: [yacht], space: {x: [1]}}}}",
+            "rows that other splits of that table test on",
+        ),
         ("datasets: [", "not valid YAML"),
         ("", "top level"),
     ],
@@ -77,12 +96,55 @@ def test_a_sweep_is_one_variant_for_each_value(load):
         config.narrowed(None, ["c"])
 
 
-@pytest.mark.parametrize("benchmark", [False, True])
-def test_the_shipped_studies_name_real_data_and_code(repository, benchmark):
-    config = load_config(repository / "params.yaml", benchmark)
-    for name, dataset in config.datasets.items():
-        assert 2 * (not benchmark) <= dataset.splits <= registry()[name].splits
-        for model in map(config.models.get, dataset.models):
-            assert sources.source_file(model.method_for(registry()[name].task).partition(":")[0])
-            assert model.search is None or model.search.trials >= 20
-    assert not benchmark or config.datasets.keys() == registry().keys()
+def test_a_grid_spells_numbers_words_and_seeds(load):
+    config = load(
+        ONE_DATASET
+        + "models: {a: {sweep: {inference: [laplace, sampling], pi: [0.5], seed: [1, 2]}}}"
+    )
+    assert len(config.datasets["yacht"].models) == 4
+    model = config.models["a-sampling-0.5-2"]
+    assert (model.params, model.seed) == ({"inference": "sampling", "pi": 0.5}, 2)
+
+
+def test_entries_share_a_table_and_spell_their_sizes(load):
+    config = load(
+        "datasets:\n  mine: {path: a.csv, target: y, drop: [id], models: [a]}\n"
+        "  few: {base: mine, train_rows: [30, 100], models: [a]}\n"
+        "  gaps: {base: few, split: gap, models: [a]}\nmodels: {a: {}}"
+    )
+    assert list(config.datasets) == ["mine", "few-30", "few-100", "gaps"]
+    assert all((each.path, each.drop) == ("a.csv", ["id"]) for each in config.datasets.values())
+    assert config.datasets["gaps"].train_rows == []
+    assert list(config.narrowed(["few"], None).datasets) == ["few-30", "few-100"]
+
+
+def test_the_shipped_studies_name_real_data_code_and_settings(repository):
+    files = [repository / "params.yaml", *repository.glob("experiments/studies/*.yaml")]
+    full, built = load_config(files[0], benchmark=True), set()
+    for config in [full, *map(load_config, files)]:
+        for name, dataset in config.datasets.items():
+            check_entry(name, dataset)
+            task = (registry() | everyday_tables())[dataset.base].task
+            for model in map(config.models.get, dataset.models):
+                method, space = model.method_for(task), model.search and model.search.for_task(task)
+                assert sources.source_file(method.partition(":")[0])
+                ends = (
+                    {n: a.choices[0] if a.choices else a.low for n, a in space.space.items()}
+                    if space
+                    else {}
+                )
+                whole = {n: int(ends[n]) for n in ends if space.space[n].integer}
+                params = model.params | ends | whole
+                if not model.method and str((task, params)) not in built:
+                    built.add(str((task, params)))
+                    Recipe(name, method, params, Problem(task, {"x": "numeric"}, 0)).build()
+    tables = {dataset.base for dataset in full.datasets.values()}
+    assert tables == {*registry(), *everyday_tables("untouched")}
+
+
+def test_the_recipe_is_judged_on_the_tuning_tables_and_confirmed_on_a_third(repository):
+    config = load_config(repository / "experiments/studies/recipe.yaml")
+    tuning, confirming = map(everyday_tables, ("tuning", "confirming"))
+    assert config.models["tuned"].search.judged_on == list(tuning)
+    assert list(config.datasets) == [*tuning, *confirming]
+    assert len(config.datasets) == 3 * len(confirming) >= 40

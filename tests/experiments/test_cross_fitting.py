@@ -17,6 +17,7 @@ from experiments.methods.boosted_mixture import BoostedMixture
 from experiments.methods.cross_fitted import cut_folds
 from experiments.methods.gaussian_process import GaussianProcess
 from experiments.methods.lightgbm_quantiles import LightGBMQuantiles
+from experiments.methods.networks import Networks
 from experiments.methods.normal_mixture import NormalMixture
 from experiments.methods.recalibration import Pooled, Stretch
 from priorflow.stack import fitting
@@ -48,8 +49,8 @@ def test_every_row_is_held_out_once_and_never_learned_from_then(n_train, n_held,
 
 
 def test_copies_of_a_row_are_held_out_together():
-    train = rows(40, 0).take(np.random.default_rng(0).permutation(np.arange(40).repeat(3)))
-    folds = cut_folds(train, rows(10, 1), 5)
+    copies = np.random.default_rng(0).permutation(np.arange(40).repeat(3))
+    folds = cut_folds(rows(40, 0).take(copies), rows(10, 1), 5, copies)
     assert [len(held.y) for _, held in folds] == [10, 30, 30, 30, 30]
     for old, held in folds:
         assert not np.isin(held.y, old.y).any()
@@ -58,11 +59,45 @@ def test_copies_of_a_row_are_held_out_together():
 @given(st.floats(-20, 20), st.floats(0.01, 0.99))
 def test_a_pool_of_normals_agrees_with_scipy(y, level):
     pool = Pooled([NormalMixture([m], s, PLAIN) for m, s in ((0, 1), (2, 3))], STRETCH, PLAIN)
-    each, shares = stats.norm(1, [0.8, 4, 2.4, 12]), np.array([0.45, 0.05, 0.45, 0.05])
+    each, shares = stats.norm([0, 0, 2, 2], [0.8, 4, 2.4, 12]), np.array([0.45, 0.05, 0.45, 0.05])
     assert pool.log_prob([y]) == pytest.approx(np.log(shares @ each.pdf(y)))
     assert pool.cdf([[y], [y]]) == pytest.approx(np.full((2, 1), shares @ each.cdf(y)))
     assert shares @ each.cdf(pool.quantile(level)) == pytest.approx(level, abs=1e-5)
-    assert pool.std**2 == pytest.approx(shares @ each.var())
+    assert pool.std**2 == pytest.approx(shares @ each.var() + 1)
+    assert pool.epistemic_std == pytest.approx(1)
+
+
+def test_a_pool_widens_where_its_folds_disagree_and_only_there():
+    def folds(apart):
+        return [NormalMixture([mean], 1.0, PLAIN) for mean in (-apart, apart)]
+
+    stretch = recalibration.narrowed_for_a_pool(Stretch([1.0, 2.0], [1.0, 0.0]), folds(0.4))
+    assert Pooled(folds(0.4), stretch, PLAIN).std == pytest.approx(0.92)
+    low, high = Pooled(folds(10), stretch, PLAIN).interval(0.9)
+    assert low < -10 < 10 < high
+
+
+def test_lightgbms_own_folds_keep_copies_together(tmp_path):
+    copies = np.arange(150).repeat(4)
+    noisy = rows(150, 0, lambda x, rng: rng.normal(size=len(x))).take(copies)
+    method = "experiments.methods.lightgbm_trees:LightGBM"
+    params = {"min_data_in_leaf": 2, "learning_rate": 0.3, "num_leaves": 64, "patience": 5}
+    recipe = Recipe("", method, params, PLAIN, copies=copies)
+    record, saved = run_final(recipe, noisy.take(np.arange(480)), noisy.take(np.arange(480, 600)))
+    (tmp_path / "model").write_bytes(saved)
+    assert load_method(record, tmp_path / "model").predict_dist(noisy.X[:1]).std > 0.8
+
+
+def test_neural_peers_find_two_modes():
+    def two_modes(x, rng):
+        return rng.choice([-3, 3], len(x)) + 0.5 * rng.normal(size=len(x))
+
+    nlls = []
+    for components in (None, 1):
+        method = Networks(PLAIN, max_steps=200, hidden_size=16, components=components)
+        method.fit(rows(400, 0, two_modes), rows(100, 1, two_modes), ignore)
+        nlls.append(method.nll(rows(300, 2, two_modes)))
+    assert nlls[0] < nlls[1] - 0.4
 
 
 def test_on_a_grid_a_pool_keeps_all_its_mass_and_a_sharp_bin():

@@ -19,6 +19,7 @@ import pytest
 
 from experiments.fitting import load_method
 from experiments.methods.columns import conform
+from experiments.methods.predictions import prediction_of
 from experiments.tuning import TrialStore
 
 N_MODELS = {"d5abd4e": 4, "3bd8b66": 5}
@@ -80,7 +81,7 @@ def test_its_cached_fits_give_their_answers_and_its_study_opens(project, answers
         expected = answers.pop("-".join(output.parts[2:4]))
         if "unfamiliar" in expected:
             assert method.is_unfamiliar(X).tolist() == expected.pop("unfamiliar").tolist()
-        assert_same(method.prediction(X).to_frame(), expected)
+        assert_same(prediction_of(method, X).to_frame(), expected)
     assert not answers
 
     [study] = optuna.get_all_study_names("sqlite:///.cache/optuna.db")

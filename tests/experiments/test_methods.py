@@ -79,7 +79,7 @@ def scores_of(name, problem, test):
     record, model = run_final(recipe, rows(200, 0, problem.task), rows(60, 1, problem.task))
     assert record["state"] == "complete", record["error"]
     about = pd.DataFrame({"has_twin": np.zeros(len(test.y), bool)})
-    return run_evaluation(record, model, test, about, {})[0]["scores"]
+    return run_evaluation(record, model, test, rows(200, 0, problem.task), about, {})[0]["scores"]
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -89,7 +89,7 @@ def test_a_store_deleted_after_a_kill_is_refilled_and_whole_in_one_file(project)
     project.call("report")
     with closing(sqlite3.connect(shutil.copy("mlflow.db", "copy.db"))) as store:
         statuses = store.execute("select status from runs").fetchall()
-    assert len(statuses) == 2 + 12
+    assert len(statuses) == 2 + 12 + 1  # the models, the trials and the report
     assert ("RUNNING",) not in statuses
 
 

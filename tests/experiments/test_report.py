@@ -85,7 +85,7 @@ def test_the_page_states(folder, expected):
 
 def test_each_question_has_its_figure(folder):
     figures = re.findall(r"\]\((\S+png)\)", (folder / "docs/results.md").read_text())
-    assert len(figures) == 3
+    assert len(figures) == 2
     assert all((folder / "docs" / figure).read_bytes().startswith(b"\x89PNG") for figure in figures)
 
 

@@ -44,12 +44,5 @@ def test_a_method_depends_on_neither_its_neighbours_nor_the_reporting():
     unrelated = ("priorflow.cli", "priorflow.plots", "priorflow.estimators.density")
     unrelated += ("experiments.reporting", "experiments.tracking", "experiments.methods.linear")
     assert not [module for module in used("supervised") if module.startswith(unrelated)]
-    ours = {module for module in used("ngboost_trees") if not module.startswith("experiments")}
-    answering = {"distributions.answers", "distributions.checks", "distributions.classes", "plain"}
-    scoring = {"metrics", "target.censoring", "target.survival"}
-    finding_copies = {f"table.{n}" for n in ("checksums", "copies", "levels", "schema", "values")}
-    finding_copies |= {f"table.{n}" for n in ("columns", "dates", "kinds", "text", "vocabulary")}
-    temperature = {"likelihoods.errors", "table.rows"}
-    temperature |= {f"distributions.{n}" for n in ("components", "pooling", "predictor")}
-    temperature |= {f"target.{n}" for n in ("follow_up", "observed", "target", "warp")}
-    assert ours == {f"priorflow.{n}" for n in answering | scoring | finding_copies | temperature}
+    for peer in ("ngboost_trees", "lightgbm_trees", "tabm_network", "gaussian_process"):
+        assert {module.partition(".")[0] for module in used(peer)} == {"experiments"}

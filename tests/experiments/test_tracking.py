@@ -5,6 +5,7 @@ import socket
 import sqlite3
 import subprocess
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -23,6 +24,7 @@ def test_runs_are_comparable_complete_and_logged_once(project):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     subprocess.run(["git", *author, "commit", "-qm", "Start", "--allow-empty"], check=True)
     project.models["searched"]["params"] = {"fail_above": 0.5}
+    project.search["space"] = {"spread": {"low": 1, "high": 2}} | project.search["space"]
     project.run(tracked=True)
     project.run(tracked=True)
     runs, trials = project.mlflow_runs()
@@ -32,6 +34,9 @@ def test_runs_are_comparable_complete_and_logged_once(project):
     expected = np.mean([project.record("evaluate", split=i)["scores"]["nll"] for i in range(2)])
     assert searched.data.metrics["test_nll"] == pytest.approx(expected)
     assert searched.data.params["dataset"] == "mine"
+    assert (plain.data.params["shift"], plain.data.params["spread"]) == ("0.0", "1.0")
+    assert all({"shift", "spread", "ballast"} <= trial.data.params.keys() for trial in trials)
+    assert len({trial.info.run_name[:16] for trial in trials}) == 12
     assert len(searched.data.tags["data_sha256"]) == 64
     assert len(searched.data.tags["mlflow.source.git.commit"]) == 40
 
@@ -59,8 +64,11 @@ def test_runs_are_comparable_complete_and_logged_once(project):
     repeated = client.download_artifacts(searched.info.run_id, "params.yaml", ".")
     Path(repeated).rename("repeated.yaml")
     project.forget()
+    project.run("prepare")
     project.run("run", "--no-tracking", "--params", "repeated.yaml")
-    again = json.loads(Path("outputs/report/metrics.json").read_text())["mine"]
+    assert not Path("outputs/report").exists()  # that folder is params.yaml's
+    [metrics] = Path("outputs/studies").glob("repeated-*/report/metrics.json")
+    again = json.loads(metrics.read_text())["mine"]
     assert again["searched"]["test_nll"] == searched.data.metrics["test_nll"]
 
     project.models["plain"]["params"] = {"shift": 0.1}
@@ -78,7 +86,7 @@ def test_a_deleted_store_is_refilled_from_the_outputs(project):
     assert len(project.fits()) == 8
     with sqlite3.connect("mlflow.db") as store:
         statuses = store.execute("select status from runs").fetchall()
-    assert len(statuses) == 2 + 6
+    assert len(statuses) == 2 + 6 + 1  # the models, the trials and the report
     assert ("RUNNING",) not in statuses
 
 
@@ -148,7 +156,7 @@ def test_an_interrupted_run_is_completed_or_closed(project, monkeypatch):
     project.run(tracked=True)
     runs, _ = project.mlflow_runs()
     statuses = {run.data.params.get("shift"): run.info.status for run in runs}
-    assert (len(runs), statuses) == (2, {None: "KILLED", "0.1": "FINISHED"})
+    assert (len(runs), statuses) == (2, {"0.0": "KILLED", "0.1": "FINISHED"})
 
 
 def test_a_moved_checkout_gets_its_artifacts_again(project, monkeypatch, tmp_path_factory):
@@ -160,6 +168,30 @@ def test_a_moved_checkout_gets_its_artifacts_again(project, monkeypatch, tmp_pat
     project.run(tracked=True)
     [run], _ = project.mlflow_runs()
     assert run.info.artifact_uri.startswith(moved.as_uri())
+
+
+def test_in_a_moved_checkout_register_works_or_changes_nothing(
+    project, monkeypatch, tmp_path_factory
+):
+    def stored():
+        with closing(sqlite3.connect("mlflow.db")) as database:
+            return list(database.iterdump())
+
+    project.dataset.update(splits=1, models=["plain"])
+    project.run(tracked=True)
+    project.folder = shutil.copytree(project.folder, tmp_path_factory.mktemp("moved") / "checkout")
+    shutil.rmtree("mlruns")
+    monkeypatch.chdir(project.folder)
+    project.dataset["splits"] = 2
+    project.run()
+    before = stored()
+    assert "MLflow has no model" in project.error("register", "mine")
+    assert stored() == before
+    project.dataset["splits"] = 1
+    project.run("register", "mine")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")
+    assert len(mlflow.pyfunc.load_model("models:/mine@best").predict(project.table)) == 80
+    assert len(project.mlflow_runs()[0]) == 1
 
 
 def test_an_unreachable_server_is_named_and_the_work_is_kept(project, monkeypatch, closed_port):
@@ -187,6 +219,7 @@ def test_the_model_with_the_best_validation_nll_is_registered(project, monkeypat
     assert capsys.readouterr().out.count("models:/mine@best is free (version 1,") == 2
     version = MlflowClient(f"sqlite:///{project.folder}/mlflow.db").get_model_version("mine", "1")
     assert version.description.startswith("free, with validation NLL 0.")
+    assert "`x` (numeric), `age` (numeric), `site` (categorical)" in version.description
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")
     model = mlflow.pyfunc.load_model("models:/mine@best")
