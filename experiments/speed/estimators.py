@@ -1,6 +1,6 @@
 """The default estimators beside early-stopped LightGBM, on simulated tables of 20 columns.
 
-    python benchmarks/estimator_scale.py 100000 1000000 [--classes] [--time-budget 30]
+    python -m experiments.speed.estimators 100000 1000000 [--classes] [--time-budget 30]
 
 Sizes run from the smallest up, in one process: the peak memory is all that it has held so far.
 LightGBM has 63 leaves and a rate of 0.1, and its quantiles are those of its held-out residuals.
@@ -17,13 +17,16 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import torch
-from five_fold_peers import LEVELS, class_scores, lightgbm_for, regression_scores
 from threadpoolctl import threadpool_limits
 from typer import Option
 
 from experiments.commands import run_script
-from experiments.methods.base import Rows
+from experiments.methods.base import Problem, Rows
+from experiments.methods.lightgbm_trees import LightGBM
+from experiments.metrics import LEVELS, pinball_loss
+from experiments.tracking.measurements import log_measurement
 from priorflow import Classifier, Regressor
+from priorflow.metrics import classification_scores
 
 _MAXRSS_IN_A_GB = 2**30 if sys.platform == "darwin" else 2**20
 
@@ -42,6 +45,19 @@ def table(n_rows: int, seed: int, has_classes: bool) -> tuple[pd.DataFrame, np.n
     return pd.DataFrame(X, copy=False).rename(columns=str), y > 0 if has_classes else y
 
 
+def class_scores(probabilities: Any, classes: Any, y: Any) -> dict[str, float]:
+    return {"log_loss": classification_scores(probabilities, y, classes)["nll"]}
+
+
+def regression_scores(mean: Any, quantiles: Any, y: Any) -> dict[str, float]:
+    """`quantiles`, (N, 10), are those of `LEVELS`."""
+    return {
+        "pinball": pinball_loss(quantiles, y),
+        "rmse": float(np.sqrt(np.mean((y - mean) ** 2))),
+        "coverage": float(np.mean((quantiles[:, 0] <= y) & (y <= quantiles[:, -1]))),
+    }
+
+
 def _prediction_times(predict: Callable[[Any], Any], X: pd.DataFrame) -> dict[str, float]:
     def seconds(rows: pd.DataFrame, n_calls: int) -> float:
         return (
@@ -49,13 +65,18 @@ def _prediction_times(predict: Callable[[Any], Any], X: pd.DataFrame) -> dict[st
         )
 
     one, many = X[:1], X[:20_000]
-    return {"one row, ms": 1e3 * seconds(one, 100), "µs a row": 1e6 * seconds(many, 1) / len(many)}
+    return {
+        "ms for one row": 1e3 * seconds(one, 100),
+        "microseconds a row": 1e6 * seconds(many, 1) / len(many),
+    }
 
 
 def _peer(X: Any, y: Any, X_new: Any, y_new: Any, has_classes: bool) -> dict[str, float]:
     start = time.process_time()
     params = {"num_leaves": 63, "learning_rate": 0.1, "feature_fraction": 1.0, "max_trees": 5000}
-    model = lightgbm_for(X, y, has_classes, patience=50, **params)
+    task, classes = ("classification", np.unique(y)) if has_classes else ("regression", np.empty(0))
+    problem = Problem(task, dict.fromkeys(X, "numeric"), seed=0, classes=tuple(classes))
+    model = LightGBM(problem, patience=50, **params)
     held, old = np.split(np.arange(len(y)), [len(y) // 10])
     residuals = model.fit_folds(Rows(X, y), [(old, held)])
     row = {"seconds": time.process_time() - start} | _prediction_times(model.mean, X_new)
@@ -69,7 +90,9 @@ def _ours(
     X: Any, y: Any, X_new: Any, y_new: Any, has_classes: bool, budget: Any
 ) -> dict[str, float]:
     start, wall = time.process_time(), time.monotonic()
-    model = (Classifier if has_classes else Regressor)(time_budget=budget, random_state=0).fit(X, y)
+    model: Any = (Classifier if has_classes else Regressor)(time_budget=budget, random_state=0).fit(
+        X, y
+    )
     row = {"seconds": time.process_time() - start, "wall": time.monotonic() - wall}
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _MAXRSS_IN_A_GB
     dist = model.predict_dist(X_new)
@@ -91,6 +114,9 @@ def main(
         rows = {f"budget {budget}": _ours(*data, budget) for budget in (*(time_budget or ()), None)}
         rows = {"priorflow": rows.pop("budget None"), **rows, "LightGBM": _peer(*data)}
         print(f"{size:,} rows\n{pd.DataFrame(rows).T.round(4).to_string()}\n", flush=True)
+        for model, values in rows.items():
+            params = {"problem": "classes" if classes else "numbers", "rows": size, "model": model}
+            log_measurement("priorflow-speed", params, values, "experiments.speed.estimators")
 
 
 if __name__ == "__main__":

@@ -11,24 +11,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import main
-from lifelines import KaplanMeierFitter, WeibullAFTFitter
 from sklearn.model_selection import KFold
-from sksurv import datasets
-from sksurv.ensemble import RandomSurvivalForest
-from sksurv.metrics import integrated_brier_score
 
+from experiments.studies.business.common import main
 from priorflow import Regressor
 
-TABLES = {
-    "whas500": datasets.load_whas500,
-    "aids": datasets.load_aids,
-    "breast cancer": datasets.load_breast_cancer,
-}
+TABLES = ("whas500", "aids", "breast_cancer")
 
 
 def _weibull(X: pd.DataFrame, y: Any, X_new: pd.DataFrame, times: Any) -> Any:
     """With the ridge penalty that a third of its training rows like best."""
+    from lifelines import WeibullAFTFitter
+
     event, time = y.dtype.names
     table = X.assign(event=y[event], time=y[time] / times.mean())
 
@@ -52,8 +46,13 @@ def _binned_nll(curves: Any, times: Any, y: Any) -> float:
 
 
 def survival(data: Path) -> Iterator[dict[str, Any]]:
-    for table, load in TABLES.items():
-        X, y = load()
+    from lifelines import KaplanMeierFitter
+    from sksurv import datasets
+    from sksurv.ensemble import RandomSurvivalForest
+    from sksurv.metrics import integrated_brier_score
+
+    for table in TABLES:
+        X, y = getattr(datasets, f"load_{table}")()
         event, time = y.dtype.names
         dense = pd.get_dummies(X, drop_first=True, dtype=float)
         dense = (dense - dense.mean()) / dense.std()

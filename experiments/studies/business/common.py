@@ -1,5 +1,7 @@
 """What the measurements on business tables share."""
 
+import inspect
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -15,19 +17,14 @@ from typer import Argument, Option
 from experiments.commands import one_of, run_script
 from experiments.methods.base import Problem, Rows
 from experiments.methods.lightgbm_trees import LightGBM
+from experiments.tracking.measurements import log_measurement
 from priorflow.table.schema import infer_column_kinds
 
-LEVELS = np.arange(0.05, 1, 0.1)
 Study = Callable[[Path], Iterable[dict[str, Any]]]
 
 
 def covered(ends: Any, y: Any) -> float:
     return float(np.mean((ends[0] <= y) & (y <= ends[1])))
-
-
-def pinball(quantiles: Any, y: Any) -> float:
-    errors = np.asarray(y)[:, None] - quantiles
-    return float(np.maximum(LEVELS * errors, (LEVELS - 1) * errors).mean())
 
 
 def boosted(
@@ -65,7 +62,7 @@ def main(description: str | None, *studies: Study) -> None:
 
 
 def _print_means(study: Study, data: Path) -> None:
-    """Of the study's rows, by `table` and `model`."""
+    """Of the study's rows, by `table` and `model`. Each is logged with the whole study's time."""
     start = time.process_time()
     with threadpool_limits(1):
         groups = pd.DataFrame(study(data)).groupby(["table", "model"], sort=False)
@@ -74,3 +71,8 @@ def _print_means(study: Study, data: Path) -> None:
         table["nll_se"] = groups["nll"].sem().round(4)
     seconds = time.process_time() - start
     print(f"{study.__name__} ({seconds:.0f} s)\n{table.to_string()}\n", flush=True)
+    module = f"{__package__}.{Path(inspect.getfile(study)).stem}"
+    for (name, model), values in table.iterrows():
+        params = {"study": study.__name__, "table": name, "model": model}
+        named = {re.sub(r"[^\w ]", "", str(key)): value for key, value in values.items()}
+        log_measurement("priorflow-business", params, named | {"seconds": seconds}, module)

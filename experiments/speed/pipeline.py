@@ -2,9 +2,9 @@
 
 Run from the repository's root, on an otherwise idle machine:
 
-    python benchmarks/pipeline_scaling.py speedup   # about three minutes
-    python benchmarks/pipeline_scaling.py overhead  # about four minutes
-    python benchmarks/pipeline_scaling.py driver    # about half a minute
+    python -m experiments.speed.pipeline speedup   # about three minutes
+    python -m experiments.speed.pipeline overhead  # as long as `make experiment`
+    python -m experiments.speed.pipeline driver    # about half a minute
 """
 
 import json
@@ -22,16 +22,17 @@ import psutil
 
 from experiments import tuning
 from experiments.commands import run_script
-from experiments.config import load_config
-from experiments.engine.cache import read_json
+from experiments.engine.cache import Record, read_json
+from experiments.params_file import load_config
+from experiments.tracking.measurements import log_measurement
 
 
-def speedup(folder: Path, n_splits: int) -> None:
+def speedup(folder: Path, n_splits: int) -> dict[str, float]:
     """The default run's search on concrete, from an empty cache, through to the scores."""
     model = load_config(Path("params.yaml")).models["bayesian_mlp"]
     params = {
         "datasets": {"concrete": {"splits": n_splits, "models": ["searched"]}},
-        "models": {"searched": model.model_dump(exclude_defaults=True)},
+        "models": {"searched": model.model_dump(exclude_defaults=True, exclude={"max_splits"})},
     }
     environment = os.environ | {"PRIORFLOW_DATA_MIRROR": str(Path("data").resolve())}
     seconds, scores = [], []
@@ -56,9 +57,10 @@ def speedup(folder: Path, n_splits: int) -> None:
         scores.append(table[["nll", "crps", "params"]])
     print(f"one worker {seconds[0]:.0f} s, two {seconds[1]:.0f} s: {seconds[0] / seconds[1]:.2f}x")
     print(f"the same results for every split: {scores[0].equals(scores[1])}")
+    return {"seconds": seconds[1], "time over that of one worker": seconds[1] / seconds[0]}
 
 
-def overhead(folder: Path, n_workers: int = 2) -> None:
+def overhead(folder: Path, n_workers: int = 2) -> dict[str, float]:
     """The default run in a fresh clone, with its overhead counted in two ways.
 
     Tracking and orchestration happen in DVC and in the stages' drivers, whose CPU time is counted
@@ -86,13 +88,15 @@ def overhead(folder: Path, n_workers: int = 2) -> None:
     print(f"the run: {seconds:.0f} s")
     print(f"tracking and orchestration: {sum(driving.values()) / seconds:.1%} ({parts})")
     print(f"all but the work itself: {1 - work / seconds:.1%}")
+    shares = {"tracking": sum(driving.values()) / seconds, "all but the work": 1 - work / seconds}
+    return {"seconds": seconds} | shares
 
 
-def driver(n_trials: int = 30) -> None:
+def driver(n_trials: int = 30) -> dict[str, float]:
     """CPU time that the one driver process spends on a trial, whatever the number of workers."""
     search = load_config(Path("params.yaml"), benchmark=True).models["bayesian_mlp"].search
     assert search is not None
-    store, trials = tuning.TrialStore(), []
+    store, trials = tuning.TrialStore(), list[Record]()
     drawing = storing = 0.0
     for index in range(n_trials):
         start = time.process_time()
@@ -101,24 +105,30 @@ def driver(n_trials: int = 30) -> None:
         nll = trial["params"].get("prior_pi", 1.0)
         history = [{"step": s, "train_loss": nll, "validation_loss": nll} for s in range(25)]
         trials.append(trial | {"state": "complete", "validation_nll": nll, "history": history})
-        store.add("benchmark", search, trials[-1])
+        store.add("benchmark", search, trials[-1], trials[0])
         drawing, storing = drawing + drawn - start, storing + time.process_time() - drawn
     print(f"drawing a trial: {1000 * drawing / n_trials:.0f} ms")
     print(f"storing a trial: {1000 * storing / n_trials:.0f} ms")
+    times = {"seconds to draw": drawing / n_trials, "seconds to store": storing / n_trials}
+    return {"seconds": drawing + storing} | times
 
 
 def main(measure: Literal["speedup", "overhead", "driver"], splits: int = 4) -> None:
+    own = dict(os.environ)
     for variable in ("CACHE", "SCHEDULER", "OPTUNA_STORAGE"):
         os.environ.pop(f"PRIORFLOW_{variable}", None)
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     with tempfile.TemporaryDirectory() as temporary:
         if measure == "speedup":
-            speedup(Path(temporary), splits)
+            values = speedup(Path(temporary), splits)
         elif measure == "overhead":
-            overhead(Path(temporary))
+            values = overhead(Path(temporary))
         else:
             os.environ["PRIORFLOW_CACHE"] = temporary
-            driver()
+            values = driver()
+            del os.environ["PRIORFLOW_CACHE"]
+    os.environ.update(own)
+    log_measurement("priorflow-speed", {"problem": measure}, values, "experiments.speed.pipeline")
 
 
 if __name__ == "__main__":

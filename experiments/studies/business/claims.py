@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import boosted, covered, main
 from scipy.special import expit
 from sklearn.metrics import mean_poisson_deviance
 
+from experiments.studies.business.common import boosted, covered, main
 from priorflow import Regressor
 
 

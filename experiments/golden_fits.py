@@ -1,7 +1,7 @@
 """Show that a change which only moves code changes no prediction.
 
-    python benchmarks/golden_fits.py before.npz    # records, if the file is not there yet
-    python benchmarks/golden_fits.py before.npz    # after the change: compares
+    python -m experiments.golden_fits before.npz    # records, if the file is not there yet
+    python -m experiments.golden_fits before.npz    # after the change: compares
 
 The fits cover the kinds of outcome, the relations between rows, the presets and the sizes at which
 a fit changes. Rounding differs between processors, so record and compare on one machine.
@@ -67,20 +67,36 @@ def answers() -> Iterator[tuple[str, Any]]:
         X, y = draw(outcome, n_rows)
         kind = Classifier if "classes" in outcome else Regressor
         model = kind(random_state=0, **keywords).fit(X, y)
-        dist = model.predict_dist(X[:40])
+        dist: Any = model.predict_dist(X[:40])
         found = [dist.probabilities] if kind is Classifier else [dist.mean, dist.std]
         yield name, np.concatenate([*map(np.ravel, found), [model.validation_nll_]])
 
 
+def largest_change(found: np.ndarray, recorded: np.ndarray) -> float:
+    """Infinite if the shapes differ, or either side has a NaN, which no answer should.
+
+    >>> largest_change(np.array([1.0, np.inf]), np.array([1.5, np.inf]))
+    0.5
+    >>> largest_change(np.array([np.nan]), np.array([1.0]))
+    inf
+    """
+    if found.shape != recorded.shape or np.isnan([found, recorded]).any():
+        return np.inf
+    differs = found != recorded
+    return float(np.abs(found[differs] - recorded[differs]).max(initial=0))
+
+
 def main(record: Path) -> None:
     if not record.exists():
-        np.savez(record, **dict(answers()))
+        fitted = dict(answers())
+        with record.open("wb") as file:  # by its name, NumPy would add an ending
+            np.savez(file, **fitted)
         return
     recorded, n_changed = np.load(record), 0
     for name, found in answers():
-        difference = np.abs(found - recorded[name]).max()
-        n_changed += difference > 0
-        print(f"{name:16}{difference:.1e}", flush=True)
+        change = largest_change(found, recorded.get(name, np.empty(0)))
+        n_changed += change != 0
+        print(f"{name:16}{change:.1e}", flush=True)
     raise typer.Exit(int(n_changed > 0))
 
 

@@ -12,15 +12,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import LEVELS, boosted, covered, main, pinball
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import scale
 
+from experiments.metrics import LEVELS, pinball_loss
+from experiments.studies.business.common import boosted, covered, main
 from priorflow import Regressor
 
-NETWORKS = {
+NETWORKS: dict[str, dict[str, Any]] = {
     "networks": {"members": ["networks"]},
     "networks, point estimates": {"members": ["networks"], "weight_uncertainty": False},
 }
@@ -28,7 +29,12 @@ NETWORKS = {
 
 def _scores(table: str, model: str, quantiles: Any, y: Any, ends: Any = None) -> dict[str, Any]:
     coverage = covered(quantiles.T[[0, -1]] if ends is None else ends, y)
-    return {"table": table, "model": model, "coverage": coverage, "pinball": pinball(quantiles, y)}
+    return {
+        "table": table,
+        "model": model,
+        "coverage": coverage,
+        "pinball": pinball_loss(quantiles, y),
+    }
 
 
 def _ours(
