@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import BayesianRidge
 
-from priorflow import Classifier, Regressor, load, plain
+from priorflow import Classifier, Regressor, censored, load, plain
 from priorflow.likelihoods.amounts import Amounts
 from priorflow.likelihoods.examples import Examples
 from priorflow.members import Forest, Kernel, Linear, Member, Networks, Trees
@@ -202,3 +202,15 @@ def test_a_users_member_is_checked_and_must_be_defined_before_loading(tmp_path, 
     monkeypatch.setattr(Ridge, "predict", lambda self, state, rows: np.zeros((len(rows), 1)))
     with pytest.raises(ValueError, match=r"Ridge.predict must give finite numbers of shape \(6,\)"):
         Regressor(members=[Ridge()]).fit(X, signal)
+
+
+def test_trees_learn_from_a_censored_row_s_range_and_not_from_one_value(tmp_path):
+    # Follow-up is short only where z > 0, which says nothing of the time itself.
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 1500))
+    times, ends = x + 0.3 * rng.normal(size=1500), np.where(z > 0, rng.normal(-1, 1, 1500), np.inf)
+    y = censored(np.minimum(times, ends), np.where(times < ends, times, np.inf))
+    Regressor(members=["trees"], random_state=0).fit(np.c_[x, z], y).save(tmp_path / "m")
+    grid = np.linspace(-1.5, 1.5, 300)
+    medians = load(tmp_path / "m").predict_dist(np.c_[grid, np.ones(300)]).quantile(0.5)
+    assert np.abs(medians - grid).mean() < 0.3

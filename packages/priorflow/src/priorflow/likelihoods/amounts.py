@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from priorflow.distributions.blending import variance_within
+from priorflow.distributions.components import Gaussians
 from priorflow.distributions.predictor import Constant
 from priorflow.likelihoods.base import Answer, Likelihood, Validated
 from priorflow.likelihoods.errors import Noise, NoisePrior
@@ -16,6 +17,7 @@ from priorflow.target.marginal import summarise
 from priorflow.target.observed import Observed
 from priorflow.target.target import Target, open_ended
 
+_STOPPING_SD = 0.6  # of the normal by which held ranges judge the trees' rounds
 _FIRST_CENSORED_NOISE = 0.3  # the ranges' middles vary less than the outcomes do
 
 
@@ -98,6 +100,14 @@ class CensoredAmounts(Amounts, tag="likelihood.censored"):
         sd = np.sqrt(noise)
         means, variances = normal_moments(*((end - scores) / sd for end in observed[:2]))
         return sd * means, 1 - variances
+
+    def tree_options(self) -> dict[str, Any]:
+        return {"objective": "none"}
+
+    def deviances(self, answers: Floats, observed: Observed) -> Floats:
+        ones = np.ones((1, len(answers)))
+        normal = Gaussians(0 * ones, answers[None], np.zeros(1, int), ones * _STOPPING_SD, 0 * ones)
+        return -normal.log_likelihood(observed)
 
 
 @dataclass(frozen=True)

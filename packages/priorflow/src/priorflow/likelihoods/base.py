@@ -110,8 +110,8 @@ class Likelihood(Plain):
         raise NotImplementedError
 
     def tree_options(self) -> dict[str, Any]:
-        """LightGBM's objective, and what goes with it."""
-        raise NotImplementedError
+        """LightGBM's objective, and what goes with it. With `none`, trees follow `derivatives`."""
+        return {"objective": "none"}
 
     def tree_start(self, observed: Observed, weights: Floats) -> tuple[Floats, Floats]:
         """What boosting starts from: as `from_boosted` takes it, and as LightGBM's scores."""

@@ -173,7 +173,7 @@ class Trees(Member, tag="member.trees"):
         run = _Run(task.examples.take(task.training), self._options(task, seed), self.style)
         n_rounds = round(best_rounds * math.sqrt(len(task.training) / len(task.folds[0].training)))
         for _ in range(n_rounds):
-            run.booster.update()
+            run.add_round()
         return run.freeze(n_rounds)
 
     def _options(self, task: Task, seed: int) -> dict[str, Any]:
@@ -223,12 +223,28 @@ class _Run:
         if len(rows) < 10:  # a bag could be empty
             options = options | {"bagging_freq": 0}
         self.booster, self.n_threads = lightgbm.Booster(options, table), options["num_threads"]
+        self.examples, self.has_objective = examples, options["objective"] != "none"
+        self.noise = self.likelihood.start(examples.y, examples.weights)[1]
+
+    def add_round(self) -> None:
+        self.booster.update(fobj=None if self.has_objective else self._derivatives)
+
+    def _derivatives(self, scores: Floats, table: Any) -> tuple[Floats, Floats]:
+        """Of the loss, for a likelihood that LightGBM lacks."""
+        examples, weights = self.examples, self.examples.weights
+        errors, information = self.likelihood.derivatives(
+            scores, examples.y, self.noise, examples.observed
+        )
+        if self.likelihood.has_noise:  # a step of EM, over the rows' expected squared errors
+            squares = errors**2 + (1 - information) * self.noise
+            self.noise = float(np.average(squares, weights=weights)) + 1e-12
+        return -errors * weights, information * weights
 
     def grow(self, held: Floats) -> Any:
         """Add some rounds, and return what they add to the scores of the rows `held`."""
         before = self.booster.current_iteration()
         for _ in range(_ROUNDS_A_CHECK):
-            self.booster.update()
+            self.add_round()
         # LightGBM keeps this number of threads for the rounds that follow.
         scores = self.booster.predict(held, before, raw_score=True, num_threads=self.n_threads)
         return scores * (self.booster.current_iteration() > before)
