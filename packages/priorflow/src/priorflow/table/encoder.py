@@ -17,7 +17,7 @@ from priorflow.table.rows import Novelty, Rows
 from priorflow.table.text import TextColumn
 
 _MOST_NAMES_LISTED = 20
-_FEW_GAPS, _SMALL_SHARE_OF_GAPS = 10, 0.05
+_FEW_GAPS, _SMALL_SHARE_OF_GAPS, _SHARE_WITH_RARE_GAPS = 10, 0.05, 0.01
 _ROWS_FOR_A_RIDGE, _COLUMNS_FOR_A_RIDGE = 20_000, 500
 
 
@@ -65,6 +65,9 @@ class Encoder(Plain, tag="columns"):
         familiarity = Familiarity.fit(rows.numbers[:, : max(1, n_values)])
         n_gaps = np.count_nonzero(rows.novelty == Novelty.GAP, axis=0)
         shows_gaps = n_gaps >= min(_FEW_GAPS, _SMALL_SHARE_OF_GAPS * len(rows))
+        # Gaps that are rare in each column may still be common in a row.
+        n_as_rare = np.array([n_gaps[n_gaps <= own].sum() for own in n_gaps])
+        shows_gaps |= n_as_rare > max(1, _SHARE_WITH_RARE_GAPS * len(rows))
         return cls(columns, familiarity, shows_gaps, rows.most_flags), rows
 
     @cached_property

@@ -8,16 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from priorflow.plain import Plain
+from priorflow.plain import Floats, Plain
+from priorflow.table.holes import Clusters, Holes
 from priorflow.table.schema import are_gaps, read_levels
 
 _SAMPLE_SIZE = 20_000
 _RANGE_MARGIN = 0.1  # of a column's range
+_SHARE_OUT_OF_RANGE, _TAIL_ROWS = 0.007, 5
 _DISTANCE_MARGIN = 1.5
 _RIDGE = 0.01  # keeps rounding errors in collinear columns from looking like novelty
 
 
 OUT_OF_RANGE = "is outside the training range"
+_IN_A_HOLE = "lies in a hole between the training values"
 
 
 class Cause(NamedTuple):
@@ -38,25 +41,43 @@ def new_cells(column: pd.Series, is_new: NDArray[np.bool_]) -> Iterator[Cause]:
 
 @dataclass(frozen=True)
 class Familiarity(Plain, tag="training_region"):
-    """The region of the training rows: a box, and an ellipsoid that catches odd combinations."""
+    """The region of the training rows: a box and an ellipsoid, less the empty places inside.
+
+    A value counts as in a hole once it is `hole_margin` of the hole's width from both its ends.
+    """
 
     box: NDArray[np.float32]  # (2, F)
     whitening: NDArray[np.float32]  # (F, F), into the unit ball
+    holes: Holes | None = None
+    clusters: Clusters | None = None
+    hole_margin: float = 0.02
 
     @classmethod
     def fit(cls, numbers: NDArray[np.float32]) -> "Familiarity":
         """`numbers`, (N, F), are standardised and complete."""
         low, high = numbers.min(0), numbers.max(0)
-        margin = (high - low) * max(_RANGE_MARGIN, 5 / len(numbers))
         sample = numbers[:: len(numbers) // _SAMPLE_SIZE + 1].astype(np.float64)
+        least = (high - low) * max(_RANGE_MARGIN, 5 / len(numbers))
+        below, above = (np.maximum(least, _tail_reach(side)) for side in (-sample, sample))
         n_rows, n_columns = sample.shape
         # With few rows for each column, the directions that they miss are chance, not structure.
         ridge = _RIDGE + n_columns / n_rows
         variances, axes = np.linalg.eigh(sample.T @ sample / n_rows)
         whitening = axes / np.sqrt(variances + ridge)
         radius = _DISTANCE_MARGIN * np.quantile(np.linalg.norm(sample @ whitening, axis=1), 0.995)
-        box = np.stack([low - margin, high + margin])
-        return cls(box.astype(np.float32), (whitening / (radius or 1.0)).astype(np.float32))
+        box = np.stack([low - below, high + above])
+        whitening = (whitening / (radius or 1.0)).astype(np.float32)
+        return cls(box.astype(np.float32), whitening, Holes.fit(sample), Clusters.fit(sample, axes))
+
+    def depths(self, numbers: NDArray[np.float32]) -> tuple[Floats, Floats]:
+        """(N,) each: how deep a row is in any hole, and its distance from the clusters."""
+        values = np.nan_to_num(numbers.astype(np.float64))
+        in_holes, from_clusters = np.zeros((2, len(values)))
+        if self.holes is not None:
+            in_holes = np.nan_to_num(self.holes.depths(numbers)).max(1, initial=0)
+        if self.clusters is not None:
+            from_clusters = self.clusters.distances(values)
+        return in_holes, from_clusters
 
     def causes(self, numbers: NDArray[np.float32], names: Sequence[str | None]) -> Iterator[Cause]:
         """The rows outside the region, or with a NaN. `names` are the numbers' columns."""
@@ -64,3 +85,22 @@ class Familiarity(Plain, tag="training_region"):
         is_beyond = (numbers < self.box[0]) | (numbers > self.box[1])
         for slot in np.flatnonzero(is_beyond.any(0)).tolist():
             yield Cause(names[slot], OUT_OF_RANGE, is_beyond[:, slot])
+        if self.clusters is not None:
+            blocks = np.array_split(numbers, len(numbers) // _SAMPLE_SIZE + 1)
+            yield Cause(None, "", np.hstack([self.clusters.distances(own) for own in blocks]) > 1)
+        if self.holes is not None:
+            for slot, (low, high) in zip(self.holes.slots, self.holes.ends.T, strict=True):
+                margin, values = self.hole_margin * (high - low), numbers[:, slot]
+                if (is_inside := (low + margin < values) & (values < high - margin)).any():
+                    yield Cause(names[slot], _IN_A_HOLE, is_inside)
+
+
+def _tail_reach(numbers: Floats) -> Floats:
+    """(F,): how far past its largest value a column must go for few new rows to pass any column.
+
+    One new row in N passes each end of each column. The tails are taken to be exponential.
+    """
+    n_rows, n_columns = numbers.shape
+    threshold, *tail = np.sort(numbers, 0)[-_TAIL_ROWS - 1 :]
+    scale = np.mean(tail, 0) - threshold if tail else np.zeros(n_columns)
+    return scale * np.log(2 * n_columns / n_rows / _SHARE_OUT_OF_RANGE)
