@@ -81,7 +81,7 @@ def fits():
     yield Regressor(**linear), few, censored(np.exp(y), np.where(y < 1, np.exp(y), np.inf))
     yield Regressor(**linear, exposure="years"), few, rng.binomial(X["years"], 0.8)
     yield Regressor(**linear, exposure="years"), few, np.exp(y) * rng.poisson(1, len(X))
-    yield Regressor(members=["networks"], **quick), few, y
+    yield Regressor(members=["networks", "sampled"], **quick), few, y
     yield Regressor(members=["networks"], exposure="years", **quick), few, rng.poisson(1, len(X))
     yield Regressor(model="nsf", n_blocks=1, max_steps=3), few, y
     yield Regressor(model="maf", n_blocks=1, max_steps=3), few, np.stack([y, X["years"]], 1)

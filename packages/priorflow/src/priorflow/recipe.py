@@ -40,6 +40,10 @@ class Shape(Plain, tag="recipe.shape"):
     atoms: str | tuple[float, ...] | None = "auto"
     class_weight: str | tuple[tuple[Any, float], ...] | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.class_weight, str) and self.class_weight != "balanced":
+            raise ValueError(f"class_weight must be 'balanced' or pairs, got {self.class_weight!r}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Validation(Plain, tag="recipe.validation"):
@@ -101,6 +105,29 @@ class DriftPrior(Plain, tag="recipe.drift"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Fallback(Plain, tag="recipe.fallback"):
+    """How the fallback member takes over as a row's novelty goes from 0 to 1.
+
+    Novelty is 1 at `full_depth` sds into a hole of a column or past its edge. It also rises over
+    the `cluster_distances`, of which 1 is the edge of the training rows' nearest cluster.
+    """
+
+    usual_weight: float = 0.4  # the most that held-out rows may give it
+    far_weight: float = 0.6
+    full_depth: float = 0.1
+    cluster_distances: tuple[float, float] = (0.7, 1.2)
+    # Short chains of a small network part too little, so the draws' disagreement is multiplied:
+    # by one plus this much for novelty, plus this much for each sd of depth, up to the largest.
+    far_spread: float = 0.5
+    spread_an_sd: float = 0.4
+    largest_depth: float = 2.0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.usual_weight < 1 and 0 < self.far_weight < 1 and self.full_depth > 0):
+            raise ValueError("a fallback's weights must be inside (0, 1), and full_depth above 0")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stack(Plain, tag="recipe.stack"):
     """The `members` of one part of a model. If `are_optional`, only those that suit it are used."""
 
@@ -109,6 +136,7 @@ class Stack(Plain, tag="recipe.stack"):
     weighing: Weighing = Weighing()
     noise: NoisePrior = field(default_factory=NoisePrior)
     drift: DriftPrior = DriftPrior()
+    fallback: Fallback = Fallback()
 
     @classmethod
     def usual(cls) -> "Stack":
@@ -144,12 +172,13 @@ class Recipe(Plain, tag="recipe"):
 
     def for_task(self, draft: Stack, task: Task) -> Stack:
         """One of its stacks, with all that was left open chosen for the size of the `task`."""
-        members = [
-            variant
+        kinds = [
+            member
             for member in draft.members
             if not draft.are_optional or member.is_default(task, self.preset)
-            for variant in member.variants(task, self.preset)
         ]
+        task = replace(task, has_fallback=any(member.is_fallback for member in kinds))
+        members = [variant for member in kinds for variant in member.variants(task, self.preset)]
         weighing = draft.weighing
         if weighing.prior_rows is None:
             weighing = replace(weighing, prior_rows=0.5 if task.likelihood.has_noise else 0.35)

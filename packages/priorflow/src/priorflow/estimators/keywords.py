@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any
 
-from priorflow.members import MEMBERS, Member, Networks
+from priorflow.members import MEMBERS, Member, Networks, Sampled
 from priorflow.members.foreign import Foreign
 from priorflow.members.networks.outputs import FLOW_MODELS
 from priorflow.recipe import Recipe, Stack, Weighing
@@ -62,12 +62,10 @@ def with_members(estimator: Any, recipe: Recipe, n_targets: int) -> Recipe:
     _refuse_conflicts(options, n_targets)
     warn_of_idle(estimator, _idle_keywords(options, n_targets))
     chosen = options["members"] or ([Networks()] if _networks_only(options, n_targets) else None)
-    of_networks = {name: options.get(name) for name in _OF_NETWORKS}
     members = tuple(
-        member.with_defaults(**of_networks)
-        if isinstance(member, Networks) and not member.plan
-        else member
+        _with_keywords(member, options)
         for member in chosen or Stack.usual().members
+        if chosen or options["weight_uncertainty"] or not isinstance(member, Sampled)
     )
     is_single = estimator.model != "ensemble"
     weighing = Weighing(calibrates=not is_single)
@@ -77,6 +75,14 @@ def with_members(estimator: Any, recipe: Recipe, n_targets: int) -> Recipe:
     return replace(
         recipe, stack=stack, validation=replace(recipe.validation, sets_rows_aside=is_single)
     )
+
+
+def _with_keywords(member: Member, options: Mapping[str, Any]) -> Member:
+    if isinstance(member, Networks) and not member.plan:
+        return member.with_defaults(**{name: options.get(name) for name in _OF_NETWORKS})
+    if isinstance(member, Sampled):
+        return member.with_defaults(steps=options["max_steps"])
+    return member
 
 
 def _for_several_targets(recipe: Recipe) -> Recipe:

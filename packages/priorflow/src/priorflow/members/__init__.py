@@ -5,9 +5,10 @@ from priorflow.members.kernel import Kernel
 from priorflow.members.linear import Linear
 from priorflow.members.member import Member
 from priorflow.members.networks.member import Networks
+from priorflow.members.sampled import Sampled
 from priorflow.members.trees import Trees
 
 # The members that `members=` knows by name. Each is in the default stack where it `is_default`.
-MEMBERS: list[type[Member]] = [Networks, Trees, Linear, Forest, Kernel]
+MEMBERS: list[type[Member]] = [Networks, Sampled, Trees, Linear, Forest, Kernel]
 
-__all__ = ["MEMBERS", "Forest", "Kernel", "Linear", "Member", "Networks", "Trees"]
+__all__ = ["MEMBERS", "Forest", "Kernel", "Linear", "Member", "Networks", "Sampled", "Trees"]

@@ -50,6 +50,8 @@ class Member(BaseEstimator, Plain):
     least_seconds: ClassVar[float] = 0.0
     # A slow member goes last, takes the time that is left, and stays in the caller's process.
     is_slow: ClassVar[bool] = False
+    # The fallback is weighed against the finished stack, and takes over for unfamiliar rows.
+    is_fallback: ClassVar[bool] = False
 
     cv_folds: int | None = None
 

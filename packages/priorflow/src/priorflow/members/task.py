@@ -35,6 +35,7 @@ class Task:
     Where new rows differ from the old, in group or in time, `effective_share` is what a held row is
     worth as evidence. Without `needs_refit`, the first fold's model has seen rows enough. `report`
     takes each check of training, and `crosses` are pairs of positions among the rows' columns.
+    With `has_fallback`, another member sees to the uncertainty of rows off the training rows.
     """
 
     examples: Examples
@@ -47,6 +48,7 @@ class Task:
     budget: Budget = UNLIMITED
     device: str = "cpu"
     crosses: Sequence[tuple[int, int]] = ()
+    has_fallback: bool = False
 
     @property
     def likelihood(self) -> Likelihood:

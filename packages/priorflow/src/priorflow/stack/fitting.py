@@ -10,6 +10,7 @@ from priorflow.distributions.predictor import Pool, Predictor
 from priorflow.members.task import Task
 from priorflow.plain import Indices
 from priorflow.recipe import Stack
+from priorflow.stack.fallback import WithFallback
 from priorflow.stack.stacking import weigh
 from priorflow.stack.workers import Job, workers
 
@@ -41,6 +42,9 @@ def fit_stack(task: Task, stack: Stack, n_jobs: int | None, rng: np.random.Gener
     jobs = [Job(member, "cross_validate", task, (), own) for member, own in streams]
     with workers(n_jobs, len(jobs)) as run:
         results = sorted(run(jobs, may_skip=True).items())
+        fallbacks = [each for each in results if stack.members[each[0]].is_fallback][:1]
+        fallbacks = fallbacks if len(results) > 1 else []
+        results = [each for each in results if all(each is not own for own in fallbacks)]
         members = [stack.members[position] for position, _ in results]
         validations, rngs = zip(*(result for _, result in results), strict=True)
         pooling, answers, n_folds = weigh(task, validations, stack.weighing)
@@ -54,10 +58,15 @@ def fit_stack(task: Task, stack: Stack, n_jobs: int | None, rng: np.random.Gener
             arguments = validations[position], shares[position]
             refits.append(Job(members[position], "refit", own, arguments, rngs[position]))
         parts = [part for _, (part, _) in sorted(run(refits, may_skip=False).items())]
-    predictor = Pool(parts, replace(pooling, weights=totals[totals > 0]))
+    predictor: Predictor = Pool(parts, replace(pooling, weights=totals[totals > 0]))
 
     names = [member.name for member in members]
     weights = {name: float(totals[np.equal(names, name)].sum()) for name in names}
+    for position, (validation, _) in fallbacks:
+        predictor = WithFallback.fit(predictor, answers, validation, task, stack.fallback)
+        name, share = stack.members[position].name, predictor.usual_weight
+        weights = {other: weight * (1 - share) for other, weight in weights.items()}
+        weights[name] = weights.get(name, 0.0) + share
     held_out, held = task.held_out(n_folds), task.held_rows(n_folds)
     nll = validations[0].nll if len(validations) == 1 and not stack.weighing.calibrates else None
     marginal_nll = _marginal_nll_unless_beaten(task, answers, held_out, held)

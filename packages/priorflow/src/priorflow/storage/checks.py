@@ -27,6 +27,7 @@ _SPARE_DEPTH, _SPARE_WIDTH = 100, 1024  # a network need not use each of its key
 _FINITE = {
     "networks.draws": ("layers", "waves", "lines", "levels"),
     "training_region": ("box", "whitening"),
+    "training_region.clusters": ("axes", "centres", "whitenings"),
     "forest.nodes": ("value",),
     "stack.weights": ("spread",),
     "text.ridge": ("rarities", "slopes", "centres"),
@@ -59,6 +60,8 @@ _NOT_NEGATIVE = {
 }
 _IN_ORDER = {
     "training_region": ("box",),
+    "training_region.holes": ("ends",),
+    "stack.fallback": ("edges",),
     "errors.normal": ("mean_range",),
     "networks.head": ("reach",),
     "density.quantity": ("extremes", "support"),
@@ -235,6 +238,7 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "marginal.shares": lambda constant: _add_up_to_one(constant.shares),
     "training_region": lambda region: region.box.shape == (2, len(region.whitening)),
     "forest.nodes": _is_forest,
+    "stack.fallback": lambda mixed: 0 < mixed.usual_weight < 1,
     "networks.head": _are_outputs,
     "stack.weights": lambda pooling: _add_up_to_one(pooling.weights),
     "text.ridge": lambda text: len(text.buckets) == len(text.rarities) == len(text.slopes),

@@ -174,7 +174,8 @@ def _as_ensemble(plan: Plan, choices: Choices, task: Task, preset: str) -> Plan:
         plan = _in_rounds(
             replace(plan, n_checks=5, patience=None), choices, task, preset, has_few_labels
         )
-    return replace(plan, n_draws=max(2, (4 if is_large else 12) // (len(settings) * plan.n_folds)))
+    n_draws = max(2, (4 if is_large else 12) // (len(settings) * plan.n_folds))
+    return replace(plan, n_draws=n_draws, keeps_means=task.has_fallback)
 
 
 def _in_rounds(plan: Plan, choices: Choices, task: Task, preset: str, has_few_labels: bool) -> Plan:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,9 +19,12 @@ from priorflow.members.networks.outputs import (
     Outputs,
 )
 from priorflow.members.networks.transforms import build_flow, transform
+from priorflow.plain import Floats
+from priorflow.target.observed import Observed
 from priorflow.target.target import SMALLEST_SCALE, Target
 
 _LOGIT_GAIN, _CENTRE_GAIN, _NOISE_GAIN = 6.0, 2.0, 0.25
+_LOG_SCALE_PRIOR, _SHAPE_SD = (-1.0, 0.7), 0.4
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -38,6 +42,10 @@ class Head(Likelihood):
         """For `Blueprint`. Few rows say little of how the noise varies, so its gain is small."""
         return [_CENTRE_GAIN] + [_NOISE_GAIN] * (self.n_params - 1)
 
+    def prior_outputs(self) -> tuple[list[float], list[float]]:
+        """The mean and the sd of each output, for a network whose weights are sampled."""
+        return [0.0] * self.n_params, [_CENTRE_GAIN] + [_SHAPE_SD] * (self.n_params - 1)
+
 
 class ClassHead(Head):
     def __init__(self, n_classes: int) -> None:
@@ -46,6 +54,9 @@ class ClassHead(Head):
 
     def output_gains(self) -> list[float]:
         return [_LOGIT_GAIN] * self.n_params
+
+    def prior_outputs(self) -> tuple[list[float], list[float]]:
+        return [0.0] * self.n_params, [_CENTRE_GAIN] * self.n_params
 
     def log_prob(self, params: Tensor, y: Tensor) -> Tensor:
         # Classes go first, so that the softmax runs along rows: far quicker for few classes.
@@ -91,6 +102,11 @@ class ScalarHead(Head):
         self.target, self.n_components = target, n_components
         self.flow, self.n_shape = flow, n_shape
         self.n_params = 2 + (3 * n_components if n_components > 1 else 0) + n_shape
+
+    def prior_outputs(self) -> tuple[list[float], list[float]]:
+        means, sds = super().prior_outputs()
+        means[1], sds[1] = _LOG_SCALE_PRIOR
+        return means, sds
 
     def log_prob(self, params: Tensor, y: Tensor) -> Tensor:
         low, high, _ = y.unbind(-1)
@@ -185,6 +201,12 @@ class JointHead(Head):
         loc, log_scale, condition = params.split(self.sizes, -1)
         scale = log_scale.clamp(max=LARGEST_LOG_SCALE).exp() + SMALLEST_SCALE
         return self.flow.log_prob((z - loc) / scale, condition) - scale.log().sum(-1)
+
+
+def head_targets(observed: Observed) -> Floats:
+    """(N, [T,] 3): the outcomes as a head takes them."""
+    low, high, _, _, exposure = observed
+    return np.stack([low, high, np.broadcast_to(exposure.T, low.T.shape).T], -1)
 
 
 def build_head(outputs: Outputs, target: Target | None) -> Head:

@@ -53,7 +53,8 @@ class Plan(Plain, tag="recipe.networks"):
     prior: tuple[float, float, float]
     hidden_gain: float | None = None  # see `Blueprint`
     first_sd: float | None = None  # of the variational posterior, where not the layers' own
-    n_draws: int | None  # for each network. None keeps the weights' means
+    n_draws: int | None  # for each network. None trains point estimates
+    keeps_means: bool = False  # of the weights' posterior, in place of those draws
     steps: int
     batch_size: int
     learning_rate: float

@@ -14,7 +14,7 @@ from priorflow.distributions.pooling import HeldOut, stacking_weights
 from priorflow.distributions.predictor import Pooling, row_blocks
 from priorflow.members.networks.freezing import state_arrays
 from priorflow.members.networks.frozen import FrozenNetworks, drawn_components
-from priorflow.members.networks.outputs import Outputs
+from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.networks.plan import Plan, apportion
 from priorflow.members.networks.trainer import Trainer
 from priorflow.members.task import CrossValidation, Fold, Task
@@ -81,17 +81,9 @@ def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossVal
 
 
 def _outputs(task: Task, plan: Plan) -> Outputs:
-    likelihood, reach = task.likelihood, None
-    if plan.learns != "density":
-        return Outputs(plan.head, likelihood.n_classes or 1)
-    # A long tail's map magnifies a stray component, until it rules an odd row's mean.
-    has_long_tail = (
-        likelihood.scale and likelihood.scale.is_transformed and not likelihood.is_censored
-    )
-    if has_long_tail and plan.head == "mixture" and plan.head_size > 1:
-        low, high = task.examples.observed.take(task.training)[:2]
-        reach = float(low.min()), float(high.max())
-    return Outputs(plan.head, plan.head_size, likelihood.n_scores, plan.head_width, reach=reach)
+    if plan.head in ("spline", *FLOW_MODELS):
+        return Outputs(plan.head, plan.head_size, task.likelihood.n_scores, plan.head_width)
+    return Outputs.of(task.examples.take(task.training), plan.head_size)
 
 
 def _first_round(

@@ -22,7 +22,7 @@ from priorflow.members.networks.blueprint import Blueprint
 from priorflow.members.networks.bodies import build_body
 from priorflow.members.networks.freezing import arrays_of, checked_device, drawn, state_arrays
 from priorflow.members.networks.frozen import DrawnMlps, TorchNetwork
-from priorflow.members.networks.heads import build_head
+from priorflow.members.networks.heads import build_head, head_targets
 from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
 from priorflow.members.networks.plan import Plan, Setting
 from priorflow.members.task import Fold
@@ -48,8 +48,7 @@ class Trainer:
         rng: np.random.Generator,
     ) -> None:
         self.rng, self.device, self.examples = rng, checked_device(plan.device), examples
-        rows, (low, high, offset, _, exposure) = examples.rows, examples.observed
-        y = np.stack([low, high, np.broadcast_to(exposure.T, low.T.shape).T], -1)
+        rows, y, offset = examples.rows, head_targets(examples.observed), examples.observed.offset
         numbers, self.y, self.offsets, self.weights = (
             torch.as_tensor(values, dtype=torch.float32, device=self.device)
             for values in (np.nan_to_num(rows.numbers), y, offset, examples.weights)
@@ -97,7 +96,7 @@ class Trainer:
             return frozen()
         # Draws that lie opposite each other do not move the mean, however few they are.
         generator = torch.Generator().manual_seed(draw_seed)
-        n_pairs = math.ceil((plan.n_draws or 0) / 2)
+        n_pairs = 0 if plan.keeps_means else math.ceil((plan.n_draws or 0) / 2)
         draws = network.paired_weights(n_pairs, generator) if n_pairs else network.held_weights()
         return DrawnMlps(*arrays_of(draws))
 
