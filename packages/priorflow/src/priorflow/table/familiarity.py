@@ -12,7 +12,7 @@ from priorflow.plain import Floats, Plain
 from priorflow.table.holes import Clusters, Holes
 from priorflow.table.schema import are_gaps, read_levels
 
-_SAMPLE_SIZE = 20_000
+_SAMPLE_SIZE = _ROWS_AT_ONCE = 20_000
 _RANGE_MARGIN = 0.1  # of a column's range
 _SHARE_OUT_OF_RANGE, _TAIL_ROWS = 0.007, 5
 _DISTANCE_MARGIN = 1.5
@@ -86,7 +86,7 @@ class Familiarity(Plain, tag="training_region"):
         for slot in np.flatnonzero(is_beyond.any(0)).tolist():
             yield Cause(names[slot], OUT_OF_RANGE, is_beyond[:, slot])
         if self.clusters is not None:
-            blocks = np.array_split(numbers, len(numbers) // _SAMPLE_SIZE + 1)
+            blocks = np.array_split(numbers, len(numbers) // _ROWS_AT_ONCE + 1)
             yield Cause(None, "", np.hstack([self.clusters.distances(own) for own in blocks]) > 1)
         if self.holes is not None:
             for slot, (low, high) in zip(self.holes.slots, self.holes.ends.T, strict=True):
