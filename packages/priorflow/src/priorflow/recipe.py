@@ -115,12 +115,13 @@ class Fallback(Plain, tag="recipe.fallback"):
     usual_weight: float = 0.4  # the most that held-out rows may give it
     far_weight: float = 0.6
     full_depth: float = 0.1
-    cluster_distances: tuple[float, float] = (0.7, 1.2)
-    # Short chains of a small network part too little, so the draws' disagreement is multiplied:
-    # by one plus this much for novelty, plus this much for each sd of depth, up to the largest.
-    far_spread: float = 0.5
-    spread_an_sd: float = 0.4
+    cluster_distances: tuple[float, float] = (0.5, 1.0)
+    # Short chains of a small network part too little, so the draws are stretched from their mean:
+    # by this share at full novelty, and by this much more for each sd of depth, up to the largest.
+    far_stretch: float = 0.3
+    stretch_an_sd: float = 0.4
     largest_depth: float = 2.0
+    far_smoothing: float = 0.6  # of the variance between the draws, added to each
 
     def __post_init__(self) -> None:
         if not (0 < self.usual_weight < 1 and 0 < self.far_weight < 1 and self.full_depth > 0):

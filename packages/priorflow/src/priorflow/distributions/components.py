@@ -74,19 +74,18 @@ class Components:
         The distance of each of the `groups`, (J,), from their mean is multiplied by `spread`, and
         each component's own uncertainty by `width`.
         """
-        weighed = replace(self, log_weight=self.log_weight + np.log(weights)[:, None])
-        return weighed.spread_out(groups, spread).widened(width)
+        pooled = replace(self, log_weight=self.log_weight + np.log(weights)[:, None])
+        if groups.any() and spread != 1:
+            pooled = replace(pooled, loc=self.loc + (spread - 1) * pooled.departures(groups))
+        return pooled.widened(width)
 
-    def spread_out(self, groups: Indices, spread: Floats | float) -> Self:
-        """With the `groups`, (J,), `spread` times as far from their mean. It may be (B,)."""
-        if not groups.any() or np.all(spread == 1):
-            return self
-        loc, per_row = self.loc, (-1, *[1] * (self.loc.ndim - 2))
+    def departures(self, groups: Indices) -> Floats:
+        """As `loc`: how far the centre of each component's group is from the mean of all."""
         membership = (groups == np.arange(groups.max() + 1)[:, None]).astype(np.float64)
-        masses = np.exp(self.log_weight).reshape(len(loc), *per_row)
-        moments = np.tensordot(membership, masses * loc, 1)
-        centres, mean = moments / (np.tensordot(membership, masses, 1) + 1e-300), moments.sum(0)
-        return replace(self, loc=loc + (np.reshape(spread - 1, per_row) * (centres - mean))[groups])
+        masses = np.exp(self.log_weight).reshape(*self.log_weight.shape, *[1] * (self.loc.ndim - 2))
+        moments = np.tensordot(membership, masses * self.loc, 1)
+        centres = moments / (np.tensordot(membership, masses, 1) + 1e-300)
+        return (centres - moments.sum(0))[groups]
 
     def take(self, rows: Any) -> Self:
         return replace(self, **{name: array[:, rows] for name, array in self._arrays().items()})

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from priorflow.distributions.blending import loosened
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import stacking_weights
 from priorflow.distributions.predictor import Predictor
@@ -48,9 +49,10 @@ class WithFallback(Predictor, tag="stack.fallback"):
     def components(self, rows: Rows) -> Components:
         rules, (depth, novelty) = self.rules, self._novelty(rows)
         weight = self.usual_weight + (rules.far_weight - self.usual_weight) * novelty
-        spread = 1 + rules.far_spread * novelty + rules.spread_an_sd * depth
         stack, draws = self.stack.components(rows), self.fallback.components(rows).as_one_member()
-        draws = draws.spread_out(draws.draw, spread)
+        if novelty.any() and draws.draw.any():
+            stretch = rules.far_stretch * novelty + rules.stretch_an_sd * depth
+            draws = _further_apart(draws, stretch, rules.far_smoothing * novelty)
         return Components.join(
             [
                 replace(stack, log_weight=stack.log_weight + np.log1p(-weight)),
@@ -68,3 +70,14 @@ class WithFallback(Predictor, tag="stack.fallback"):
         depth = np.maximum(in_holes, past_edges).clip(0, rules.largest_depth)
         between_clusters = np.interp(from_clusters, rules.cluster_distances, (0, 1))
         return depth, np.maximum(np.minimum(depth / rules.full_depth, 1), between_clusters)
+
+
+def _further_apart(draws: Components, stretch: Floats, smoothing: Floats) -> Components:
+    """`draws`, moved from their mean by `stretch`, (B,), times their distance from it.
+
+    Each is then blurred by `smoothing`, (B,), times the variance between them. A few narrow draws
+    that lie far apart would leave nearly no density between them.
+    """
+    departures = draws.departures(draws.draw)
+    variance = (np.exp(draws.log_weight) * departures**2).sum(0) * (1 + stretch) ** 2
+    return loosened(replace(draws, loc=draws.loc + stretch * departures), smoothing * variance)
