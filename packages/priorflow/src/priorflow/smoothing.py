@@ -30,14 +30,51 @@ class Smoothing(Plain, tag="recipe.smoothing"):
         (0.0, 0.0),
         (0.003, 0.0),
         (0.1, 0.0),
+        (30.0, 0.0),
         (0.1, 0.02),
         (2.0, 0.3),
     )
     # The variances of the first season, and of its change from one period to the next.
-    seasons: tuple[tuple[float, float], ...] = ((0.0, 0.0), (0.5, 0.0), (5.0, 0.03), (40.0, 0.3))
-    decays: tuple[float, float, float] = (1.0, 0.85, 0.75)  # of drift, slope and cycle, by step
-    memory: float = 0.97  # how much an error counts for the scale, one step later
-    prior_errors: float = 4.0  # how many errors the first guess of the scale is worth
-    temperature: float = 1.5  # divides the log-likelihoods that weigh the candidates
-    most_candidates: int = 40
-    rows_for_a_survey: int = 60_000
+    seasons: tuple[tuple[float, float], ...] = (
+        (0.0, 0.0),
+        (0.4, 0.0),
+        (2.0, 0.1),
+        (20.0, 0.02),
+        (30.0, 0.7),
+    )
+    decays: tuple[float, float] = (0.75, 0.8)  # what a step leaves of the slope, and of the cycle
+    # A series' scale. An error counts for `memory` of itself one step later, and for at most the
+    # `largest_error` in sds. The first guess is worth `prior_errors`.
+    memory: float = 0.97
+    largest_error: float = 5.0
+    prior_errors: float = 4.0
+    # The candidates' prior is fitted to the panel, from an even one that is worth `prior_series`.
+    rounds_for_the_prior: int = 3
+    prior_series: float = 5.0
+    even_share: float = 0.5
+    # So many candidates choose each series' scale and inputs, and so many make the forecast.
+    few_candidates: int = 16
+    rows_for_all_candidates: int = 200_000
+    rows_for_a_survey: int = 20_000
+    link_temperature: float = 5.0  # divides the log-likelihoods that weigh logarithms
+    # Regressions: their most steps, shared and each series' own, and the terms with own slopes.
+    steps_of_a_regression: tuple[int, int] = (6, 2)
+    rows_for_a_regression: int = 100_000
+    own_terms: int = 24
+    # A common path needs few series to have ended, and their errors to be closely correlated or
+    # their loadings on it to be alike.
+    most_ended: float = 0.3
+    close_correlation: float = 0.3
+    loose_loadings: float = 0.15
+    # The backtest: the fewest and most origins, and what its errors are worth to the normal prior
+    # on `Adjustments`.
+    origins: tuple[int, int] = (6, 24)
+    forecasts_tried: int = 4000
+    errors_an_origin: float = 1.0
+    most_errors: tuple[float, float] = (200.0, 1000.0)  # for the mean, and for the width
+    adjustment_means: tuple[float, ...] = (-0.05, -0.2, 0.0, 0.0, 0.15, 1.5, 0.0, 0.05, 0.7)
+    adjustment_sds: tuple[float, ...] = (0.1, 0.2, 0.2, 0.1, 0.15, 0.7, 0.15, 0.15, 0.3)
+    tail_share: float = 0.15
+    # Whole fits to the past, whose forecasts are reported.
+    backtests: int = 3
+    rows_for_a_backtest: int = 10_000

@@ -36,6 +36,9 @@ def new_estimator(table: TypedTable, parameters: dict[str, Any]) -> Any:
         parameters["class_weight"] = _by_class(weights, table)
     if signs := parameters.get("monotonic"):
         parameters["monotonic"] = {table.sheet.find_column(n): sign for n, sign in signs.items()}
+    if names := parameters.get("series_by"):
+        is_none = names == ["none"] and "none" not in table.kinds
+        parameters["series_by"] = not is_none and [table.sheet.find_column(n) for n in names]
     try:
         estimator.set_params(**parameters)._validate_params()
     except ValueError as error:

@@ -15,7 +15,7 @@ from priorflow.cli.shell import end_start_up, say
 from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable, read_for_fit
 from priorflow.io.writer import check_output
-from priorflow.report.evaluation import Evaluation
+from priorflow.report.evaluation import Evaluation, figure
 from priorflow.table.kinds import KINDS
 
 _MEANINGS = {
@@ -95,10 +95,26 @@ def _describe_model(estimator: Any) -> None:
         say(f"Values with a probability of their own: {values} (--atoms overrules)", aside=False)
     if step := getattr(estimator, "grid_step_", None):
         say(f"The target lies on a grid of step {step:g} (--grid overrules)", aside=False)
-    if estimator.model == "ensemble":
+    if getattr(estimator, "series_by_", None) is not None:
+        _describe_panel(estimator)
+    elif estimator.model == "ensemble":
         weights = estimator.member_weights_
         shares = (f"{name} {weights[name]:.0%}" for name in sorted(weights, key=weights.get)[::-1])
         say(f"Weights in the stack: {', '.join(shares)}", aside=False)
+
+
+def _describe_panel(estimator: Any) -> None:
+    encoder = estimator._encoder
+    clock, named = encoder.clock, f" by {listed(encoder.keys)}" if encoder.keys else ""
+    season = f"a season of {clock.period}" if clock.period > 1 else "no season"
+    about = f"{len(encoder.ends):,} series{named}, one row a {clock.step_name}, with {season}"
+    say(f"Forecasts {about} (--series-by overrules)", aside=False)
+    if backtest := estimator.metadata_.get("backtest"):
+        methods = {"model": "this model", "last_value": "the last value"}
+        methods |= {"seasonal_naive": "the last season"} if clock.period > 1 else {}
+        errors = (f"{name} {figure(backtest['overall'][key])}" for key, name in methods.items())
+        reach = f"up to {backtest['horizon']} ahead, from {len(backtest['rows'])} earlier time(s)"
+        say(f"Mean absolute error {reach}: {', '.join(errors)}", aside=False)
 
 
 def _describe(table: TypedTable) -> None:

@@ -1,6 +1,8 @@
 """How far the errors of different rows go together, and samples that show it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy.special import ndtri
@@ -46,6 +48,25 @@ class Sharing(Plain, tag="shared_errors"):
         slopes = (_inputs(rows, len(self.centre)) - self.centre) @ self.root
         errors = np.vstack([slopes.T, np.full(len(rows), self.level_sd)])
         return errors / np.sqrt(1 + (errors**2).sum(0))
+
+
+class Correlations(Protocol):
+    """Those of N rows' errors, as a model of their own gives them."""
+
+    def times(self, weights: Floats) -> Floats:
+        """The matrix times `weights`, (N,)."""
+
+    def draws(self, n: int, rng: np.random.Generator) -> Floats:
+        """Standard normal scores, (n, N)."""
+
+
+class Structured(ABC):
+    """In place of `Sharing`, for a model that knows the `Correlations` of any rows."""
+
+    within_group = 0.0
+
+    @abstractmethod
+    def correlations(self, rows: Rows) -> Correlations: ...
 
 
 class SharedDraws:
@@ -120,7 +141,7 @@ class SharedMoments:
         self.skews[block] = (z * (squares - 3)).mean(0)
         self.kurtoses[block] = (squares * (squares - 6) + 3).mean(0)
 
-    def result(self) -> tuple[float, float, float, float]:
+    def result(self, correlations: Correlations | None = None) -> tuple[float, float, float, float]:
         """The sd, the skew, the excess kurtosis, and how many rows of equal sd they are worth."""
         unit = np.abs(self.sds).max(initial=0)
         if unit < 1e-290:
@@ -131,7 +152,9 @@ class SharedMoments:
         if self.groups is not None:
             of_group = _group_loading(self.sharing, self.groups) ** 2
             ties += of_group * np.bincount(self.groups, sds)[self.groups]
-        variance = sds @ ties
+        if correlations is not None:
+            ties = correlations.times(sds)
+        variance = max(sds @ ties, 1e-30)
         skew = (self.skews * sds) @ ties**2 / variance**1.5
         kurtosis = (self.kurtoses * sds) @ ties**3 / variance**2
         return unit * variance**0.5, skew, kurtosis, (sds @ sds) ** 2 / (sds**4).sum()

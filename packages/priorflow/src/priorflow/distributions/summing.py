@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorflow.distributions.distribution import Distribution
-from priorflow.distributions.sharing import SharedDraws, SharedMoments, Sharing
+from priorflow.distributions.sharing import SharedDraws, SharedMoments, Sharing, Structured
 from priorflow.distributions.total import Curve, Outcomes, Simulated, Total
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
@@ -18,7 +18,7 @@ class Addends(NamedTuple):
 
     rows: Rows
     blocks: Callable[[], Iterable[tuple[slice, Distribution]]]
-    sharing: Sharing | None
+    sharing: Sharing | Structured | None
     extremes: Floats
     grid_step: float | None
 
@@ -49,10 +49,14 @@ class Summing(Plain, tag="totals"):
         rows = addends.rows
         n_draws = np.clip(self.n_values // max(1, len(rows)), *self.draws_a_row)
         n_draws = max(n_draws, self.fewest_values // max(len(rows), 10))
-        moments = SharedMoments(addends.sharing, rows.groups, factors, n_draws)
+        sharing, correlations = addends.sharing, None
+        if isinstance(sharing, Structured):
+            correlations = sharing.correlations(rows) if len(rows) else None
+            sharing = None
+        moments = SharedMoments(sharing, rows.groups, factors, n_draws)
         for block, distribution in addends.blocks():
             moments.add(distribution, rows.take(block), block)
-        std, skew, kurtosis, n_rows = moments.result()
+        std, skew, kurtosis, n_rows = moments.result(correlations)
         outcomes = _outcomes(addends, factors, moments.totals)
         is_mild = abs(skew) < self.largest_skew and kurtosis < self.largest_kurtosis
         is_piled_up = np.isin(moments.totals, outcomes[:2]).mean() > self.share_at_a_bound
@@ -72,9 +76,19 @@ class Summing(Plain, tag="totals"):
     ) -> Iterator[tuple[slice, Floats]]:
         """(n, B) for each block."""
         rows = addends.rows
-        draws = SharedDraws(addends.sharing, rows.groups, max(n, self.fewest_joint_draws), rng)
-        for block, distribution in addends.blocks():
-            yield block, draws.of(distribution, rows.take(block), block)[:n]
+        sharing, n_draws = addends.sharing, max(n, self.fewest_joint_draws)
+        if not isinstance(sharing, Structured):
+            draws = SharedDraws(sharing, rows.groups, n_draws, rng)
+            for block, distribution in addends.blocks():
+                yield block, draws.of(distribution, rows.take(block), block)[:n]
+        elif len(rows):
+            scores = sharing.correlations(rows).draws(n_draws, rng)
+            for block, distribution in addends.blocks():
+                values, ranks = (
+                    np.sort(distribution.sample(n_draws, rng), 0),
+                    scores[:, block].argsort(0).argsort(0),
+                )
+                yield block, np.take_along_axis(values, ranks[:n], 0)
 
 
 def _outcomes(addends: Addends, factors: Floats, examples: Floats) -> Outcomes:

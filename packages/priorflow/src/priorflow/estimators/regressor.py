@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -18,21 +19,28 @@ from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.joint import JointForecast, JointPredictive
 from priorflow.distributions.predictive import Predictive
 from priorflow.distributions.sharing import Sharing
-from priorflow.estimators import targets
+from priorflow.estimators import keywords, panel, targets
 from priorflow.estimators.supervised import COLUMN_NAME, SHARED_CONSTRAINTS, SupervisedEstimator
 from priorflow.members.networks.outputs import FLOW_MODELS
 from priorflow.outcomes import Observations, outcome_for
 from priorflow.outcomes.joint import learn_jointly
 from priorflow.outcomes.monotone import monotone_forecast
+from priorflow.panels.encoder import PanelEncoder
+from priorflow.panels.forecast import PanelForecast
+from priorflow.panels.ties import PanelSharing
 from priorflow.plain import Floats
 from priorflow.progress import Progress, Recorder
 from priorflow.recipe import Recipe
+from priorflow.stack.folds import Splitter
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Sample
+from priorflow.table.profile import Profile
 from priorflow.table.rows import Rows
 from priorflow.table.sketch import Sketch
 from priorflow.target.censoring import are_times, has_ranges
 from priorflow.target.survival import concordance
+
+_ROWS_FOR_A_BASELINE = 500
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
@@ -70,6 +78,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         exposure: the column that the expected outcome is proportional to, such as years insured.
         group_by: the column of the rows' groups, if new rows come from new groups. No feature.
         order_by: the column of the rows' time, if new rows come later.
+        series_by: the column or columns that name each row's series, in a table with `order_by`.
+            By default such a panel is detected; False rules it out.
         cv: a scikit-learn splitter, in place of the fit's own folds.
         monotonic: 1 or -1 by column, where the mean must never fall or never rise with it.
         column_kinds: `numeric`, `categorical`, `date` or `text` by name, where the guess is wrong.
@@ -83,6 +93,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         history_: a dict for each validation check of the networks, with the fields of `Progress`.
         validation_nll_: the NLL of the held-out rows, in the target's units.
         column_kinds_, grid_step_, atoms_, is_censored_, target_name_: what was made of the table.
+        series_by_: a panel's columns that name its series (none for a single one), or else None.
+        backtest_: a panel's errors from past origins, beside those of naive forecasts, or None.
         metadata_: a dict for notes of your own, saved with the model as JSON.
 
     >>> rng = np.random.default_rng(0)
@@ -103,6 +115,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         "grid": [StrOptions({"auto"}), POSITIVE, None],
         "atoms": [StrOptions({"auto"}), "array-like", None],
         "exposure": COLUMN_NAME,
+        "series_by": [*COLUMN_NAME, list, tuple],
     }
 
     _saved: ClassVar[tuple[str, ...]] = (
@@ -148,6 +161,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         exposure: str | int | None = None,
         group_by: str | int | None = None,
         order_by: str | int | None = None,
+        series_by: str | int | Sequence[str | int] | None = None,
         cv: Any = None,
         monotonic: dict[Any, int] | None = None,
         column_kinds: dict[Any, str] | None = None,
@@ -186,6 +200,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self.exposure = exposure
         self.group_by = group_by
         self.order_by = order_by
+        self.series_by = series_by
         self.cv = cv
         self.monotonic = monotonic
         self.column_kinds = column_kinds
@@ -223,6 +238,11 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         learner = self._learner(ends.shape[1], validation_data is not None)
         splitter = self._splitter(frame, ends, weights, groups, validation_data is not None)
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
+        has_groups = splitter.groups is not None and splitter.times is not None
+        if (keys := panel.series_keys(self, frame, ends, weights, has_groups)) is not None:
+            self._fit_baseline(learner, frame, screened, weights, splitter, support, budget)
+            self._fit_panel(keys, frame, screened, weights, support, validation_data)
+            return self
         recorder = Recorder(callback)
 
         def learn(weights: Floats, budget: Budget) -> None:
@@ -260,7 +280,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         if isinstance(self._forecast, JointForecast):
             return JointPredictive(self._forecast, rows)
         forecast = self._forecast
-        return Predictive(forecast, rows, self._conformal_tails, self._sharing, forecast.follow_up)
+        sharing = PanelSharing(forecast) if isinstance(forecast, PanelForecast) else self._sharing
+        return Predictive(forecast, rows, self._conformal_tails, sharing, forecast.follow_up)
 
     def explain(self, X: Any, output: str = "mean") -> pd.DataFrame:
         """What each column of `X` adds to a row's `mean` or `std`: (N, 1 + columns).
@@ -334,6 +355,19 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     def _tails(self, rows: Rows, y: Floats) -> Floats:
         return self._one_target(rows).tails(y[:, 0, 0])
 
+    @property
+    def series_by_(self) -> list[str] | None:
+        """A panel's columns that name its series: none for a single series. Otherwise None."""
+        encoder: Any = self._encoder
+        return list(encoder.keys) if isinstance(encoder, PanelEncoder) else None
+
+    @property
+    def backtest_(self) -> pd.DataFrame | None:
+        """A panel's mean absolute errors from each past origin, or None for another table."""
+        check_is_fitted(self)
+        scores = self.metadata_.get("backtest")
+        return None if scores is None else pd.DataFrame(scores["rows"]).set_index("origin")
+
     def _one_target(self, rows: Rows) -> Predictive:
         if isinstance(self._forecast, JointForecast):
             raise ValueError("this needs a model of a single target")
@@ -365,3 +399,50 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         self._baseline = outcome.learn(replace(learner, is_baseline=True, fits=[]), each[0])
         self._sharing = learner.sharing(sample)
         learner.recipe = replace(learner.recipe, shape=replace(shape, kind=outcome.name))
+
+    def _fit_baseline(
+        self,
+        learner: Learner,
+        frame: pd.DataFrame,
+        ends: Floats,
+        weights: Floats,
+        splitter: Splitter,
+        support: tuple[float, float],
+        budget: Budget,
+    ) -> None:
+        """The answer without features, of a model that has no stack. A sample of rows will do."""
+        some = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_ROWS_FOR_A_BASELINE]
+        weights = weights * np.isin(np.arange(len(weights)), some)
+        with warnings.catch_warnings(action="ignore"):  # of columns, which it does not use
+            sample, ends = self._prepare(
+                frame, ends, weights, splitter, None, Recorder(None), budget
+            )
+        shape = self.recipe_.shape
+        seen = Observations(sample, ends[:, 0, 0], ends[:, 0, 1], support, shape.grid, shape.atoms)
+        self._baseline = outcome_for(seen).learn(replace(learner, is_baseline=True, fits=[]), seen)
+
+    def _fit_panel(
+        self,
+        keys: list[str],
+        frame: pd.DataFrame,
+        ends: Floats,
+        weights: Floats,
+        support: tuple[float, float],
+        validation_data: tuple[Any, Any] | None,
+    ) -> None:
+        keywords.warn_of_idle(self, [panel.IDLE])
+        checksums, used = self._checksums(frame, ends), np.flatnonzero(weights)
+        self._sketch = Sketch.of(checksums[used], has_copies=False)
+        roles = self._roles() | {"series_by": keys}
+        self._profile = Profile.fit(frame, self.column_kinds_, roles)
+        found = panel.learn_panel(self, keys, frame.iloc[used], ends[used], weights[used], support)
+        encoder: Any = found.encoder
+        self._encoder, self._forecast, self._sharing = encoder, found.forecast, None
+        self.metadata_["backtest"], nll, tails = found.backtest
+        if validation_data is not None:
+            held = self._read_table(validation_data[0])
+            y = self._matching(held, validation_data[1])[:, 0, 0]
+            nll = -float(self._one_target(self._rows_of(held)).log_prob(y).mean())
+        self._conformal_tails = tails if self.recipe_.validation.conformal else None
+        self.member_weights_, self._references = {"state space": 1.0}, self._background()
+        self._finish([], nll)

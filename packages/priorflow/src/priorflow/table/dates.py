@@ -44,13 +44,22 @@ class DateColumn(NumberColumn, tag="column.date"):
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple[NumberColumn | None, Features]:
         days = read_days(column)
-        start = cls(str(column.name), {}, False, *_clock(without_arrow(column), days))
+        start = cls.in_its_zone(column)
         local = start._local_days(column, days)
         start = replace(start, is_odd=_odd_kinds(np.unique(local[~np.isnan(local)])))
         idle = _idle_parts_of_the_month(local, signal.values)
         parts = {part: own for part, own in _parts(days, local).items() if part not in idle}
         fitted, features = start._fitted(parts)
         return fitted, start._with_odd_dates(features, local)
+
+    @classmethod
+    def in_its_zone(cls, column: pd.Series) -> "DateColumn":
+        """A column that knows only where its dates come from."""
+        return cls(str(column.name), {}, False, *_clock(without_arrow(column), read_days(column)))
+
+    def local_days(self, column: pd.Series) -> Floats:
+        """Days since 1970 on the local clock, (N,)."""
+        return self._local_days(column, read_days(column))
 
     def encode(self, column: pd.Series) -> Features:
         days = read_days(column)
@@ -81,7 +90,7 @@ class DateColumn(NumberColumn, tag="column.date"):
 
 def _parts(days: Floats, local: Floats) -> dict[str, Floats]:
     year_angle = 2 * np.pi * np.floor(local) / 365.2425
-    weekday, day, is_last, _ = np.where(np.isnan(local), np.nan, _calendar(local))
+    weekday, day, is_last, _ = np.where(np.isnan(local), np.nan, calendar(local))
     return {
         "value": days,
         "year_sine": np.sin(year_angle),
@@ -100,7 +109,7 @@ def _idle_parts_of_the_month(local: Floats, values: Floats) -> set[str]:
     Most tables have no use for them, and they cost a small one its accuracy.
     """
     daily = pd.DataFrame(values).groupby(np.floor(local)).mean()
-    weekday, day, is_last, _ = _calendar(daily.index.to_numpy())
+    weekday, day, is_last, _ = calendar(daily.index.to_numpy())
     errors = daily - daily.rolling(31, center=True, min_periods=1).mean()
     errors = (errors - errors.groupby(weekday).transform("mean")).to_numpy()
     places = np.where(is_last, 31, day)
@@ -116,7 +125,7 @@ def _idle_parts_of_the_month(local: Floats, values: Floats) -> set[str]:
     return {part for part, own in chances.items() if own.min() * len(own) > _CHANCE_OF_A_PATTERN}
 
 
-def _calendar(local: Floats) -> Indices:
+def calendar(local: Floats) -> Indices:
     """(4, N): the weekday, the day of the month, whether it is the last, and the month; from 0."""
     days = np.floor(np.nan_to_num(local)).astype(np.int64)
     months = days.astype("datetime64[D]").astype("datetime64[M]")
@@ -127,7 +136,7 @@ def _calendar(local: Floats) -> Indices:
 
 def _kinds(local: Floats) -> Indices:
     """(4, N): each date's kinds, as positions in `_SHARES`."""
-    weekday, day, is_last, month = _calendar(local)
+    weekday, day, is_last, month = calendar(local)
     hour = (np.nan_to_num(local) % 1 * 24 + 1e-6).astype(np.intp) % 24
     return _FIRST_KINDS[:, None] + [weekday, np.where(day == 0, 0, 2 - is_last), month, hour]
 

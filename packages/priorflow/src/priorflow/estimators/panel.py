@@ -1,0 +1,118 @@
+"""When a `Regressor` takes its table as a panel of series, and how it then learns."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from priorflow.estimators import targets
+from priorflow.panels.backtest import Backtest, backtest
+from priorflow.panels.design import Design
+from priorflow.panels.encoder import Cells, PanelEncoder
+from priorflow.panels.fitting import Outcome, fit_forecast
+from priorflow.panels.forecast import PanelForecast
+from priorflow.panels.history import History
+from priorflow.panels.keys import check_keys, find_keys, named_keys
+from priorflow.panels.seasons import find_period
+from priorflow.plain import Floats, Indices
+from priorflow.recipe import Recipe
+from priorflow.table.columns import Signal
+from priorflow.table.kinds import base_kinds
+from priorflow.table.relations import Relations
+
+_PARTS = 10
+IDLE = (
+    ("members", "cv", "validation_fraction", "head", "n_members", "hidden_size", "max_steps"),
+    "a panel is fitted by state-space models, and has no stack",
+)
+
+
+class Panel(NamedTuple):
+    encoder: PanelEncoder
+    forecast: PanelForecast
+    backtest: Backtest
+
+
+def series_keys(
+    estimator: Any, frame: pd.DataFrame, ends: Floats, weights: Floats, has_groups: bool
+) -> list[str] | None:
+    """The columns that name a row's series: none for a single one, and None if it is no panel."""
+    recipe: Recipe = estimator.recipe_
+    relations: Relations = estimator._relations
+    given, kinds, atoms = recipe.columns.series_by, estimator.column_kinds_, recipe.shape.atoms
+    if given is False:
+        return None
+    conflicts = {
+        "needs order_by, the column of the rows' time": relations.order_by is None,
+        "cannot go with groups, whose new rows are all of new series": has_groups,
+        "needs a single target": ends.shape[1] > 1,
+        "needs exact outcomes": bool((ends[..., 0] < ends[..., 1]).any()),
+        f"fits a state-space model, and not model={estimator.model!r}": estimator.model
+        != "ensemble",
+        "knows no atom but zero": not isinstance(atoms, str) and any(atoms or ()),
+    }
+    conflict = next((reason for reason, holds in conflicts.items() if holds), None)
+    if conflict and given is not None:
+        raise ValueError(f"series_by {conflict}")
+    if conflict or relations.order_by is None:
+        return None
+    frame = frame[weights > 0]
+    times = relations.times(frame, kinds)
+    assert times is not None
+    if given is not None:
+        keys = named_keys(given, kinds, [relations.order_by, relations.exposure])
+        check_keys(frame, keys, times)
+        return keys
+    features = base_kinds(relations.features(kinds))
+    found = find_keys(frame, features, relations.order_by, times)
+    # The stack serves one series well, and better where its inputs act together.
+    has_stack = len(features) > 1 or not recipe.stack.are_optional
+    return None if found == [] and has_stack else found
+
+
+def learn_panel(
+    estimator: Any,
+    keys: list[str],
+    frame: pd.DataFrame,
+    ends: Floats,
+    weights: Floats,
+    support: tuple[float, float],
+) -> Panel:
+    recipe: Recipe = estimator.recipe_
+    relations: Relations = estimator._relations
+    kinds, directions = estimator.column_kinds_, estimator._directions()
+    if directions.keys() & {relations.order_by, *keys}:
+        raise ValueError(
+            "in a panel, monotonic cannot name the column of the time or of the series: pass "
+            "series_by=False to fit the table as any other"
+        )
+    assert relations.order_by is not None
+    y, exposure, settings = ends[:, 0, 0], relations.exposures(frame), recipe.smoothing
+    if recipe.preset == "fast":
+        settings = replace(settings, backtests=min(settings.backtests, 2))
+    signal = Signal(targets.signal(ends, exposure), np.arange(len(y)) % _PARTS)
+    encoder, rows = PanelEncoder.fit(
+        frame, relations.features(kinds), relations.order_by, keys, signal
+    )
+    rows, step = replace(rows, exposure=exposure), recipe.shape.grid
+    if isinstance(step, str):
+        step = 1.0 if (y % 1 == 0).all() and np.abs(y).max() < 1e12 else None
+    is_whole = step == 1 and support[0] <= 0 and bool((y % 1 == 0).all())
+    outcome = Outcome(step, support, recipe.shape.atoms is not None)
+    if not encoder.clock.is_dated:
+        period = find_period(History.of(rows, y, weights, 1, is_whole), settings)
+        encoder = replace(encoder, clock=replace(encoder.clock, period=period))
+    clock = encoder.clock
+
+    def fit(used: Indices) -> PanelForecast:
+        own = rows.take(used)
+        inputs, _, steps = Cells.of(own)
+        design = Design.fit(
+            encoder.inputs, clock.within(int(np.ptp(steps))), inputs, steps, directions
+        )
+        history = History.of(own, y[used], weights[used], clock.period, is_whole)
+        return fit_forecast(history, design, outcome, settings)
+
+    tried = backtest(fit, rows, y, frame[relations.order_by], clock, settings)
+    return Panel(encoder, fit(np.arange(len(y))), tried)

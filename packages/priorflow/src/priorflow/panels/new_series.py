@@ -1,0 +1,106 @@
+"""A series that training never saw: like the others, as far as its fixed inputs suggest."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from priorflow.panels.dynamics import Dynamics, States
+from priorflow.panels.filters import LEVEL
+from priorflow.panels.forecast import PanelForecast, Series
+from priorflow.panels.outcomes import Kind
+from priorflow.plain import Floats, Indices
+
+_PENALTIES = np.geomspace(0.01, 1e6, 17)
+_FEWEST_SERIES, _WIDEST_LOG = 8, 3.0
+
+
+def with_new_series(known: PanelForecast, statics: Indices, terms: Floats) -> PanelForecast:
+    """`known`, with one more series. `terms`, (S, K), are the design's `statics`, (K,)."""
+    series, states, effects = known.series, known.plain.states, known.effects
+    levels = np.maximum(states.parts[:, LEVEL], series.floors)
+    if not known.is_additive:
+        levels = np.log(np.maximum(levels, series.means / series.sizes / 10))
+    level, slopes, variance = _ridge(terms, levels)
+    kind = Kind(int(np.bincount(series.kinds).argmax()))
+    size, share, logs = float(np.median(series.sizes)), 0.0, known.logs
+    if known.is_additive:
+        plain, mean = _typical(states, np.ones(len(levels)), level, variance), np.mean(series.means)
+    else:
+        variance = min(variance, _WIDEST_LOG)
+        rate = np.exp(level + variance / 2)
+        plain = _typical(states, rate / np.exp(levels), rate, rate**2 * np.expm1(variance))
+        mean = rate * size
+        if kind >= Kind.LUMPY:
+            noise = np.median(states.shocks[:, 0] * series.sizes**2 / series.means)
+            plain.shocks[0, 0] = noise * mean / size**2
+        else:  # levels that differ by factors call for logarithms
+            kind, share = Kind.LOG, 1.0
+            logs = logs or known.plain
+        if logs is not None:
+            logs = _with(logs, _typical(states, np.exp(-levels), level, variance))
+
+    def plus(values: Any, new: Any) -> Any:
+        return np.concatenate([values, np.broadcast_to(new, (1, *values.shape[1:]))])
+
+    more = Series(
+        series.codes,
+        plus(series.ends, series.ends.max()),
+        plus(series.kinds, kind),
+        plus(series.log_shares, share),
+        plus(series.means, mean),
+        plus(series.exposures, np.median(series.exposures)),
+        plus(series.sizes, size),
+        plus(series.floors, series.floors.min()),
+        plus(series.zero_shares, series.zero_shares.mean()),
+        plus(series.spreads, np.median(series.spreads) + variance * (not known.is_additive)),
+        plus(series.factors, 0.0),
+    )
+    of_new_series = effects.of_new_series.copy()
+    of_new_series[statics] = slopes
+    effects = replace(
+        effects,
+        of_new_series=of_new_series,
+        own=plus(effects.own, effects.own.mean(0)),
+        loadings=plus(effects.loadings, effects.loadings.mean()),
+    )
+    return replace(known, series=more, effects=effects, plain=_with(known.plain, plain), logs=logs)
+
+
+def _with(dynamics: Dynamics, new: States) -> Dynamics:
+    return replace(dynamics, states=States.joined([dynamics.states, new]))
+
+
+def _typical(states: States, factors: Floats, level: float, variance: float) -> States:
+    """One state that covers the `states`, each times its one of the `factors`, (S,)."""
+    parts, squares = states.parts * factors[:, None], factors**2
+
+    def usual(variances: Floats) -> Floats:
+        return np.minimum(variances, np.quantile(variances, 0.9, 0)).mean(0)
+
+    centre = np.median(parts, 0)
+    spreads = usual(
+        (parts - centre) ** 2 + np.einsum("sii->si", states.covariances) * squares[:, None]
+    )
+    centre[LEVEL], spreads[LEVEL] = level, variance
+    of_seasons = usual(((states.seasons**2).mean(1) + states.season_variances) * squares)
+    shocks = usual(states.shocks * squares[:, None])
+    return States(
+        centre[None], np.diag(spreads)[None], 0 * states.seasons[:1], of_seasons[None], shocks[None]
+    )
+
+
+def _ridge(terms: Floats, levels: Floats) -> tuple[float, Floats, float]:
+    """The intercept, the slopes, and the variance of a new level, by leaving one series out."""
+    n_series, centred = len(levels), levels - levels.mean()
+    # As a Student's t has it, for so few series.
+    caution = (n_series + 1) / max(n_series - 3, 1)
+    if n_series < _FEWEST_SERIES or not terms.size:
+        return float(levels.mean()), np.zeros(terms.shape[1]), float(centred.var() * caution)
+    left, sizes, right = np.linalg.svd(terms - terms.mean(0), full_matrices=False)
+    kept, along = sizes**2 / (sizes**2 + _PENALTIES[:, None]), left.T @ centred
+    errors = (centred - (kept * along) @ left.T) / (1 - 1 / n_series - kept @ (left**2).T)
+    best = (errors**2).mean(1).argmin()
+    slopes = right.T @ (sizes / (sizes**2 + _PENALTIES[best]) * along)
+    variance = (errors[best] ** 2).mean() * caution
+    return float(levels.mean() - terms.mean(0) @ slopes), slopes, float(variance)
