@@ -89,6 +89,10 @@ def fits():
     yield Regressor(members=["trees"], preset="fast"), X[["x", "note"]], y
     yield Regressor("bayesian_mlp", inference="laplace", hidden_size=4, max_steps=3), few, y
     yield DensityEstimator(max_steps=3, column_support={"z": (-9, None)}), X.iloc[:, :5], None
+    days = pd.Series(np.arange(150) // 10)
+    panel = X[["x"]].assign(site=np.arange(150) % 10, day=X["day"][0] + pd.to_timedelta(days, "D"))
+    sales = np.exp(panel["site"] / 2 + rng.normal(size=15)[days] + y / 20).round()
+    yield Regressor(order_by="day", preset="fast"), panel, sales
 
 
 def answers(path):

@@ -16,7 +16,7 @@ from priorflow.distributions.checks import checked_generator, checked_levels
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.distribution import Distribution
 from priorflow.distributions.forecasts import Forecast
-from priorflow.distributions.sharing import Sharing
+from priorflow.distributions.sharing import Sharing, Structured
 from priorflow.distributions.summing import Addends
 from priorflow.distributions.total import Total
 from priorflow.plain import Floats
@@ -37,7 +37,7 @@ class Predictive(BasePredictive):
         forecast: Forecast,
         rows: Rows,
         conformal_tails: Floats | None = None,
-        sharing: Sharing | None = None,
+        sharing: Sharing | Structured | None = None,
         follow_up: float = math.inf,
     ) -> None:
         super().__init__(rows)

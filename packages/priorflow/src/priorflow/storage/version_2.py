@@ -109,6 +109,7 @@ _ADDED: dict[str, dict[str, Any]] = {
         "quadrature_reach": 6.0,
     },
     "TorchNetwork": {"draws": {}, "is_linearised": False},
+    "Trend": {"span": math.inf, "bend": 0.0},
     "Vocabulary": {"hashes": None},
     "VocabularyOfVersion1": {"hashes": None},
     "WithAtoms": {"summing": _SUMMING},
