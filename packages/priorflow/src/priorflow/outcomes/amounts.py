@@ -8,6 +8,7 @@ import numpy as np
 from priorflow.distributions.components import Components
 from priorflow.distributions.distribution import AmountDistribution
 from priorflow.distributions.forecasts import AmountForecast
+from priorflow.distributions.predictor import Constant
 from priorflow.likelihoods.amounts import Amounts, CensoredAmounts
 from priorflow.outcomes.balance import Ledger, balanced
 from priorflow.outcomes.base import Observations, Outcome
@@ -63,6 +64,9 @@ def with_total(
     def means(components: Components, rows: Rows) -> Floats:
         return AmountDistribution(components, amounts.target).moments().mean
 
+    if isinstance(amounts.predictor, Constant):  # one row then stands for all
+        weight = np.sum(ledger.weights * factors, keepdims=True)
+        ledger, factors = replace(ledger, rows=ledger.rows.take([0]), weights=weight), 1.0
     some: Any = amounts.predictor.components(ledger.rows.take(slice(_ROWS_FOR_THE_NOISE)))
     noise = float((np.exp(some.log_weight) * some.scale**2).sum(0).mean())
     return replace(
