@@ -9,7 +9,7 @@ from priorflow.io import read_table
 from priorflow.io.reader import read_for_fit, read_for_model
 from priorflow.report.evaluation import Evaluation
 from priorflow.report.memory import memory_of
-from priorflow.report.novelty import describe_unfamiliar
+from priorflow.report.novelty import Unfamiliar
 from priorflow.report.overlap import find_overlap
 from priorflow.report.page import write_report
 from priorflow.table.columns import CategoryColumn, NumberColumn
@@ -100,7 +100,7 @@ def test_the_model_itself_says_why_rows_are_unfamiliar(table, model):
     X, y = table[0].assign(size=np.sqrt(np.arange(120))), table[1]
     new = X[50:55].assign(post=["NO", "EA", "EA", "SO", "SO"], size=[7, 7, 7, None, 99])
     assert model.fit(X, y).is_unfamiliar(new).tolist() == [False, True, True, True, True]
-    count, causes = describe_unfamiliar(model, new).split(": ")
+    count, causes = str(Unfamiliar.of(model, new)).split(": ")
     assert count.startswith("4 of 5 rows")
     assert set(causes.split(", ")) == {
         "'post' has a new value in 2",

@@ -80,6 +80,9 @@ def fit(
     skip_missing_target: SkipMissingTarget = False,
     group_by: Annotated[str | None, _column("New rows come from new groups of this.")] = None,
     order_by: Annotated[str | None, _column("New rows come later by this date or number.")] = None,
+    series_by: Annotated[
+        list[str] | None, _columns("Names each row's series, or 'none'. By default, detected.")
+    ] = None,
     exposure: Annotated[
         str | None, _column("The expected outcome is proportional to this, such as years insured.")
     ] = None,
@@ -167,6 +170,7 @@ def fit(
         "atoms": atoms,
         "class_weight": class_weight or None,
         "costs": read_costs(cost),
+        "series_by": series_by or None,
         "monotonic": read_monotonic(monotonic),
         "conformal": conformal or None,
         "max_steps": max_steps,

@@ -16,7 +16,7 @@ _HINT = re.compile(r"pass \w+=(.*) \(at the command line: (--[a-z-]+)\)$")
 _FLAGS = {"random_state": "seed", "n_jobs": "jobs", "costs": "cost"}
 _KEYWORDS = "preset|model|support|grid|conformal|device|members|atoms"
 _PLAIN_KEYWORDS = "max_steps|random_state|group_by|order_by|time_budget|n_jobs|class_weight"
-_PLAIN_KEYWORDS += "|monotonic|^costs"
+_PLAIN_KEYWORDS += "|series_by|monotonic|^costs"
 _CELL = re.compile(rf" such as (?:{_QUOTED})(?= look like)")
 
 

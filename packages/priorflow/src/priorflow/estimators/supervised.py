@@ -38,7 +38,7 @@ from priorflow.table.familiarity import Cause
 from priorflow.table.families import find_families
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.kinds import base_kinds
-from priorflow.table.relations import Relations, group_codes
+from priorflow.table.relations import Relations, group_codes, looking_ahead
 from priorflow.table.rows import Rows
 from priorflow.table.schema import is_free_text
 from priorflow.table.sketch import Sketch
@@ -333,6 +333,8 @@ class SupervisedEstimator(TableEstimator, ABC):
             _, firsts, cells = np.unique(keys, return_index=True, return_inverse=True)
             parts = parts[firsts][cells]
         self._encoder, rows = Encoder.fit(frame, features, Signal(self._signal(y, exposure), parts))
+        if splitter.times is not None:
+            self._encoder = looking_ahead(self._encoder, rows, splitter.times[training])
         rows, weights, n_training = (
             replace(rows, exposure=exposure),
             weights / weights.mean(),
