@@ -17,7 +17,7 @@ from priorflow.target import target
 
 class ZukoNSF(Density):
     def new_estimator(self) -> Any:
-        return _ZukoEstimator()
+        return _ZukoEstimator("nsf")
 
     # A priorflow model file would open with our flow in place of zuko's.
     save = Method.save
@@ -57,3 +57,6 @@ class _WithLogProb(nn.Module):
 
     def log_prob(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         return self.flow(y).log_prob(x)
+
+    def inverse(self, z: Tensor, y: Tensor | None = None) -> tuple[Tensor, None]:
+        return self.flow(y).transform.inv(z), None

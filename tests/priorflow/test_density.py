@@ -8,9 +8,11 @@ from sklearn.utils.estimator_checks import check_estimator
 from priorflow import DensityEstimator, load
 
 SMALL = {"n_blocks": 1, "hidden_size": 16, "learning_rate": 0.02, "random_state": 0}
+KINDS = pytest.mark.parametrize(("kind", "steps"), [("nsf", 150), ("masked", 20)])
 
 
 def fit(X, max_steps=150, fit_options=None, **options):
+    options = {"model": "nsf"} | options
     return DensityEstimator(**SMALL | options, max_steps=max_steps).fit(X, **fit_options or {})
 
 
@@ -25,8 +27,8 @@ def curved_log_density(X):
     )
 
 
-@pytest.fixture(scope="module")
-def shop():
+@pytest.fixture(scope="module", params=["nsf", "auto"])
+def shop(request):
     rng, n = np.random.default_rng(0), 1500
     kind = rng.choice(["Flat", "House", None], n, p=[0.5, 0.4, 0.1])
     table = pd.DataFrame(
@@ -45,7 +47,9 @@ def shop():
             "empty": np.nan,
         }
     )
-    return table, fit(table, 200, hidden_size=32)
+    return table, fit(
+        table, 200 if request.param == "nsf" else 50, model=request.param, hidden_size=32
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,7 +77,7 @@ def test_each_flow_learns_a_known_density_and_survives_a_file(options, tmp_path)
     np.testing.assert_array_equal(loaded.sample(2000, random_state=0), draws)
 
 
-@pytest.mark.parametrize("model", ["nsf", "maf", "realnvp"])
+@pytest.mark.parametrize("model", ["nsf", "maf", "realnvp", "masked"])
 def test_one_column_keeps_both_peaks(model):
     rng = np.random.default_rng(0)
     fitted = fit(rng.normal(rng.choice([-30, 30], 1000), 5)[:, None], model=model)
@@ -98,9 +102,10 @@ def test_returned_model_is_the_best_one_checked():
     assert -model.score(held) == pytest.approx(min(losses), abs=1e-4)
 
 
-def test_a_grid_is_scored_by_bin_mass():
+@KINDS
+def test_a_grid_is_scored_by_bin_mass(kind, steps):
     shares = np.array([0.1, 0.5, 0.3, 0.1])
-    model = fit(0.5 * np.random.default_rng(0).choice(4, (2000, 1), p=shares))
+    model = fit(0.5 * np.random.default_rng(0).choice(4, (2000, 1), p=shares), steps, model=kind)
     masses = 0.5 * np.exp(model.score_samples(0.5 * np.arange(-3, 8)[:, None]))
     assert masses.sum() == pytest.approx(1, abs=0.02)
     np.testing.assert_allclose(masses[3:7], shares, atol=0.04)
@@ -108,10 +113,11 @@ def test_a_grid_is_scored_by_bin_mass():
     assert set(model.sample(500)[:, 0]) == {0, 0.5, 1, 1.5}
 
 
-def test_masses_and_densities_of_a_mixed_row_add_up_to_one():
+@KINDS
+def test_masses_and_densities_of_a_mixed_row_add_up_to_one(kind, steps):
     rng = np.random.default_rng(0)
     x = rng.choice([0, np.nan, 1], 1000, p=[0.3, 0.2, 0.5]) * rng.normal(5, 1, 1000)
-    model = fit(pd.DataFrame({"level": rng.choice(["a", "b"], 1000), "x": x}))
+    model = fit(pd.DataFrame({"level": rng.choice(["a", "b"], 1000), "x": x}), steps, model=kind)
 
     def total(values):
         rows = pd.DataFrame([(k, v) for k in "ab" for v in values], columns=["level", "x"])
@@ -157,11 +163,12 @@ def test_a_declared_support_holds_all_the_mass(truth, support, tmp_path):
     assert np.isfinite(on_edge) and outside == -np.inf and model.is_unfamiliar(rows)[1]
 
 
-def test_supports_go_with_gaps_atoms_and_grids():
+@pytest.mark.parametrize("kind", ["nsf", "masked"])
+def test_supports_go_with_gaps_atoms_and_grids(kind):
     rng = np.random.default_rng(0)
     debt = rng.choice([0, np.nan, 1], 300) * rng.exponential(5, 300)
     table = pd.DataFrame({"debt": debt, "rooms": rng.integers(0, 4, 300), "zero": 0.0})
-    model = fit(table, 20, column_support=dict.fromkeys(table, (0, None)))
+    model = fit(table, 20, model=kind, column_support=dict.fromkeys(table, (0, None)))
     assert np.isfinite(model.score_samples(table)).all()
     assert model.sample(500, random_state=0).min().tolist() == [0, 0, 0]
     for name in table:
@@ -231,16 +238,18 @@ def test_a_mixed_table_survives_a_file_and_reordering(shop, tmp_path):
 
 
 @pytest.mark.parametrize("columns", [{"a": list("xxxy") * 10}, {"a": [5000.0] * 40, "b": "x"}])
-def test_tables_without_a_continuous_column(columns):
+@pytest.mark.parametrize("kind", ["nsf", "masked"])
+def test_tables_without_a_continuous_column(columns, kind):
     table = pd.DataFrame(columns)
-    model = fit(table, 20)
+    model = fit(table, 20, model=kind)
     assert np.exp(model.score_samples(table.drop_duplicates())).sum() == pytest.approx(1, abs=0.07)
     assert set(model.sample(100, random_state=0).a) == set(table.a)
 
 
-def test_weights_shift_the_density_and_the_global_seed_is_left_alone():
+@pytest.mark.parametrize("kind", ["nsf", "masked"])
+def test_weights_shift_the_density_and_the_global_seed_is_left_alone(kind):
     X, before = np.random.default_rng(0).normal(size=(2000, 1)), torch.get_rng_state()
-    model = fit(X, 60, {"sample_weight": np.exp(0.7 * X[:, 0])})
+    model = fit(X, 60, {"sample_weight": np.exp(0.7 * X[:, 0])}, model=kind)
     assert model.sample(4000, random_state=0).mean() == pytest.approx(0.7, abs=0.15)
     assert torch.equal(torch.get_rng_state(), before)
 

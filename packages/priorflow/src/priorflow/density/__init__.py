@@ -1,1 +1,1 @@
-"""The parts of `DensityEstimator`: columns as states and coordinates, and their joint model."""
+"""The parts of `DensityEstimator`: a masked network with the table's rules, and a flow."""

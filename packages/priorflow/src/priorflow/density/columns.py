@@ -37,7 +37,7 @@ class Cells(NamedTuple):
     edges: Floats | None = None  # (N, 2) around the coordinate; NaN where a cell has none
 
 
-def _log_novelty(is_new: NDArray[np.bool_], n_rows: int) -> Floats:
+def log_novelty(is_new: NDArray[np.bool_], n_rows: int) -> Floats:
     """The rule of succession: what was never seen gets one part in `n_rows + 1`."""
     return np.log(np.where(is_new, 1, n_rows) / (n_rows + 1))
 
@@ -76,12 +76,15 @@ class Category(Plain, tag="density.category"):
         positions = self.levels.positions(column)
         pooled, is_new = self.n_states - 1, positions < 0
         log_shares = np.concatenate([np.zeros(pooled), np.log(self._pool_shares()), [0.0]])
-        offset = log_shares[positions] + _log_novelty(is_new, sum(self.counts))
+        offset = log_shares[positions] + log_novelty(is_new, sum(self.counts))
         return Cells(np.minimum(positions, pooled), offset)
 
     def decode(self, states: States, z: Floats | None, rng: np.random.Generator) -> pd.Series:
         shares, in_pool = self._pool_shares(), states == self.n_states - 1
-        positions = states + in_pool * rng.choice(len(shares), len(states), p=shares)
+        return self.write(states + in_pool * rng.choice(len(shares), len(states), p=shares))
+
+    def write(self, positions: States) -> pd.Series:
+        """The labels of the levels at these positions."""
         labels = pd.Series(self.labels, dtype=float if self.labels == [None] else object)
         labels = labels.infer_objects()
         return (labels.astype("category") if self.is_pandas_category else labels).iloc[positions]
@@ -166,8 +169,11 @@ class Quantity(Plain, tag="density.quantity"):
     def n_states(self) -> int:
         return len(self.atoms) + self.has_gaps + self.has_coordinate
 
+    def read(self, column: pd.Series) -> Floats:
+        return _read(column, self.form)
+
     def encode(self, column: pd.Series) -> Cells:
-        values = _read(column, self.form)
+        values = self.read(column)
         is_gap = np.isnan(values)
         states = pd.Index(self.atoms, dtype=float).get_indexer(values)
         is_other = (states < 0) & ~is_gap
@@ -188,7 +194,7 @@ class Quantity(Plain, tag="density.quantity"):
             return Cells(states, offset * is_other, np.where(is_other[:, None], edges, np.nan))
         # Training showed no value but the atoms, so any other gets a plain normal's density.
         offset = offset - 0.5 * (edges[:, 0] ** 2 + math.log(2 * math.pi))
-        return Cells(states, offset * is_other + _log_novelty(is_other, self.n_rows))
+        return Cells(states, offset * is_other + log_novelty(is_other, self.n_rows))
 
     def decode(self, states: States, z: Floats | None, rng: np.random.Generator) -> pd.Series:
         values = np.array([*self.atoms, np.nan, np.nan])[states]
@@ -201,6 +207,10 @@ class Quantity(Plain, tag="density.quantity"):
                 others = others.clip(*self.extremes)
             others = others if self.decimals is None else others.round(self.decimals)
             values = np.where(states == self.n_states - 1, others.clip(*self.support), values)
+        return self.write(values)
+
+    def write(self, values: Floats) -> pd.Series:
+        """The inverse of `read`."""
         if self.form == "date":
             seconds = (values * 86400).round().clip(*_SECONDS_OF_YEARS_1_TO_9999)
             dates = pd.Series(seconds.astype("datetime64[s]")).dt.tz_localize("UTC")

@@ -1,4 +1,4 @@
-"""The joint predictive distribution of several numeric targets, in their own units."""
+"""A forecast of several targets, and the one flow over all of them that earlier files hold."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,13 +22,25 @@ from priorflow.target.target import SMALLEST_SCALE, Target
 _ROWS_AT_ONCE = 8
 
 
+class JointForecast(Plain):
+    """Each of the `targets` has a `grid_step`."""
+
+    targets: Sequence[Any]
+
+    def predictive(self, rows: Rows) -> Any:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class JointForecast(Plain, tag="forecast.joint"):
+class FlowForecast(JointForecast, tag="forecast.joint"):
     predictor: Predictor
     targets: Sequence[Target]
     smallest_scale: float = SMALLEST_SCALE
     points_a_draw: int = 64
     points_a_bin: int = 16
+
+    def predictive(self, rows: Rows) -> "JointPredictive":
+        return JointPredictive(self, rows)
 
 
 class JointPredictive(BasePredictive):
@@ -38,7 +50,7 @@ class JointPredictive(BasePredictive):
     a fixed quasi-random sample of some 2,000 points a row.
     """
 
-    def __init__(self, forecast: JointForecast, rows: Rows) -> None:
+    def __init__(self, forecast: Any, rows: Rows) -> None:
         super().__init__(rows)
         self._forecast, self._targets = forecast, forecast.targets
 

@@ -1,7 +1,8 @@
-"""The density of whole rows, by a normalizing flow."""
+"""The density of whole rows: synthetic rows, filled gaps and anomalies."""
 
 import copy
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -9,7 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
@@ -17,8 +20,11 @@ from torch import nn
 from bayes.seeding import SeededBuilding, seeded_training
 from flows import MAF, NSF, RealNVP
 from priorflow.constraints import COUNT, Interval, StrOptions
+from priorflow.density import blend, filling, layout
+from priorflow.density.chain import Chain
 from priorflow.density.codec import EncodedRows, TableCodec
 from priorflow.density.fitting import WeightedRows, fit_density
+from priorflow.density.masking import Part, Trainer
 from priorflow.density.network import RowDensity, StateModel
 from priorflow.density.support import check_inside, read_supports
 from priorflow.estimators import keywords
@@ -26,7 +32,8 @@ from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS
 from priorflow.likelihoods.weights import trimmed
 from priorflow.members.networks.freezing import checked_device, state_arrays, with_state
-from priorflow.progress import Progress
+from priorflow.plain import Floats
+from priorflow.progress import Progress, Recorder
 from priorflow.recipe import Validation
 from priorflow.stack.folds import Splitter
 from priorflow.table.copies import merged_weights
@@ -34,7 +41,19 @@ from priorflow.table.familiarity import Cause, Familiarity
 from priorflow.table.frames import as_pandas
 from priorflow.table.kinds import KINDS, base_kinds
 
-_MODELS = ("maf", "realnvp", "nsf", "nsf_coupling")
+MAX_MASKED_COLUMNS = 100
+
+_OF_FLOWS = (
+    "n_hidden",
+    "bins",
+    "lu",
+    "actnorm",
+    "batch_norm",
+    "mixture_components",
+    "weight_decay",
+)
+_DRAWS_FOR_A_STUDENT, _STEPS_OF_A_STUDENT = 10_000, 1000
+_MODELS = ("auto", "masked", "maf", "realnvp", "nsf", "nsf_coupling")
 _MOST_VALIDATION_ROWS = 4000
 _N_POINTS = 16
 _SHARED = (
@@ -44,18 +63,20 @@ _SHARED = (
 
 
 class DensityEstimator(DensityMixin, TableEstimator):
-    """The joint distribution of a table's rows: score them, or draw new ones.
+    """The joint distribution of a table's rows: score them, draw new ones, and fill their gaps.
 
-    Numbers and dates are modelled by a flow, given the rest of the row. Categories, gaps and values
-    that many rows share exactly (a constant column, a spike at zero) get probabilities from an
-    autoregressive network. A column on a grid is dequantised, and scored by its bin's mass over the
-    step.
+    Categories, gaps and values that many rows share exactly (a constant column, a spike at zero)
+    are scored by their probability. A rounded number is scored by its mass over the step.
 
     Parameters
     ----------
-    model : "nsf" (autoregressive splines), "nsf_coupling", "maf" or "realnvp".
+    model : "masked" is a network that predicts any cell from any others. It keeps round numbers
+        and the rules that hold between columns. "nsf" (autoregressive splines), "nsf_coupling",
+        "maf" and "realnvp" are flows of the numbers, given the categories. "auto" is the masked
+        network, mixed with "nsf" if that helps on held-out rows; past 100 columns, "nsf" alone.
     n_blocks, hidden_size, n_hidden : the flow has `n_blocks` networks, each of `n_hidden + 1`
-        hidden layers of `hidden_size`. None, here and below, lets the estimator choose.
+        hidden layers of `hidden_size`; the masked network has `n_blocks` residual blocks of that
+        size. None, here and below, lets the estimator choose.
     bins : the pieces of each spline.
     lu, actnorm, batch_norm : the layers that follow each block.
     mixture_components : ends the flow in a mixture-of-Gaussians MADE; 0 for none. By default only
@@ -69,6 +90,10 @@ class DensityEstimator(DensityMixin, TableEstimator):
     column_kinds : overrules the inferred kinds, as in `{"zip": "categorical"}`.
     column_support : bounds of numeric columns, as in `{"share": (0, 1), "price": (0, None)}`.
         A row outside them scores `-inf`, and none is drawn there.
+
+    Attributes
+    ----------
+    flow_share_ : the flow's weight in the mixture, from 0 to 1.
 
     >>> table = pd.DataFrame({"size": np.linspace(1, 2, 40) ** 3, "kind": ["a", "b"] * 20})
     >>> model = DensityEstimator(max_steps=10, random_state=0).fit(table)
@@ -90,11 +115,16 @@ class DensityEstimator(DensityMixin, TableEstimator):
     _saved: ClassVar[tuple[str, ...]] = (
         *TableEstimator._saved,
         *("_codec", "_familiarity", "_architecture", "_gives_frames"),
+        *("_chain", "flow_share_"),
     )
+    _chain: Chain | None = None
+    _student: Chain | None = None
+    _network: RowDensity | None
+    _architecture: Any
 
     def __init__(
         self,
-        model: str = "nsf",
+        model: str = "auto",
         *,
         n_blocks: int | None = None,
         hidden_size: int | None = None,
@@ -146,83 +176,129 @@ class DensityEstimator(DensityMixin, TableEstimator):
     ) -> "DensityEstimator":
         """Fit to the rows of `X`. `validation_data` is a table like it; `y` is ignored."""
         self._validate_params()
+        X = as_pandas(X)
         frame = self._read_training_table(X, self.column_kinds)
         weights = self._read_weights(sample_weight, len(frame))
         kinds = base_kinds(self.column_kinds_)
         if "text" in kinds.values():
             raise ValueError("a density has no column kind 'text': drop it, or call it categorical")
+        if self.model == "masked":
+            _check_width(len(kinds), "model='masked'")
         supports = read_supports(self.column_support, kinds)
         check_inside(frame, supports, "X")
         weights = merged_weights(frame, kinds, None, weights)
-        self._gives_frames = isinstance(as_pandas(X), pd.DataFrame)
-        rng, device = np.random.default_rng(self._seed()), checked_device(self.device)
-        if not self.model.startswith("nsf"):
-            keywords.warn_of_idle(self, [(("bins",), f"model={self.model!r} has no splines")])
-        training = np.flatnonzero(weights)
+        self._gives_frames = isinstance(X, pd.DataFrame)
+        rng, recorder = np.random.default_rng(self._seed()), Recorder(callback)
+        checked_device(self.device)
+        self._warn_of_idle(validation_data is not None)
+        used = np.flatnonzero(weights)
+        everyone = training = Part(frame.iloc[used], trimmed(weights[used]))
         if validation_data is None:
-            training, held = Splitter(Validation(fraction=self.validation_fraction), rng).hold_out(
-                training
-            )
-            held_frame, held_weights = frame.iloc[held], weights[held]
+            splitter = Splitter(Validation(fraction=self.validation_fraction), rng)
+            training, held = map(everyone.take, splitter.hold_out(np.arange(len(used))))
         else:
-            keywords.warn_of_idle(self, [keywords.IDLE_FRACTION])
             held_frame = self._read_table(validation_data)
-            held_weights = np.ones(len(held_frame))
             if not len(held_frame):
                 raise ValueError("validation_data has no rows")
             check_inside(held_frame, supports, "validation_data")
-        frame = frame.iloc[training]
-        self._codec = TableCodec.fit(frame, kinds, supports)
-        rows = self._codec.encode(frame)
-        self._familiarity = Familiarity.fit(_centres(rows))
-        chosen = rng.permutation(len(held_frame))[:_MOST_VALIDATION_ROWS]
-        held_rows = self._codec.encode(held_frame).take(torch.from_numpy(chosen))
+            held = Part(held_frame, np.ones(len(held_frame)))
+        held = held.take(rng.permutation(len(held.frame))[:_MOST_VALIDATION_ROWS])
 
-        self._architecture = self._choose_architecture()
-        with SeededBuilding(int(rng.integers(2**31))):
-            network = self._build_network(_N_POINTS).to(device, torch.float32)
-        with seeded_training(int(rng.integers(2**31)), device):
-            history = fit_density(
-                network,
-                WeightedRows(rows, trimmed(weights[training])),
-                WeightedRows(held_rows, trimmed(held_weights[chosen])),
-                self.get_params(),
-                callback,
-            )
-        self._network = network
-        self._finish(history, min(check.validation_loss for check in history))
+        is_masked = self.model in ("auto", "masked") and len(kinds) <= MAX_MASKED_COLUMNS
+        learned = everyone if is_masked else training
+        self._codec = TableCodec.fit(learned.frame, kinds, supports)
+        self._familiarity = Familiarity.fit(_centres(self._codec.encode(learned.frame)))
+        self._chain = self._student = self._network = self._architecture = None
+        if is_masked:
+            nll = self._fit_masked(everyone, training, held, rng, recorder)
+        else:
+            self.flow_share_, nll = 1.0, self._fit_flow(training, held, rng, recorder)
+        self._finish(recorder.checks, nll)
         return self
 
-    def score_samples(self, X: Any) -> NDArray[np.float64]:
+    def score_samples(self, X: Any) -> Floats:
         """(N,): each row's log-density in X's units, with dates in days.
 
         A gap in a column that had none in training is integrated out, roughly.
         """
-        rows = self._encode(X).to(self.device, torch.float64)
-        with torch.no_grad():
-            return self._in_float64().log_prob(rows).cpu().numpy()
+        check_is_fitted(self)
+        frame = self._read_table(X)
+        if self._chain is None:
+            return self._flow_log_prob(frame)
+        of_chain = self._chain_log_prob(self._chain, frame)
+        if self._network is None:
+            return of_chain
+        return blend.mixed(of_chain, self._flow_log_prob(frame), self.flow_share_)
 
     def score(self, X: Any, y: None = None) -> float:
         """The mean log-density of the rows."""
         return float(self.score_samples(X).mean())
 
-    def sample(self, n: int = 1, random_state: Any = None) -> Any:
+    def sample(
+        self, n: int = 1, random_state: Any = None, *, given: Mapping[Any, Any] | None = None
+    ) -> Any:
         """`n` new rows: a DataFrame if the training table was one, else an array.
 
-        Numbers are rounded as the training values were, and on a grid stay within their range.
+        Numbers are rounded as the training values were. `given` fixes some columns, as in
+        `{"region": "north", "age": 40}`, and the others are drawn to go with them. A condition
+        that no row can meet raises `ValueError`.
         """
         check_is_fitted(self)
         if not isinstance(n, Integral) or n < 0:
             raise ValueError(f"n must be a whole number of rows, got {n!r}")
+        if not isinstance(given, Mapping | None):
+            raise TypeError(f"given must be a dict from column names to values, got {given!r}")
         rng = np.random.default_rng(random_state)
-        generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
-        with torch.no_grad():
-            states, coordinates = self._in_float64().sample(n, generator)
-        frame = self._codec.decode(states.cpu(), coordinates.cpu(), rng)
-        frame = pd.DataFrame(
-            {n: KINDS[kind].write(frame[n]) for n, kind in self.column_kinds_.items()}
-        )
+        frame = self._written(self._draw_given(n, given, rng) if given else self._draw(n, rng))
         return frame if self._gives_frames else frame.to_numpy()
+
+    def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
+        """`X` with its gaps filled, and all else as it was: a DataFrame for one, else an array.
+
+        A number gets its median given the rest of its row, and a category its likeliest label.
+        With `n_draws`, the answer is a list of that many tables whose gaps are drawn at random.
+
+        >>> table = pd.DataFrame({"size": np.arange(60.0) % 2 + 1, "kind": ["a", "b"] * 30})
+        >>> table["weight"] = np.linspace(1, 2, 60)
+        >>> model = DensityEstimator(max_steps=10, random_state=0).fit(table)
+        >>> model.impute(table[:2].assign(size=np.nan))["size"].tolist()
+        [1.0, 2.0]
+        """
+        check_is_fitted(self)
+        if n_draws is not None and (not isinstance(n_draws, Integral) or n_draws < 1):
+            raise ValueError(f"n_draws must be None or a whole number from 1, got {n_draws!r}")
+        X, rng, chain = as_pandas(X), np.random.default_rng(random_state), self._conditioner()
+        frame, variables = self._read_table(X), chain.layout.variables
+        is_gap = filling.gaps(frame)
+        rows = np.flatnonzero(is_gap.any(1))
+        values, is_known, _ = layout.read(self._codec, variables, frame.iloc[rows])
+        is_known &= ~is_gap[rows]
+        if n_draws is None:
+            each = [chain.typical(values, is_known)]
+        else:
+            each = chain.fillings(values, is_known, n_draws, rng)
+        tables = [self._written(layout.write(self._codec, variables, own, rng)) for own in each]
+        filled = [filling.filled(X, is_gap, table) for table in tables]
+        return filled[0] if n_draws is None else filled
+
+    def cell_anomalies(self, X: Any) -> pd.DataFrame:
+        """(N, columns): how odd each cell is, as −log₁₀ of the chance of one as extreme.
+
+        So 3 means one in a thousand, whatever the column's kind and units. The chance is taken
+        alone and given the rest of the row, and the smaller one counts.
+        """
+        check_is_fitted(self)
+        frame, chain = self._read_table(X), self._conditioner()
+        values, is_known, _ = layout.read(self._codec, chain.layout.variables, frame)
+        return pd.DataFrame(chain.surprises(values, is_known), frame.index, frame.columns)
+
+    def anomaly_scores(self, X: Any) -> Floats:
+        """(N,): how odd each row is, on the scale of `cell_anomalies`. Higher is odder.
+
+        It is −log₁₀ of the harmonic mean of the cells' chances, which the oddest cell rules.
+        """
+        cells = self.cell_anomalies(X).to_numpy() * math.log(10)
+        return (logsumexp(cells, 1) - math.log(cells.shape[1])) / math.log(10)
 
     def is_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         """(N,): True for a row with numbers far from the training rows', or a new level or gap."""
@@ -234,22 +310,123 @@ class DensityEstimator(DensityMixin, TableEstimator):
         yield from self._familiarity.causes(_centres(self._codec.encode(frame)), names)
         yield from self._codec.causes(frame)
 
-    def _encode(self, X: Any) -> EncodedRows:
-        check_is_fitted(self)
-        return self._codec.encode(self._read_table(X))
+    def _warn_of_idle(self, has_validation_data: bool) -> None:
+        reasons = [keywords.IDLE_FRACTION] if has_validation_data else []
+        if self.model == "masked":
+            reasons.append((_OF_FLOWS, "model='masked' has no such flow"))
+        elif self.model in ("maf", "realnvp"):
+            reasons.append((("bins",), f"model={self.model!r} has no splines"))
+        keywords.warn_of_idle(self, reasons)
+
+    def _fit_masked(
+        self, everyone: Part, training: Part, held: Part, rng: Generator, recorder: Recorder
+    ) -> float:
+        """Fit the chain, and a flow if one may help. Returns the held rows' NLL."""
+        trainer = Trainer(self._codec, everyone, self.get_params(), rng)
+        history = trainer.fit(training, held, recorder)
+        log_probs, self.flow_share_ = self._chain_log_prob(trainer.chain(), held.frame), 0.0
+        if self.model == "auto" and blend.suits_a_flow(trainer.layout):
+            self._fit_flow(training, held, rng, recorder)
+            of_flow = self._flow_log_prob(held.frame)
+            self.flow_share_ = blend.best_share(log_probs, of_flow, held.weights)
+            log_probs = blend.mixed(log_probs, of_flow, self.flow_share_)
+        if not self.flow_share_:
+            self._network = self._architecture = None
+        if training is not everyone:
+            trainer.refit(everyone, history)
+        self._chain = trainer.chain()
+        return -float(np.average(log_probs, weights=held.weights))
+
+    def _fit_flow(self, training: Part, held: Part, rng: Generator, recorder: Recorder) -> float:
+        self._architecture, device = self._choose_architecture(), torch.device(self.device)
+        with SeededBuilding(int(rng.integers(2**31))):
+            network = self._build_network(_N_POINTS).to(device, torch.float32)
+        parts = [WeightedRows(self._codec.encode(p.frame), p.weights) for p in (training, held)]
+        with seeded_training(int(rng.integers(2**31)), device):
+            history = fit_density(network, parts[0], parts[1], self.get_params(), recorder)
+        self._network = network
+        return min(check.validation_loss for check in history)
+
+    def _chain_log_prob(self, chain: Chain, frame: pd.DataFrame) -> Floats:
+        values, is_known, offset = layout.read(self._codec, chain.layout.variables, frame)
+        return chain.log_prob(values, is_known) + offset.sum(1)
+
+    def _flow_log_prob(self, frame: pd.DataFrame) -> Floats:
+        rows = self._codec.encode(frame).to(self.device, torch.float64)
+        with torch.no_grad():
+            return self._in_float64().log_prob(rows).cpu().numpy()
+
+    def _independent_log_probs(self, frame: pd.DataFrame) -> Floats:
+        if self._chain is not None:
+            return layout.independent_log_prob(self._codec, self._chain.layout.variables, frame)
+        variables = layout.fit_variables(self._codec, self._lessons(np.random.default_rng(0)).frame)
+        return layout.independent_log_prob(self._codec, variables, frame)
+
+    def _draw(self, n: int, rng: Generator) -> pd.DataFrame:
+        if (chain := self._chain) is None:
+            return self._draw_from_flow(n, rng)
+
+        def is_lawful(drawn: pd.DataFrame) -> NDArray[np.bool_]:
+            values, is_known, _ = layout.read(self._codec, chain.layout.variables, drawn)
+            return chain.layout.n_breaches(values, is_known) == 0
+
+        n_of_flow, draw = rng.binomial(n, self.flow_share_), partial(self._draw_from_flow, rng=rng)
+        parts = blend.lawful_draws(n_of_flow, draw, is_lawful, chain.most_redraws)
+        shape = n - sum(map(len, parts)), self.n_features_in_
+        values = chain.draw(np.full(shape, np.nan), np.zeros(shape, bool), rng)
+        parts.append(layout.write(self._codec, chain.layout.variables, values, rng))
+        frame = pd.concat([part for part in parts if len(part)] or parts[-1:])
+        return frame.iloc[rng.permutation(n)].reset_index(drop=True)
+
+    def _draw_from_flow(self, n: int, rng: Generator) -> pd.DataFrame:
+        generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
+        with torch.no_grad():
+            states, coordinates = self._in_float64().sample(n, generator)
+        return self._codec.decode(states.cpu(), coordinates.cpu(), rng)
+
+    def _draw_given(self, n: int, given: Mapping[Any, Any], rng: Generator) -> pd.DataFrame:
+        names, given = list(self.column_kinds_), {str(name): v for name, v in given.items()}
+        row = self._read_table(filling.as_row(given, names))
+        chain = self._conditioner()
+        reading = layout.read(self._codec, chain.layout.variables, row)
+        filling.check_condition(chain.layout, names, given, reading)
+        is_given = np.isin(names, list(given))
+        values = chain.draw(reading.values.repeat(n, 0), np.tile(is_given, (n, 1)), rng)
+        drawn = layout.write(self._codec, chain.layout.variables, values, rng)
+        return filling.with_rare_labels(drawn, row[list(given)], self._codec)
+
+    def _written(self, frame: pd.DataFrame) -> pd.DataFrame:
+        kinds = self.column_kinds_
+        return pd.DataFrame({name: KINDS[kind].write(frame[name]) for name, kind in kinds.items()})
+
+    def _conditioner(self) -> Chain:
+        """A flow has no conditionals, so on first need a masked network learns from its draws."""
+        if self._chain is None and self._student is None:
+            _check_width(self.n_features_in_, "conditioning on cells")
+            rng = np.random.default_rng(0)
+            lessons, options = self._lessons(rng), DensityEstimator().get_params()
+            options["max_steps"] = min(self.max_steps or _STEPS_OF_A_STUDENT, _STEPS_OF_A_STUDENT)
+            trainer = Trainer(self._codec, lessons, options, rng)
+            trainer.train(lessons, trainer.steps, trainer.rate)
+            self._student = trainer.chain()
+        return self._chain or self._student  # type: ignore[return-value]
+
+    def _lessons(self, rng: Generator) -> Part:
+        return Part(self._draw_from_flow(_DRAWS_FOR_A_STUDENT, rng), np.ones(_DRAWS_FOR_A_STUDENT))
 
     def _in_float64(self) -> RowDensity:
         """A private copy in which rounding no longer ties a row's score to its batch."""
+        assert self._network is not None
         return copy.deepcopy(self._network).to(self.device, torch.float64)
 
     def _choose_architecture(self) -> dict[str, Any]:
         """The flow's keywords. They are saved, so that files outlive a change of defaults."""
-        n_columns, is_spline = self._codec.n_coordinates, self.model.startswith("nsf")
+        n_columns, is_spline = self._codec.n_coordinates, self.model not in ("maf", "realnvp")
         n_components = self.mixture_components
         if n_components is None and n_columns == 1 and not is_spline:
             n_components = 5
         return {
-            "n_blocks": self.n_blocks or (3 if self.model == "nsf" else 5),
+            "n_blocks": self.n_blocks or (3 if self.model in ("auto", "nsf") else 5),
             "hidden_size": self.hidden_size or max(64, min(2 * n_columns, 512), n_columns),
             "n_hidden": 1 if self.n_hidden is None else self.n_hidden,
             "cond_label_size": sum(self._codec.state_counts) or None,
@@ -273,13 +450,24 @@ class DensityEstimator(DensityMixin, TableEstimator):
         )
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"network": state_arrays(self._network)}
+        arrays = None if self._network is None else state_arrays(self._network)
+        return super()._state() | {"network": arrays}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
+        super()._restore({"_chain": None, "flow_share_": 1.0} | state)  # earlier files are flows
+        self._student = self._network = None
+        if not 0 <= self.flow_share_ <= 1:
+            raise ValueError("the flow's share is impossible")
+        if not self.flow_share_:
+            return
         with SeededBuilding():
             network = self._build_network(len(state["network"]["points"]))
             self._network = with_state(network, state["network"]).float()
+
+
+def _check_width(n_columns: int, what: str) -> None:
+    if n_columns > MAX_MASKED_COLUMNS:
+        raise ValueError(f"{what} takes up to {MAX_MASKED_COLUMNS} columns, got {n_columns}")
 
 
 def _centres(rows: EncodedRows) -> NDArray[np.float32]:
