@@ -57,7 +57,7 @@ def dynamics():
         rng.normal(size=(2, 4)),
         roots @ roots.swapaxes(1, 2),
         rng.normal(size=(2, 3)),
-        rng.uniform(size=2),
+        rng.uniform(size=(2, 3)),
         rng.uniform(size=(2, 5)),
     )
     return Dynamics(states, DECAYS, 8, np.zeros(9))
@@ -72,7 +72,7 @@ def paths_of(dynamics, factors):
 
 def test_variances_and_ties_follow_from_the_state(dynamics):
     (paths, variances), states = paths_of(dynamics, np.zeros((2, 0))), dynamics.states
-    first = np.eye(7) * states.season_variances[0]
+    first = np.diag([0, 0, 0, 0, *np.roll(states.season_variances[0], -1)])
     first[:4, :4] = states.covariances[0]
     expected = covariance_of_outcomes(9, 3, first, states.shocks[0])
     found = np.array([paths.times(unit) for unit in np.eye(18)])

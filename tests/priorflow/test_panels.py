@@ -145,6 +145,24 @@ def test_intermittent_series_get_their_zeros_and_their_total(kind):
     assert np.isfinite(dist.log_prob(y[steps >= 100])).all()
 
 
+def test_days_that_never_have_a_row_do_not_widen_the_others():
+    rng = np.random.default_rng(9)
+    X, y, steps = table(9 * np.tile(rng.normal(size=(12, 7)), 14) + rng.normal(size=(12, 98)))
+    is_weekday = (X["date"].dt.dayofweek < 5).to_numpy()
+    model = fitted(X[is_weekday & (steps < 91)], y[is_weekday & (steps < 91)])
+    stds, is_weekday = model.predict_dist(X[steps >= 91]).std, is_weekday[steps >= 91]
+    assert stds[is_weekday].mean() < 1.4 < 3 < stds[~is_weekday].mean()
+    assert (model.is_unfamiliar(X[steps >= 91]) != is_weekday).all()
+
+
+def test_one_series_that_wanders_is_forecast_from_its_last_level():
+    steps, x = np.random.default_rng(10).normal(size=(2, 201))
+    X = pd.DataFrame({"date": pd.date_range("2021-01-01", periods=201), "x": x})
+    model = fitted(X[:200], (steps.cumsum() + 2 * x)[:200])
+    assert model.series_by_ == []
+    assert model.predict(X[200:])[0] == pytest.approx(steps[:200].sum() + 2 * x[200], abs=0.7)
+
+
 def test_monotonic_holds_in_a_panel():
     rng = np.random.default_rng(4)
     price = rng.normal(size=(10, 40))

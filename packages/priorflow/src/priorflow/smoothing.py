@@ -47,11 +47,13 @@ class Smoothing(Plain, tag="recipe.smoothing"):
     # `largest_error` in sds. The first guess is worth `prior_errors`.
     memory: float = 0.97
     largest_error: float = 5.0
-    prior_errors: float = 4.0
+    prior_errors: float = 5.0
     # The candidates' prior is fitted to the panel, from an even one that is worth `prior_series`.
-    rounds_for_the_prior: int = 3
+    rounds_for_the_prior: int = 6
     prior_series: float = 5.0
-    even_share: float = 0.5
+    # A series of well over `rows_to_differ` takes the `even_share` of its prior from the even one.
+    even_share: float = 0.6
+    rows_to_differ: float = 12.0
     # So many candidates choose each series' scale and inputs, and so many make the forecast.
     few_candidates: int = 16
     rows_for_all_candidates: int = 200_000
@@ -74,7 +76,7 @@ class Smoothing(Plain, tag="recipe.smoothing"):
     most_errors: tuple[float, float] = (200.0, 1000.0)  # for the mean, and for the width
     adjustment_means: tuple[float, ...] = (-0.05, -0.2, 0.0, 0.0, 0.15, 1.5, 0.0, 0.05, 0.7)
     adjustment_sds: tuple[float, ...] = (0.1, 0.2, 0.2, 0.1, 0.15, 0.7, 0.15, 0.15, 0.3)
-    tail_share: float = 0.15
+    tail_share: float = 0.3
     # Whole fits to the past, whose forecasts are reported.
     backtests: int = 3
     rows_for_a_backtest: int = 10_000

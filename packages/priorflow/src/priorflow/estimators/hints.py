@@ -24,6 +24,7 @@ _TIME_NAME = re.compile(
 _FEWEST_ROWS, _MOST_ROWS, _FEWEST_GROUPS = 40, 20_000, 8
 _CLEAR_LIKENESS = 0.2  # the correlation of two rows in a group, or next in time
 _SMOOTH = 0.45  # the correlation of neighbouring values' mean errors, above which they are no codes
+_WANDERING = 0.7  # the correlation of successive errors
 _LONGEST_CYCLE = 53  # a column of so few whole numbers may be a place in the day, month or year
 _MOST_COLUMNS, _MOST_LEVELS = 60, 12
 
@@ -46,6 +47,14 @@ def warn_of_related_rows(frame: pd.DataFrame, kinds: dict[str, str], y: Floats) 
             hint = _relation_of_a_number(column, y, errors, enough)
         if hint is not None:
             _warn(name, hint)
+
+
+def wanders(frame: pd.DataFrame, kinds: dict[str, str], times: Floats, y: Floats) -> bool:
+    """Whether one series' last level says more than its inputs and a smooth trend leave open."""
+    latest = np.argsort(times)[-_MOST_ROWS:]
+    frame, kinds = frame.iloc[latest].assign(**{"": times[latest]}), {"": "numeric"} | kinds
+    errors = _held_out_errors(frame, kinds, y[latest] - y[latest].mean())
+    return bool(errors[1:] @ errors[:-1] > _WANDERING * (errors @ errors))
 
 
 def _warn(name: str, hint: str) -> None:

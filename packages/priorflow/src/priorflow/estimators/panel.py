@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from priorflow.estimators import targets
+from priorflow.estimators.hints import wanders
 from priorflow.panels.backtest import Backtest, backtest
 from priorflow.panels.design import Design
 from priorflow.panels.encoder import Cells, PanelEncoder
@@ -66,9 +67,12 @@ def series_keys(
         return keys
     features = base_kinds(relations.features(kinds))
     found = find_keys(frame, features, relations.order_by, times)
-    # The stack serves one series well, and better where its inputs act together.
-    has_stack = len(features) > 1 or not recipe.stack.are_optional
-    return None if found == [] and has_stack else found
+    if found != []:
+        return found
+    # The stack makes more of a single series' inputs, but knows nothing of its last level.
+    inputs = {name: kind for name, kind in features.items() if name != relations.order_by}
+    suits = not inputs or wanders(frame, inputs, times, ends[weights > 0, 0, 0])
+    return [] if suits and recipe.stack.are_optional else None
 
 
 def learn_panel(

@@ -78,20 +78,26 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Bank:
-    """Candidate `models`, and the logarithms of their `prior` weights, (C,)."""
+    """Candidate `models`, with the `weights`, (C,), that a panel's series have given them."""
 
     models: Models
-    prior: Floats
+    weights: Floats
     settings: Smoothing
 
     @classmethod
     def of(cls, settings: Smoothing, period: int) -> "Bank":
         models = Models.candidates(settings, period)
-        return cls(models, np.full(len(models.noise), -np.log(len(models.noise))), settings)
+        return cls(models, np.full(len(models.noise), 1 / len(models.noise)), settings)
+
+    def prior_after(self, counts: Indices) -> Floats:
+        """Log-weights, (C, B). A series of more rows may well be unlike the others."""
+        settings = self.settings
+        freedom = settings.even_share * counts**2 / (counts**2 + settings.rows_to_differ**2)
+        return np.log(self.weights[:, None] * (1 - freedom) + freedom * self.weights.mean())
 
     def survey(self, tracks: Tracks, series: Indices | None = None) -> Evidence:
         """(C, S) each, and zero outside the `series`."""
-        found = np.zeros((2, len(self.prior), len(tracks.layout.counts)))
+        found = np.zeros((2, len(self.weights), len(tracks.layout.counts)))
         for block in tracks.layout.blocks(series):
             *_, (_, evidence, _) = self._follow(tracks, block)
             found[:, :, block.series] = evidence
@@ -100,21 +106,20 @@ class Bank:
     def fitted(self, likelihoods: Floats) -> "Bank":
         """With the prior that a survey's series, (C, B), make likely, and the most useful first."""
         chances = softmax(likelihoods, 0)
-        even = weights = np.exp(self.prior)
+        even = weights = self.weights
         for _ in range(self.settings.rounds_for_the_prior):
             shares = weights[:, None] * chances
             weights = (shares / shares.sum(0)).sum(1) + even * self.settings.prior_series
             weights /= weights.sum()
-        weights += (even - weights) * self.settings.even_share
         # Each next model is the one that adds most to those before it.
         order: list[int] = []
         covered = np.full(chances.shape[1], 1e-9)
         for _ in weights:
-            gains = np.log1p(weights[:, None] * chances / covered).sum(1)
+            gains = np.log1p((weights + even)[:, None] * chances / covered).sum(1)
             gains[order] = -1
             order.append(int(gains.argmax()))
-            covered += weights[order[-1]] * chances[order[-1]]
-        return replace(self, models=self.models.take(order), prior=np.log(weights[order]))
+            covered += (weights + even)[order[-1]] * chances[order[-1]]
+        return replace(self, models=self.models.take(order), weights=weights[order])
 
     @property
     def middling(self) -> int:
@@ -136,7 +141,9 @@ class Bank:
         return max(int(n_rows * min(1, 40 / work)), 1)
 
     def first(self, n_models: int) -> "Bank":
-        return replace(self, models=self.models.take(slice(n_models)), prior=self.prior[:n_models])
+        return replace(
+            self, models=self.models.take(slice(n_models)), weights=self.weights[:n_models]
+        )
 
     def states(self, tracks: Tracks, origins: Indices) -> tuple[States, Indices, Indices]:
         """Each series' states so many steps before its end as its `origins`, (S, K), say.
@@ -151,7 +158,8 @@ class Bank:
             for step, (last, evidence, patterns) in enumerate(self._follow(tracks, block)):
                 columns, which = np.nonzero(due == step)
                 if len(columns):
-                    states = self._averaged(last, evidence, columns, patterns[columns], step)
+                    is_seen = block.rows[: step + 1, columns] >= 0
+                    states = self._averaged(last, evidence, columns, patterns[columns], is_seen)
                     states.parts[:, LEVEL] += starts[columns]
                     found.append(states)
                     series.append(block.series[columns])
@@ -166,7 +174,7 @@ class Bank:
         memory = np.where(is_sparse, 1.0, settings.memory)
         largest = np.where(is_sparse, np.inf, settings.largest_error**2)
         guessed = settings.prior_errors * tracks.guesses[block.series]
-        likelihoods, squares = np.zeros((2, len(self.prior), len(block.series)))
+        likelihoods, squares = np.zeros((2, len(self.weights), len(block.series)))
         n_errors, models = np.zeros(len(block.series)), self.models.take((slice(None), None))
         steps = run(values[:, None], precisions, models, settings, tracks.layout.period, patterns)
         for position, step in enumerate(steps):
@@ -182,29 +190,40 @@ class Bank:
             yield step, Evidence(likelihoods, scales), patterns
 
     def _averaged(
-        self, last: Step, evidence: Evidence, columns: Indices, patterns: Indices, step: int
+        self, last: Step, evidence: Evidence, columns: Indices, patterns: Indices, is_seen: Any
     ) -> States:
-        """The mean and covariance of the mixture. A season's mean is counted as level."""
-        weights = softmax(evidence.likelihoods[:, columns] + self.prior[:, None], 0)
+        """The mean and covariance of the mixture, for the series in some `columns`.
+
+        `is_seen`, (steps so far, B), marks their rows. The mean of the places in the season that a
+        series has shown counts as level, which leaves the two nearly independent.
+        """
+        n_steps, period = len(is_seen), len(last.state) - N_PARTS
+        prior = self.prior_after(is_seen.sum(0))
+        weights = softmax(evidence.likelihoods[:, columns] + prior, 0)
         scaled = weights * evidence.scales[:, columns]
+        shown = np.pad(is_seen, ((0, -n_steps % period), (0, 0))).reshape(-1, period, len(columns))
+        shares = shown.any(0) / shown.any(0).sum(0)
         state = last.state[:, :, columns]
-        state[LEVEL] += state[N_PARTS:].mean(0)
-        state[N_PARTS:] -= state[N_PARTS:].mean(0)
+        centre = np.einsum("pcb,pb->cb", state[N_PARTS:], shares)
+        state[LEVEL] += centre
+        state[N_PARTS:] -= centre
         mean = (state * weights).sum(1)
         apart = state - mean[:, None]
 
-        distinct, own = np.unique(patterns, return_inverse=True)
-        covariance = last.covariance[..., distinct]
-        of_places = np.einsum("ppcg->cg", covariance[N_PARTS:, N_PARTS:]) / (len(state) - N_PARTS)
-        of_places -= covariance[N_PARTS:, N_PARTS:].mean((0, 1))
-        for side in (covariance, covariance.swapaxes(0, 1)):
-            side[LEVEL] += side[N_PARTS:].mean(0)
-        within = np.einsum("ijcb,cb->bij", covariance[:N_PARTS, :N_PARTS][..., own], scaled)
+        distinct, firsts, own = np.unique(patterns, return_index=True, return_inverse=True)
+        covariance, shares = last.covariance[..., distinct], shares[:, firsts]
+        with_centre = np.einsum("dpcg,pg->dcg", covariance[:, N_PARTS:], shares)
+        of_centre = np.einsum("pcg,pg->cg", with_centre[N_PARTS:], shares)
+        of_places = np.einsum("ppcg->pcg", covariance[N_PARTS:, N_PARTS:])
+        of_places = of_places - 2 * with_centre[N_PARTS:] + of_centre
+        of_parts = covariance[:N_PARTS, :N_PARTS]
+        of_parts[LEVEL] += with_centre[:N_PARTS]
+        of_parts[:, LEVEL] += with_centre[:N_PARTS]
+        of_parts[LEVEL, LEVEL] += of_centre
+        within = np.einsum("ijcb,cb->bij", of_parts[..., own], scaled)
         between = np.einsum("icb,jcb->bij", apart[:N_PARTS] * weights, apart[:N_PARTS])
-        unsure = scaled * of_places[:, own] + weights * (apart[N_PARTS:] ** 2).mean(0)
+        unsure = (scaled * of_places[..., own] + weights * apart[N_PARTS:] ** 2).sum(1).clip(0)
+        seasons, unsure = (np.roll(each.T, 1 - n_steps, 1) for each in (mean[N_PARTS:], unsure))
         models = self.models
         shocks = np.stack([models.noise, models.level, models.slope, models.cycle, models.season])
-        seasons = np.roll(mean[N_PARTS:].T, -step, 1)
-        return States(
-            mean[:N_PARTS].T, within + between, seasons, unsure.sum(0).clip(0), (shocks @ scaled).T
-        )
+        return States(mean[:N_PARTS].T, within + between, seasons, unsure, (shocks @ scaled).T)

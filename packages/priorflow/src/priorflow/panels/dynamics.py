@@ -14,7 +14,7 @@ class States(Plain, tag="panel.states"):
     """S series at their last step.
 
     `parts`, (S, 4), are the level, drift, slope and cycle, with their `covariances`. `seasons`,
-    (S, period), start at the last step's place, and have the `season_variances`, (S,). `shocks`,
+    (S, period), start at the last step's place, and have the `season_variances`. `shocks`,
     (S, 5), are the variances of the noise and of a step of the level, slope, cycle and season.
     """
 
@@ -33,7 +33,7 @@ class States(Plain, tag="panel.states"):
         return replace(
             self,
             covariances=self.covariances * factors[:, None, None],
-            season_variances=self.season_variances * factors,
+            season_variances=self.season_variances * factors[:, None],
             shocks=self.shocks * factors[:, None],
         )
 
@@ -108,10 +108,11 @@ class Dynamics(Plain, tag="panel.dynamics"):
         of_cycle = (1 - cycle ** (2 * ahead)) / (1 - cycle**2)
         gains = np.stack([ahead, of_slope, of_cycle, -(-ahead // period)], 1)
         uncertainty = np.einsum("bi,bij,bj->b", loadings, own.covariances, loadings)
-        uncertainty += own.season_variances + (gains * own.shocks[:, 1:]).sum(1)
+        places = np.arange(len(steps)), steps % period
+        uncertainty += own.season_variances[places] + (gains * own.shocks[:, 1:]).sum(1)
         terms = own.parts * loadings
         terms[:, 1:3] *= np.sign(steps)[:, None]
-        season = own.seasons[np.arange(len(steps)), steps % period]
+        season = own.seasons[places]
         reach = np.log(ahead.clip(1, self.horizon)) / np.log(max(self.horizon, 2))
         variances = uncertainty.clip(0), own.shocks[:, 0]
         return Outlook._make([*terms.T, season, *variances, ahead / self.horizon, reach])

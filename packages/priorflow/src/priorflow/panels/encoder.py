@@ -103,6 +103,13 @@ class PanelEncoder(Plain, tag="panel.columns"):
         steps, is_new = self.clock.steps(frame[name]), codes > len(self.ends)
         ahead = steps - np.where(is_new, 0, self.ends[np.minimum(codes, len(self.ends)) - 1])
         yield Cause(next(iter(self.keys), None), "names a new series", is_new)
+        if (
+            (zone := self.clock.zone) is not None
+            and self.clock.size < 1.5
+            and not self.clock.in_months
+        ):
+            is_odd = zone.are_odd(zone.local_days(frame[name]))
+            yield Cause(name, "has a new kind of date", is_odd)
         yield Cause(name, "has a gap", np.isnan(steps))
         yield Cause(name, "is no later than its series' last training row", ~is_new & (ahead <= 0))
         yield Cause(name, "lies further ahead than the training rows reach back", ahead > self.span)

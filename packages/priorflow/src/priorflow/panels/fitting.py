@@ -193,7 +193,9 @@ def _surveyed(
     if may_be_log.any():
         links.append(Link(False, may_be_log))
     surveys = [bank.survey(history.tracks(link, effects)) for link in links]
-    scores = np.array([survey.likelihoods + bank.prior[:, None] for survey in surveys])
+    scores = np.array(
+        [survey.likelihoods + bank.prior_after(history.layout.counts) for survey in surveys]
+    )
     evidence = logsumexp(scores, 1) + [history.log_slopes(link, effects) for link in links]
     lead = evidence[-1] - evidence[0]
     if may_be_log.any():  # short series follow the others
@@ -212,7 +214,7 @@ def _dynamics(
 ) -> Dynamics:
     tracks, settings = history.tracks(link, effects), bank.settings
     share = bank.affordable(tracks, settings.rows_for_all_candidates) / len(effects)
-    n_models = max(round(share * len(bank.prior)), 2 * settings.few_candidates)
+    n_models = max(round(share * len(bank.weights)), 2 * settings.few_candidates)
     dynamics = fit_dynamics(bank.first(n_models), tracks)
     return replace(dynamics, states=dynamics.states.widened(factors))
 

@@ -83,10 +83,14 @@ def _typical(states: States, factors: Floats, level: float, variance: float) -> 
         (parts - centre) ** 2 + np.einsum("sii->si", states.covariances) * squares[:, None]
     )
     centre[LEVEL], spreads[LEVEL] = level, variance
-    of_seasons = usual(((states.seasons**2).mean(1) + states.season_variances) * squares)
+    of_seasons = usual((states.seasons**2 + states.season_variances).mean(1) * squares)
     shocks = usual(states.shocks * squares[:, None])
     return States(
-        centre[None], np.diag(spreads)[None], 0 * states.seasons[:1], of_seasons[None], shocks[None]
+        centre[None],
+        np.diag(spreads)[None],
+        0 * states.seasons[:1],
+        of_seasons + 0 * states.seasons[:1],
+        shocks[None],
     )
 
 

@@ -38,15 +38,11 @@ def find_period(history: History, settings: Smoothing) -> int:
 
     def evidence(period: int) -> float:
         bank, own = Bank.of(few, period), replace(tracks, layout=replace(layout, period=period))
-        own.__dict__["guesses"] = tracks.guesses  # or each period would have another prior
         likelihoods = bank.survey(own, some).likelihoods[:, some]
-        each = logsumexp(likelihoods + bank.prior[:, None], 0)
-        if period == 1:
-            return float(each.sum() + _CLEAR_GAIN)
         # Only some of the series need have a season.
-        plain = logsumexp(
-            likelihoods[bank.models.first_season == 0], 0, 1 / (bank.models.first_season == 0).sum()
-        )
-        return float(max(each.sum(), (np.logaddexp(each, plain) - np.log(2)).sum()))
+        sides = [likelihoods[bank.models.first_season == 0], likelihoods]
+        plain, each = (logsumexp(side, 0) - np.log(len(side)) for side in sides)
+        mixed = np.logaddexp(each, plain) - np.log(2)
+        return float(max(each.sum(), mixed.sum()) + _CLEAR_GAIN * (period == 1))
 
     return max(periods, key=evidence)

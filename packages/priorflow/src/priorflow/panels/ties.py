@@ -50,7 +50,7 @@ class Paths:
         values, axes = np.linalg.eigh(states.covariances)
         self.roots = axes * np.sqrt(values.clip(0))[:, None]
         self.loadings = dynamics.loadings(np.arange(self.n_steps))
-        self.season_sds = np.sqrt(states.season_variances)[:, None]
+        self.season_sds = np.sqrt(states.season_variances)
         self.shock_sds = np.sqrt(states.shocks[:, 1:].T)[..., None] * (np.arange(self.n_steps) > 0)
         # Each shock's later effects, as a filter's numerator and denominator.
         self.filters = [

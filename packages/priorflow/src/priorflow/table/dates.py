@@ -43,10 +43,8 @@ class DateColumn(NumberColumn, tag="column.date"):
 
     @classmethod
     def fit(cls, column: pd.Series, signal: Signal) -> tuple[NumberColumn | None, Features]:
-        days = read_days(column)
-        start = cls.in_its_zone(column)
+        days, start = read_days(column), cls.in_its_zone(column)
         local = start._local_days(column, days)
-        start = replace(start, is_odd=_odd_kinds(np.unique(local[~np.isnan(local)])))
         idle = _idle_parts_of_the_month(local, signal.values)
         parts = {part: own for part, own in _parts(days, local).items() if part not in idle}
         fitted, features = start._fitted(parts)
@@ -54,8 +52,17 @@ class DateColumn(NumberColumn, tag="column.date"):
 
     @classmethod
     def in_its_zone(cls, column: pd.Series) -> "DateColumn":
-        """A column that knows only where its dates come from."""
-        return cls(str(column.name), {}, False, *_clock(without_arrow(column), read_days(column)))
+        """A column that knows only where its dates come from, and the kinds that it lacks."""
+        days = read_days(column)
+        start = cls(str(column.name), {}, False, *_clock(without_arrow(column), days))
+        local = start._local_days(column, days)
+        return replace(start, is_odd=_odd_kinds(np.unique(local[~np.isnan(local)])))
+
+    def are_odd(self, local: Floats) -> NDArray[np.bool_]:
+        """(N,): the `local_days` of a kind that training hardly showed."""
+        if self.is_odd is None or not self.is_odd.any():
+            return np.zeros(len(local), bool)
+        return self.is_odd[_kinds(local)].any(0) & ~np.isnan(local)
 
     def local_days(self, column: pd.Series) -> Floats:
         """Days since 1970 on the local clock, (N,)."""
@@ -84,7 +91,7 @@ class DateColumn(NumberColumn, tag="column.date"):
     def _with_odd_dates(self, features: Features, local: Floats) -> Features:
         if self.is_odd is None or not self.is_odd.any():
             return features
-        is_odd = self.is_odd[_kinds(local)].any(0) & ~np.isnan(local)
+        is_odd = self.are_odd(local)
         return features._replace(novelty=np.where(is_odd, Novelty.ODD_DATE, features.novelty))
 
 
