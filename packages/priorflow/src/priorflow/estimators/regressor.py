@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from priorflow.budget import Budget
 from priorflow.constraints import COUNT, POSITIVE, StrOptions
 from priorflow.distributions.forecasts import Forecast
-from priorflow.distributions.joint import JointForecast, JointPredictive
+from priorflow.distributions.joint import JointForecast
 from priorflow.distributions.predictive import Predictive
 from priorflow.distributions.sharing import Sharing
 from priorflow.estimators import keywords, panel, targets
@@ -231,6 +231,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         budget = Budget(started + (self.recipe_.time_budget or math.inf))
         self._is_column = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
         self.is_censored_ = has_ranges(y)
+        names = [str(name) for name in getattr(y, "columns", ())]
         support = targets.bounds(self.recipe_.shape.support, are_times(y))
         targets.refuse_conflicts(self.recipe_, ends)
         if ends.shape[1] > 1 and self._directions():
@@ -249,7 +250,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
             prepared = self._prepare(
                 frame, screened, weights, splitter, validation_data, recorder, budget
             )
-            self._learn(learner, *prepared, support)
+            self._learn(learner, *prepared, support, names)
 
         held = self._learn_and_calibrate(learn, frame, ends, weights, splitter, budget)
         self._conformal_tails = np.concatenate([tails for tails, _ in held]) if held else None
@@ -275,10 +276,10 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         )
 
     def predict_dist(self, X: Any) -> Any:
-        """Each row's distribution: a `Predictive`, or for several targets a `JointPredictive`."""
+        """Each row's distribution: a `Predictive`, or for several targets a joint one."""
         rows = self._encode(X)
         if isinstance(self._forecast, JointForecast):
-            return JointPredictive(self._forecast, rows)
+            return self._forecast.predictive(rows)
         forecast = self._forecast
         sharing = PanelSharing(forecast) if isinstance(forecast, PanelForecast) else self._sharing
         return Predictive(forecast, rows, self._conformal_tails, sharing, forecast.follow_up)
@@ -382,7 +383,12 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         return targets.signal(y, exposure)
 
     def _learn(
-        self, learner: Learner, sample: Sample, ends: Floats, support: tuple[float, float]
+        self,
+        learner: Learner,
+        sample: Sample,
+        ends: Floats,
+        support: tuple[float, float],
+        names: list[str],
     ) -> None:
         shape, learner.fits = learner.recipe.shape, []
         each = [
@@ -391,7 +397,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         ]
         self._baseline = self._sharing = None
         if len(each) > 1:
-            self._forecast = learn_jointly(learner, each)
+            self._forecast = learn_jointly(learner, each, names)
             return
         outcome = outcome_for(each[0])
         forecast = outcome.learn(learner, each[0])
