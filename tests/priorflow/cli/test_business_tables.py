@@ -120,9 +120,8 @@ def test_an_event_column_censors_the_target_and_is_no_feature():
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
     assert scores["integrated_brier"] < scores["baseline"]["integrated_brier"]
     page = words("times.html")
-    seen, expects = re.search(r"seen in (\d+) of the rows, where.* expects ([\d.]+)", page).groups()
-    assert int(seen) == (TEST["left"] == "Yes").sum()
-    assert float(expects) == pytest.approx(int(seen), rel=0.3)
+    share, time = re.search(r"expects (\d+)% of the rows to end by the time ([\d.]+)", page).groups()
+    assert int(share) == round(100 * model.predict_dist(TEST).cdf(float(time)).mean())
     assert "Kaplan-Meier" in page
     assert not re.search("RMSE|90% interval|Confusion", page)
     TEST.assign(status=np.where(TEST["left"] == "Yes", 2, 1)).drop(columns="left").to_csv("r.csv")
@@ -292,7 +291,6 @@ def test_the_warning_about_related_rows_names_the_flag():
         ("predict costs new.csv --explain 2 --explain-output median", "'mean' or 'std'"),
         ("conformalize costs costs.csv", "the guarantee needs fresh rows"),
         ("conformalize times new.csv", "needs rows with exact outcomes"),
-        ("conformalize classes new.csv", "has no intervals"),
     ],
 )
 def test_what_cannot_work_is_refused_with_the_reason(line, message):

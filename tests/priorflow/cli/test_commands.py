@@ -145,7 +145,7 @@ def test_classification():
     scores = json.loads(run("evaluate c test-classes.csv --json --report c.html").stdout)
     assert scores["accuracy"] == pytest.approx(np.mean((high > 0.5) == (TEST["y"] > 3)))
     page = Path("c.html").read_text(encoding="utf-8")
-    assert f"right in {scores['accuracy']:.1%} of the rows" in page
+    assert f"accuracy is {scores['accuracy']:.1%} against" in page
     run("sample c test.csv -o out.csv -n 300")
     shares = (pd.read_csv("out.csv").filter(like="draw_") == "High").mean(axis=1)
     np.testing.assert_allclose(shares, high, atol=0.12)

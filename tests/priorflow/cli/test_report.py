@@ -20,7 +20,7 @@ import priorflow
 from priorflow.cli.main import app
 from priorflow.report import importance
 from priorflow.report.coverage import LEVELS, Coverage
-from priorflow.report.findings import confidence_finding, coverage_findings
+from priorflow.report.findings import coverage_findings
 
 LONG_NAME = "the dose in milligrams for each kilogram of body weight"
 
@@ -103,13 +103,6 @@ def test_a_chart_that_strays_at_another_level_is_mentioned():
     assert "the 50% intervals hold 40.0%" in list(coverage_findings(coverages, False))[1]
 
 
-@pytest.mark.parametrize(
-    ("n_right", "verdict"), [(65, "overconfident"), (77, "as expected"), (95, "too cautious")]
-)
-def test_a_classifiers_confidence_is_judged(n_right, verdict):
-    assert verdict in confidence_finding(np.full(100, 0.8), n_right / 100)
-
-
 @pytest.mark.parametrize("model", ["rating", "outcome", "rows"])
 def test_training_rows_are_counted_in_any_order_and_format(model):
     mixed = pd.concat([TEST[:150], TRAIN[100:150]]).sample(frac=1, random_state=0)
@@ -121,9 +114,9 @@ def test_training_rows_are_counted_in_any_order_and_format(model):
 
 
 @pytest.mark.parametrize("table", [TEST[:5], TRAIN[:100]], ids=["few", "seen"])
-def test_few_rows_or_seen_rows_earn_no_verdict(table):
+def test_few_rows_or_seen_rows_earn_no_test(table):
     words, scores, _ = report("outcome", table)
-    assert "no verdict" in words
+    assert re.search("Too little (new )?data to tell", words)
     assert f"Accuracy is {scores['accuracy']:.1%} against" in words
     assert not re.search("beats|worse than|cannot be told|as expected", words)
 
@@ -134,12 +127,9 @@ def test_probabilities_and_single_answers_are_judged_apart():
     assert re.search("In its likeliest classes, it (cannot be told from|is worse than)", words)
 
 
-def test_a_round_without_a_validation_loss_is_explained():
-    model = priorflow.load("outcome")
-    for loss, is_explained in [(np.nan, True), (0.5, False)]:
-        model.history_ = [{"step": 1, "train_loss": 0.4, "validation_loss": loss}]
-        model.save("rounds")
-        assert ("it has no validation loss" in report("rounds", TEST)[0]) == is_explained
+def test_the_members_weights_are_drawn():
+    figure = report("outcome", TEST)[2]["What the model is made of"]
+    assert all(f">{name}<" in figure for name in priorflow.load("outcome").member_weights_)
 
 
 def test_the_last_date_does_not_flatten_a_density_models_figure():
@@ -174,6 +164,9 @@ const smallestText = image => {{
 document.body.textContent = JSON.stringify({{
   width: page.documentElement.scrollWidth,
   texts: [...page.images].map(smallestText),
+  verdictEnds: page.querySelector('.verdict p').getBoundingClientRect().bottom,
+  cutTables: [...page.querySelectorAll('.breakdown .scroll')].filter(
+    each => each.scrollWidth > each.clientWidth).length,
   meanings: [...page.querySelectorAll('.scores .quiet')].map(each => each.innerText),
 }})"></iframe>"""
 
@@ -195,5 +188,6 @@ def test_the_page_can_be_read_on_a_phone_and_on_a_desktop(model, tmp_path):
         assert measured["width"] <= width
         assert len(measured["texts"]) == len(figures)
         assert min(measured["texts"]) >= 10
-        assert len(measured["meanings"]) == len(scores.keys() - {"rows", "baseline"})
+        assert measured["verdictEnds"] < 400 and not measured["cutTables"]
+        assert len(measured["meanings"]) >= len(scores.keys() - {"rows", "baseline"})
         assert all(re.search("is better|is right", each) for each in measured["meanings"])

@@ -139,6 +139,15 @@ def pit(dist: Distribution, y: ArrayLike) -> Floats:
     On a grid and at an atom, each value is drawn (with a fixed seed) within the jump of the cdf at
     the outcome, and for a `censored` outcome within its range.
     """
+    return drawn_within(*pit_ranges(dist, y))
+
+
+def drawn_within(below: Floats, above: Floats) -> Floats:
+    return below + np.random.default_rng(0).random(len(below)) * (above - below)
+
+
+def pit_ranges(dist: Distribution, y: ArrayLike) -> tuple[Floats, Floats]:
+    """The probability of an outcome below each one, and of one up to it or to its range's end."""
     if has_ranges(y):
         low, high = _ends(dist, y)
         known = known_values(low, high)
@@ -146,9 +155,8 @@ def pit(dist: Distribution, y: ArrayLike) -> Floats:
         starts, stops = dist.cdf(np.where(np.isinf([low, high]), known, [low, high]))
         below = np.select([low == high, np.isinf(low)], [below, 0.0], starts)
         above = np.select([low == high, np.isinf(high)], [above, 1.0], stops)
-    else:
-        below, above = _jump(dist, _outcomes(dist, y))
-    return below + np.random.default_rng(0).random(len(below)) * (above - below)
+        return below, above
+    return _jump(dist, _outcomes(dist, y))
 
 
 def _jump(dist: Any, y: Floats) -> tuple[Floats, Floats]:

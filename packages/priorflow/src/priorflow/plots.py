@@ -10,6 +10,7 @@ Names and titles are drawn as they are, never as mathematics.
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 from numpy.typing import ArrayLike
 from scipy.stats import binom
 
@@ -31,6 +33,7 @@ __all__ = [
     "pit_histogram",
     "reliability",
     "roc",
+    "shares_against_chances",
     "survival_curves",
 ]
 
@@ -70,6 +73,24 @@ def reliability(
     return figure
 
 
+def shares_against_chances(
+    points: Mapping[str, Any], *, measure: str = "share", title: str = ""
+) -> Figure:
+    """For each name, the expected and the actual share in K bands of rows, (2, K).
+
+    The axes end near the largest share, so that a rare event fills the figure too.
+    """
+    figure, axes = _figure(title, f"expected {measure}", f"actual {measure}")
+    reach = 1.08 * float(np.nanmax([1e-3, *(np.nanmax(own) for own in points.values())]))
+    axes.plot([0, reach], [0, reach], "--", color=_REFERENCE, linewidth=1)
+    styles = cycle([(_MODEL, "o-"), (_MISS, "s-"), ("black", "^-")])
+    for (name, (expected, actual)), (color, style) in zip(points.items(), styles, strict=False):
+        axes.plot(expected, actual, style, color=color, linewidth=1, label=_shorten(name))
+    for text in axes.legend(frameon=False).get_texts() if any(points) else ():
+        text.set_parse_math(False)
+    return figure
+
+
 def pit_histogram(pit_values: ArrayLike, *, title: str = "") -> Figure:
     """A histogram of `metrics.pit`, with the band in which 95% of a calibrated model's bars end."""
     n_rows, n_bins = np.size(pit_values), 10
@@ -90,6 +111,7 @@ def intervals(
     *,
     target: str = "outcome",
     max_rows: int = 150,
+    centre: str = "mean",
     title: str = "",
 ) -> Figure:
     """Intervals and outcomes, (N,) each, for up to `max_rows` rows spread over the sorted means."""
@@ -99,9 +121,9 @@ def intervals(
     position = np.arange(len(shown))
     slack = 1e-9 * np.abs(y)  # a bound on a grid equals the outcome up to rounding
     inside = (low - slack <= y) & (y <= high + slack)
-    figure, axes = _figure(title, "rows, by predicted mean", target)
+    figure, axes = _figure(title, f"rows, by predicted {centre}", target)
     axes.vlines(position, low, high, color=_MODEL, alpha=0.35, linewidth=2, label="interval")
-    axes.plot(position, mean, color=_MODEL, linewidth=1, label="mean")
+    axes.plot(position, mean, color=_MODEL, linewidth=1, label=centre)
     axes.plot(position[inside], y[inside], ".", color="black", markersize=4, label="inside")
     axes.plot(position[~inside], y[~inside], "x", color=_MISS, markersize=5, label="outside")
     figure.legend(
@@ -162,12 +184,13 @@ def marginals(columns: Mapping[str, tuple[ArrayLike, ArrayLike]], *, n_columns: 
             levels = [level for level, _ in (tallies[0] or tallies[1]).most_common(5)]
             counts = [np.array([tally[level] for level in levels]) for tally in tallies]
             edges = np.arange(len(levels) + 1) - 0.5
-            labels = [_shorten(level, 8) for level in levels]
-            axes.set_xticks(edges[:-1] + 0.5, labels, parse_math=False)
+            labels = [_shorten(level, 14) for level in levels]
+            axes.set_xticks(edges[:-1] + 0.5, labels, parse_math=False, **_slant(labels, 30))
         real, drawn = (n / max(len(values), 1) for n, values in zip(counts, samples, strict=True))
         axes.stairs(real, edges, fill=True, color=_REFERENCE, alpha=0.35, label="real")
         axes.stairs(drawn, edges, color=_MODEL, linewidth=1.5, label="synthetic")
-    panels[0].legend(frameon=False)
+    shapes = panels[0].get_legend_handles_labels()
+    figure.legend(*shapes, frameon=False, loc="outside upper center", ncols=2)
     return figure
 
 
@@ -188,7 +211,7 @@ def importance(
     axes.set_yticks(np.arange(len(order)), labels, parse_math=False)
     axes.locator_params("x", nbins=4)
     n_lines = max((label.count("\n") + 1 for label in labels), default=1)
-    figure.set_figheight(max(_SIZE[1], 0.7 + 0.18 * n_lines * len(labels)))
+    figure.set_figheight(0.8 + (0.1 + 0.16 * n_lines) * max(len(labels), 3))
     return figure
 
 
@@ -238,8 +261,7 @@ def actual_and_expected(
     figure, axes = _figure(title, by, measure)
     axes.plot(expected, ".-", color=_MODEL, label="expected")
     axes.plot(actual, "o", color="black", markersize=5, label="actual")
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if max(map(len, labels)) > 4 else {}
-    axes.set_xticks(np.arange(len(labels)), labels, parse_math=False, **slant)
+    axes.set_xticks(np.arange(len(labels)), labels, parse_math=False, **_slant(labels, 40))
     axes.legend(frameon=False)
     return figure
 
@@ -270,6 +292,12 @@ def roc(false_share: ArrayLike, true_share: ArrayLike, *, label: str = "model") 
     axes.plot([0, 1], [0, 1], "--", color=_REFERENCE, linewidth=1, label="chance")
     axes.legend(frameon=False, loc="lower right")
     return figure
+
+
+def _slant(labels: Sequence[str], room: int) -> dict[str, Any]:
+    """Labels that need more than the `room`, in letters, are turned so as not to overprint."""
+    is_crowded = max(map(len, labels), default=0) * len(labels) > room
+    return {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
 
 
 def _without_far_values(values: np.ndarray) -> np.ndarray:
@@ -313,6 +341,23 @@ def _label(axes: Axes, title: str, x_label: str, y_label: str) -> None:
     axes.set_xlabel(_shorten(x_label, 60), parse_math=False)
     axes.set_ylabel(_shorten(y_label), parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_Thousands())
+
+
+class _Thousands(ScalarFormatter):
+    """Writes 250M, where Matplotlib would write 2.5 and put 1e8 in a corner."""
+
+    def __init__(self) -> None:
+        super().__init__(useOffset=False)
+        self.set_powerlimits((-6, 15))
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        largest = np.abs(self.axis.get_view_interval()).max()  # type: ignore[union-attr]
+        if not 1e5 <= largest < 1e15:
+            return super().__call__(x, pos)
+        power = int(np.log10(largest) // 3)
+        return self.fix_minus(f"{x / 1000**power:.10g}{' kMBT'[power] * bool(x)}")
 
 
 def _shorten(name: object, length: int = _LONGEST_NAME) -> str:

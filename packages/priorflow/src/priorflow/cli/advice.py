@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from priorflow.io.errors import listed, quoted
 from priorflow.io.reader import TypedTable
+from priorflow.report import leaks
 
 _FEWEST_ROWS = 10
 _WORDS = {"categorical": "categories", "text": "free text"}
-_ROWS_TO_COMPARE = 20_000
 _IDENTIFIER_NAME = r"(?i:(?<![a-z])(id|key|index|uuid|no|nr|number|serial)(?![a-z]))|[a-z]I[Dd]\b|#"
 _QUANTITY_OR_DATE = r"[<>~$€£]? ?\d[\d.,]* ?\D{1,12}|\d\d?\W+\w.*\b(19|20)\d\d\b.*|\d{4}-.*:\d\d.*"
 
@@ -35,14 +34,14 @@ def column_advice(table: TypedTable) -> Iterator[Advice]:
     """One piece for each suspect column."""
     if len(table.features) < _FEWEST_ROWS:
         return
-    every = -(-len(table.features) // _ROWS_TO_COMPARE)
-    target = None if table.target is None else table.target.iloc[::every]
+    some = leaks.thinned(len(table.features))
+    target = None if table.target is None else table.target.iloc[some]
     for name, column in table.features.items():
         if name in table.roles.values():
             continue
         kind = table.written_as(name)
         label, drop = quoted(name), f"leave it out with --drop {quoted(name)}"
-        if target is not None and _is_copy(column.iloc[::every], target):
+        if target is not None and leaks.is_copy(column.iloc[some], target):
             remedy = f"unless it is known before the outcome, {drop}"
             yield Advice(name, f"{label} looks like a copy of the target", remedy)
         elif (read_as := _WORDS.get(kind)) and (cell := _unread_value(column)):
@@ -59,7 +58,7 @@ def column_advice(table: TypedTable) -> Iterator[Advice]:
         elif kind == "categorical" and _is_mostly_numbers(column):
             yield Advice(name, f"{label} mixes numbers with text, and is read as categories")
     if target is not None and table.task == "regression":
-        terms = _terms_of_target(table.features.iloc[::every], target)
+        terms = leaks.terms_of_target(table.features.iloc[some], target)
         if len(terms) > 1:
             remedy = "unless they are known before the outcome, leave them out with --drop"
             yield Advice(None, f"the target is a weighted sum of {listed(terms)}", remedy)
@@ -80,19 +79,6 @@ def _is_identifier(column: pd.Series, kind: str) -> bool:
     return bool((present % 1 == 0).all() and (counts_rows or is_named))
 
 
-def _is_copy(column: pd.Series, target: pd.Series) -> bool:
-    pairs = pd.DataFrame({"x": column, "y": target}).dropna()
-    if len(pairs) < _FEWEST_ROWS or pairs.nunique().min() < 2:
-        return False
-    if all(dtype.kind == "f" for dtype in pairs.dtypes):
-        linear, ranked = (abs(pairs.corr(method).iloc[0, 1]) for method in ("pearson", "spearman"))
-        return bool(linear > 0.97 or ranked > 0.999)
-    if 4 * pairs["x"].nunique() > len(pairs):
-        return False
-    misses = len(pairs) - pairs.value_counts().groupby(level="x").max().sum()
-    return bool(misses <= 0.01 * (len(pairs) - pairs["y"].value_counts().max()))
-
-
 def _unread_value(column: pd.Series) -> str | None:
     """An example, if many levels look like quantities or dates that the reader does not know."""
     levels = pd.Series(column.dropna().unique()[:1000], dtype=object)
@@ -102,14 +88,3 @@ def _unread_value(column: pd.Series) -> str | None:
 
 def _is_mostly_numbers(column: pd.Series) -> bool:
     return bool(0.5 < pd.to_numeric(column.dropna(), errors="coerce").notna().mean() < 1)
-
-
-def _terms_of_target(features: pd.DataFrame, target: pd.Series) -> list[str]:
-    """The numeric columns from which the target can be computed exactly, if there are any."""
-    numbers = features.select_dtypes(float).dropna(axis=1)
-    numbers = numbers.loc[:, numbers.std() > 0]
-    if not 1 < numbers.shape[1] <= min(200, len(target) // 4) or not target.std() > 0:
-        return []
-    x, y = (((each - each.mean()) / each.std()).to_numpy() for each in (numbers, target))
-    weights = np.linalg.lstsq(x, y, rcond=None)[0]
-    return list(numbers.columns[abs(weights) > 1e-3]) if np.std(y - x @ weights) < 1e-4 else []

@@ -9,6 +9,8 @@ from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say, say_table
 from priorflow.io.writer import check_output
 from priorflow.report.evaluation import Evaluation
+from priorflow.report.novelty import describe_drift
+from priorflow.report.segments import Segments
 
 
 def run_evaluate(
@@ -29,22 +31,31 @@ def run_evaluate(
     with blaming(data, table.sheet.unit):
         evaluation = Evaluation.of(saved.estimator, table)
         scores, baseline = evaluation.scores, evaluation.baseline_scores
+        segments = [Segments.of(evaluation, name) for name in dict.fromkeys(by)]
         if report is not None:
             from priorflow.report.page import write_report
 
-            write_report(evaluation, model.name, report)
+            verdict = write_report(evaluation, model.name, report, segments=segments)
     for note in [*table.sheet.notes, *evaluation.caveats]:
         say(f"note: {note}")
     if evaluation.flattery:
         say(f"warning: {evaluation.flattery}")
+    if drift := describe_drift(saved.estimator, table.features):
+        say(f"warning: {drift}")
     if as_json:
-        about = {"rows": len(table.features), "baseline": _for_json(baseline) or None}
-        say(json.dumps(_for_json(scores) | about), aside=False)
+        about: dict[str, Any] = {"rows": len(table.features), "baseline": baseline or None}
+        if segments:
+            about["by"] = {each.parts.column: each.records() for each in segments}
+        say(json.dumps(_for_json(scores | about)), aside=False)
     else:
         say(f"Scores on {len(table.features):,} rows of {data}", aside=False)
         say_scores(evaluation)
+        for each in segments:
+            shown = each.table()
+            say(f"{shown.title}. {shown.caption}", aside=False)
+            say_table([each.parts.column, *shown.header[1:]], shown.rows)
     if report is not None:
-        say(f"Wrote {report}", aside=as_json)
+        say(f"Wrote {report}. Its verdict: {verdict.title.lower()}", aside=as_json)
 
 
 def say_scores(evaluation: Evaluation) -> None:
@@ -52,6 +63,10 @@ def say_scores(evaluation: Evaluation) -> None:
     say_table(("score", "model", "baseline", "meaning"), rows)
 
 
-def _for_json(scores: dict[str, float]) -> dict[str, Any]:
+def _for_json(value: Any) -> Any:
     """JSON has no infinity, which is the width of a conformal interval from too few rows."""
-    return {name: value if math.isfinite(value) else None for name, value in scores.items()}
+    if isinstance(value, dict):
+        return {name: _for_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_for_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,16 +1,16 @@
 """Actual against expected: in total, and in bands of the prediction."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from priorflow.io.errors import quoted
 from priorflow.plain import Floats, Indices
 from priorflow.report.evaluation import Evaluation
-from priorflow.target.survival import is_right_censored
+from priorflow.report.words import plain
+from priorflow.target.censoring import known_values
+from priorflow.target.survival import observed_survival
 
 _MOST_BANDS, _FEWEST_ROWS_IN_A_BAND = 10, 5
 
@@ -19,7 +19,8 @@ _MOST_BANDS, _FEWEST_ROWS_IN_A_BAND = 10, 5
 class Actuals:
     """What each row has of a `quantity` and was `expected` to have, (N,), over its `exposure`.
 
-    The model ranks the rows by `risk`, which does not depend on their outcomes.
+    The model ranks the rows by `risk`, which does not depend on their outcomes, and gives each
+    one's `variances`.
     """
 
     quantity: str
@@ -27,6 +28,11 @@ class Actuals:
     expected: Floats
     risk: Floats
     exposure: Floats
+    variances: Floats
+
+    def take(self, rows: Indices) -> "Actuals":
+        arrays = {name: own[rows] for name, own in vars(self).items() if name != "quantity"}
+        return Actuals(self.quantity, **arrays)
 
     def means(self, parts: Indices) -> pd.DataFrame:
         """`actual` and `expected` for each unit of exposure, in each of the rows' `parts`."""
@@ -35,27 +41,68 @@ class Actuals:
         return sums[["actual", "expected"]].div(sums["exposure"], axis=0)
 
 
-def actuals_of(evaluation: Evaluation) -> Actuals | None:
-    """None where outcomes do not add up: whole rows, many classes, ranges with an unknown start."""
+@dataclass(frozen=True)
+class Horizon:
+    """Censored outcomes between `low` and `high`, and each one's `risk` of ending by a `time`."""
+
+    time: float
+    low: Floats
+    high: Floats
+    risk: Floats
+
+    @property
+    def quantity(self) -> str:
+        return f"share that ends by {plain(self.time)}"
+
+    def means(self, parts: Indices) -> pd.DataFrame:
+        """The `actual` share, allowing for censoring, and the `expected` one, in each part."""
+        expected = pd.Series(self.risk).groupby(parts).mean()
+        actual = [
+            self._ended(self.low[parts == at], self.high[parts == at]) for at in expected.index
+        ]
+        return pd.DataFrame({"actual": actual, "expected": expected})
+
+    def _ended(self, low: Floats, high: Floats) -> float:
+        [left] = observed_survival(low, high, np.array([self.time]))
+        # Past its last row a curve is unknown, unless it has fallen to zero.
+        return 1 - left if left == 0 or self.time <= known_values(low, high).max() else np.nan
+
+
+def horizons_of(evaluation: Evaluation) -> list[Horizon]:
+    """Up to three times, by which a quarter, a half and three quarters of the known ends came."""
+    assert evaluation.ends is not None
+    low, high = evaluation.ends
+    ends = high[np.isfinite(high)] if np.isfinite(high).any() else low
+    times = np.unique(np.quantile(ends, [0.25, 0.5, 0.75], method="lower"))
+    if (low == high).any() and not evaluation.prediction.grid_step:
+        digits = 2 + int(np.log10(max(1.0, np.abs(times).max() / (np.ptp(times) or np.inf))))
+        times = np.unique([float(f"{time:.{digits}g}") for time in times])
+    return [Horizon(float(time), low, high, evaluation.prediction.cdf(time)) for time in times]
+
+
+def of_class(evaluation: Evaluation, position: int) -> Actuals:
+    dist = evaluation.prediction
+    label, chances = dist.classes[position], dist.probabilities[:, position]
+    actual, ones = (evaluation.outcomes == label) * 1.0, np.ones(len(chances))
+    return Actuals(
+        f"share of {quoted(label)}", actual, chances, chances, ones, chances * (1 - chances)
+    )
+
+
+def actuals_of(evaluation: Evaluation) -> Actuals | Horizon | None:
+    """Of two classes, the rare one's. None for whole rows, and for more classes."""
     table, dist, y = evaluation.table, evaluation.prediction, evaluation.outcomes
     if table.target is None:
         return None
-    ones = np.ones(len(table.target))
     if table.task == "classification":
-        if len(dist.classes) != 2:
-            return None
-        chances, quantity = dist.probabilities[:, 1], f"share of {quoted(dist.classes[1])}"
-        return Actuals(quantity, (y == dist.classes[1]) * 1.0, chances, chances, ones)
+        return of_class(evaluation, evaluation.rare_class) if len(dist.classes) == 2 else None
     if evaluation.ends is not None:
-        low, high = evaluation.ends
-        if not is_right_censored(low, high):
-            return None
-        hazards = _hazards(dist, low, low == high)
-        return Actuals("events per row", (low == high) * 1.0, hazards, -dist.mean, ones)
+        return horizons_of(evaluation)[-1]
+    ones = np.ones(len(y))
     quantity, exposure = f"mean {table.target.name}", ones
     if name := table.roles.get("exposure"):
         quantity, exposure = f"{table.target.name} per {name}", table.features[name].to_numpy()
-    return Actuals(quantity, y, dist.mean, dist.mean / exposure, exposure)
+    return Actuals(quantity, y, dist.mean, dist.mean / exposure, exposure, dist.std**2)
 
 
 def bands(values: Floats, most: int = _MOST_BANDS) -> Indices:
@@ -63,15 +110,3 @@ def bands(values: Floats, most: int = _MOST_BANDS) -> Indices:
     n_bands = int(np.clip(len(values) // _FEWEST_ROWS_IN_A_BAND, 1, most))
     ranks = np.searchsorted(np.sort(values), values)
     return np.unique(ranks * n_bands // len(values), return_inverse=True)[1]
-
-
-def _hazards(dist: Any, times: Floats, is_event: NDArray[np.bool_]) -> Floats:
-    """The hazard that each row ran up while it was observed, which is its expected events.
-
-    An event at a step of the curve, as on a grid, counts as lying anywhere within that step.
-    """
-    after = np.maximum(dist.sf(times), 1e-300)
-    before = np.maximum(1 - dist.cdf_below(times), after)
-    is_in_a_step = is_event & (before - after > 1e-9)
-    areas = before * (1 - np.log(before)) - after * (1 - np.log(after))
-    return np.where(is_in_a_step, areas / np.maximum(before - after, 1e-9), -np.log(after))

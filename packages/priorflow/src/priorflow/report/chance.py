@@ -1,18 +1,47 @@
 """What chance alone would give. Rows of one cluster, a group or a period, may err together."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import stats
 
 from priorflow.plain import Floats, Indices
 
 
+class Estimate(NamedTuple):
+    """A `mean` of rows, with its standard `error` and that one's degrees of `freedom`."""
+
+    mean: float
+    error: float
+    freedom: int
+
+    @classmethod
+    def of(
+        cls, values: Floats, clusters: Indices | None, least_variance: float = 0.0
+    ) -> "Estimate":
+        """`least_variance` is that which a row has if the model is right."""
+        n_clusters = len(values) if clusters is None else len(np.unique(clusters))
+        if n_clusters < 2 or not np.isfinite(values).all():
+            return cls(0.0, np.inf, 1)
+        variance = values.var(ddof=1) / independent_rows(values, clusters)
+        error = np.sqrt(max(variance, least_variance / len(values)))
+        return cls(float(values.mean()), float(error) + 1e-300, n_clusters - 1)
+
+    @property
+    def p_value(self) -> float:
+        """Of a t-test that the mean is zero."""
+        return float(2 * stats.t.sf(abs(self.mean) / self.error, self.freedom))
+
+    def is_above(self, value: float, chance: float) -> bool:
+        return self.mean > value and self._replace(mean=self.mean - value).p_value < chance
+
+    def is_below(self, value: float, chance: float) -> bool:
+        return self._replace(mean=-self.mean).is_above(-value, chance)
+
+
 def p_value(gains: Floats, clusters: Indices | None) -> float:
     """Of a t-test that the mean of `gains`, (N,), is zero."""
-    n_clusters = len(gains) if clusters is None else len(np.unique(clusters))
-    if n_clusters < 2 or not np.isfinite(gains).all() or not gains.any():
-        return 1.0
-    error = gains.std(ddof=1) / np.sqrt(independent_rows(gains, clusters))
-    return float(2 * stats.t.sf(abs(gains.mean()) / error, n_clusters - 1)) if error else 0.0
+    return Estimate.of(gains, clusters).p_value
 
 
 def independent_rows(values: Floats, clusters: Indices | None) -> int:

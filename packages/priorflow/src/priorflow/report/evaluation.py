@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from priorflow import metrics
-from priorflow.distributions.answers import predict
+from priorflow.distributions.answers import RowDensities, predict
 from priorflow.distributions.classes import ClassPredictive
 from priorflow.io.errors import listed, quoted
 from priorflow.io.reader import TypedTable
@@ -21,6 +22,7 @@ from priorflow.table.relations import Relations
 from priorflow.target.censoring import read_ranges
 
 _N_PERIODS = 8
+_FEWEST_ROWS, _FEWEST_CLUSTERS, _FEWEST_EVENTS = 30, 4, 10
 _LOWER, _HIGHER = "lower is better", "higher is better"
 # Each score's name in full, what it measures, and which way is better.
 _SCORES = {
@@ -90,11 +92,67 @@ class Evaluation:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        return self._scores_of(self.prediction)
+        return self._scores_of(self.prediction, self.outcomes)
 
     @cached_property
     def baseline_scores(self) -> dict[str, float]:
-        return {} if self.baseline is None else self._scores_of(self.baseline)
+        return {} if self.baseline is None else self._scores_of(self.baseline, self.outcomes)
+
+    def scores_of_rows(self, rows: Indices) -> tuple[dict[str, float], dict[str, float]]:
+        """The model's and the baseline's."""
+        if self.outcomes is None:
+            return RowDensities(self.log_probs[rows]).scores(), {}
+        y = self.outcomes[rows]
+        return self._scores_of(self.prediction[rows], y), self._scores_of(self.baseline[rows], y)
+
+    @cached_property
+    def judgement(self) -> Any:
+        """Of a density model, beside one of independent columns. It takes a while."""
+        from priorflow.density.quality import judge_density
+
+        return judge_density(self.estimator, self.table.features)
+
+    @cached_property
+    def rare_class(self) -> int:
+        """The position of the class that was the rarest in training, and of equals the last."""
+        shares = self.estimator.class_prior_
+        if self.estimator.recipe_ is None or self.estimator.recipe_.shape.class_weight is not None:
+            shares = (self.outcomes[:, None] == self.prediction.classes).mean(0)
+        return len(shares) - 1 - int(shares[::-1].argmin())
+
+    @cached_property
+    def rare_share(self) -> float:
+        """Of the rows that say the most: those with an event, or without the commonest outcome."""
+        if self.ends is not None:
+            return float(np.isfinite(self.ends[1]).mean())
+        if self.outcomes is None:
+            return 1.0
+        return 1 - float(pd.Series(self.outcomes).value_counts(normalize=True).iloc[0])
+
+    @cached_property
+    def objection(self) -> str | None:
+        """Why these rows cannot show that a model is good."""
+        n_rows = len(self.log_probs)
+        if self.flattery:
+            return "The model has seen some or all of these rows"
+        if n_rows < _FEWEST_ROWS:
+            return f"Under {_FEWEST_ROWS} rows are too few to judge a model by"
+        if self.clusters is not None and len(np.unique(self.clusters)) < _FEWEST_CLUSTERS:
+            return f"Under {_FEWEST_CLUSTERS} groups or times are too few to judge a model by"
+        if round(self.rare_share * n_rows) < _FEWEST_EVENTS:
+            return f"Under {_FEWEST_EVENTS} of these rows have any but the commonest outcome"
+        return None
+
+    @cached_property
+    def pit_ranges(self) -> Floats:
+        """(2, N), as `metrics.pit_ranges` gives them."""
+        return np.array(metrics.pit_ranges(self.prediction, self.outcomes))
+
+    @cached_property
+    def is_inside(self) -> NDArray[np.bool_]:
+        """Whether each exact outcome lies in its 90% interval."""
+        dist = self.prediction
+        return metrics.is_inside(self.outcomes, *dist.interval(0.9), dist.grid_step)
 
     @property
     def has_exact_numbers(self) -> bool:
@@ -108,14 +166,20 @@ class Evaluation:
         ranges = read_ranges(self.table.ranges)
         return ranges["low"], ranges["high"]
 
+    @property
+    def time_column(self) -> str | None:
+        """That by which new rows come later, whether the model was told of it or found it."""
+        relations = getattr(self.estimator, "_relations", None)
+        return self.table.roles.get("order_by") or getattr(relations, "order_by", None)
+
     @cached_property
     def clusters(self) -> Indices | None:
         """The rows' groups, or else their periods, if the model was told that rows relate."""
         table = self.table
         groups = Relations(table.roles.get("group_by")).groups(table.features)
-        if groups is not None or "order_by" not in table.roles:
+        if groups is not None or self.time_column is None:
             return groups
-        ranks = table.features[table.roles["order_by"]].rank(method="min", na_option="bottom")
+        ranks = table.features[self.time_column].rank(method="min", na_option="bottom")
         return ((ranks.to_numpy() - 1) * _N_PERIODS // len(ranks)).astype(np.intp)
 
     @cached_property
@@ -126,6 +190,12 @@ class Evaluation:
             found.append(f"the fit weighed rows by {quoted(name)}, but here each row counts once")
         if getattr(self.estimator, "class_weight", None) is not None:
             found.append("the fit weighed the classes, so its probabilities are not the real rates")
+        return found + self.advantages
+
+    @cached_property
+    def advantages(self) -> list[str]:
+        """Where these rows are easier than those to come."""
+        table, found = self.table, []
         if n_known := rows_of_known_groups(table):
             found.append(f"{n_known:,} rows are of groups that the model was trained on")
         if n_early := rows_before_the_end(table):
@@ -147,6 +217,9 @@ class Evaluation:
         """A warning, if the model was trained on some of these rows."""
         if is_the_training_table(self.table):
             return "these are the training rows, so the scores flatter the model"
+        if self.overlap is None and (share := self._share_seen()):
+            seen = f"about {share:.0%} of these rows are among the training rows"
+            return f"{seen}, so the scores flatter the model"
         if self.overlap is None or not self.overlap.exceeds_chance:
             return None
         warning = f"{self.overlap}, so the scores flatter the model"
@@ -154,6 +227,15 @@ class Evaluation:
         if self.overlap.is_checked.all() and len(others):
             warning += f"; on the other {len(others):,} the NLL is {figure(-others.mean())}"
         return warning
+
+    def _share_seen(self) -> float:
+        """By the coarse sketch of its training rows that a model fitted in Python has too."""
+        if self.outcomes is None or (sketch := self.estimator._sketch) is None:
+            return 0.0
+        model = self.estimator
+        frame = model._read_table(self.table.features, model._relations.group_by)
+        checksums = model._checksums(frame, model._matching(frame, self.outcomes))
+        return min(1.0, sketch._share_held(checksums, sketch.significance))
 
     def score_rows(self) -> list[ScoreRow]:
         rows = []
@@ -163,14 +245,15 @@ class Evaluation:
                 direction += ", or more on a coarse grid"
             elif name == "coverage_90" and self.prediction.atoms:
                 direction += ", or more where many outcomes equal an end"
-            figures = figure(value), figure(self.baseline_scores.get(name))
+            other = self.baseline_scores.get(name)
+            figures = figure(value), figure(other and round(other, 12) if name == "ece" else other)
             rows.append(ScoreRow(name, title, *figures, f"{meaning}; {direction}"))
         return rows
 
-    def _scores_of(self, dist: Any) -> dict[str, float]:
-        scores = dist.scores(self.outcomes)
+    def _scores_of(self, dist: Any, y: Any) -> dict[str, float]:
+        scores = dist.scores(y)
         if self.table.task == "classification":
-            scores["auc"] = metrics.auc(dist.probabilities, self.outcomes, dist.classes)
+            scores["auc"] = metrics.auc(dist.probabilities, y, dist.classes)
         # Rows that are all of one class, or all censored, cannot be ranked.
         return {
             name: value

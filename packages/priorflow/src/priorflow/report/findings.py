@@ -1,4 +1,4 @@
-"""The page's conclusions in words, each judged against what chance would give."""
+"""The details behind the verdict, each judged against what chance would give."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,55 +7,44 @@ from scipy import stats
 
 from priorflow.io.errors import quoted
 from priorflow.plain import Floats
-from priorflow.report import chance
-from priorflow.report.actuals import Actuals
+from priorflow.report import chance, words
+from priorflow.report.actuals import Actuals, Horizon
 from priorflow.report.coverage import Coverage
-from priorflow.report.evaluation import Evaluation, figure, is_conformal
+from priorflow.report.evaluation import Evaluation, describe_threshold, figure, is_conformal
 from priorflow.report.novelty import Unfamiliar
 
-_FEWEST_ROWS, _FEWEST_CLUSTERS = 30, 4
 _MOST_ROWS_FOR_A_RANGE = 200_000  # a total's range is simulated, row by row
 _SIGNIFICANCE = 0.05
 _WORTH_A_REASON = 0.91  # a fine grid adds less, and would be taken for the cause of any excess
 
 
 def findings(
-    evaluation: Evaluation, coverages: Mapping[float, Coverage], actuals: Actuals | None
+    evaluation: Evaluation, coverages: Mapping[float, Coverage], actuals: Actuals | Horizon | None
 ) -> Iterator[str]:
     table, overlap = evaluation.table, evaluation.overlap
     if table.target is not None:
-        objection = _objection(evaluation)
+        objection = evaluation.objection
         if objection:
-            yield f"{objection}, so this page gives figures and no verdict."
-        if actuals is not None:
+            yield f"{objection}, so these figures come with no test."
+        if isinstance(actuals, Actuals):
             yield _total(evaluation, actuals)
         if evaluation.has_exact_numbers:
             yield from coverage_findings(
                 coverages, is_conformal(evaluation.estimator), not objection
             )
-        elif table.task == "classification":
-            confidence = evaluation.prediction.probabilities.max(axis=1)
-            misses = confidence - (evaluation.prediction.mode == evaluation.outcomes)
-            n_rows = chance.independent_rows(misses, evaluation.clusters)
-            yield confidence_finding(
-                confidence, evaluation.scores["accuracy"], not objection, n_rows
-            )
-        elif "concordance" in evaluation.scores:
-            yield (
-                f"Of the pairs of outcomes whose order is known, it puts "
-                f"{evaluation.scores['concordance']:.1%} in that order, where chance would put 50%."
-            )
+        if threshold := describe_threshold(evaluation.estimator):
+            yield words.sentence(threshold)
         yield from _against_the_baseline(evaluation, not objection)
         if evaluation.clusters is not None and not objection:
             rows = "in one group" if len(table.needed) < len(table.kinds) else "close in time"
-            yield f"These verdicts allow for rows that err together because they are {rows}."
-    yield from (f"{caveat[0].upper()}{caveat[1:]}." for caveat in evaluation.caveats)
+            yield f"The tests allow for rows that err together because they are {rows}."
+    yield from map(words.sentence, evaluation.caveats)
     if overlap is not None and overlap.is_seen.any() and not evaluation.flattery:
         yield (
             f"{overlap}. That may be chance: {overlap.repeat_share:.1%} of the training rows "
             "equal another one."
         )
-    yield f"{Unfamiliar.of(evaluation.estimator, table.features, table.roles.get('order_by'))}."
+    yield f"{Unfamiliar.of(evaluation.estimator, table.features, evaluation.time_column)}."
 
 
 def _total(evaluation: Evaluation, actuals: Actuals) -> str:
@@ -63,11 +52,9 @@ def _total(evaluation: Evaluation, actuals: Actuals) -> str:
     has_ratio = expected > 0 and min(actuals.actual.min(), actuals.expected.min()) >= 0
     ratio = f": actual is {actual / expected:.1%} of expected" if has_ratio else ""
     if evaluation.table.task == "classification":
-        found = f"The class {quoted(dist.classes[1])} occurs in {actual:,.0f} of the rows"
+        label = dist.classes[evaluation.rare_class]
+        found = f"The class {quoted(label)} occurs in {actual:,.0f} of the rows"
         return f"{found}, where the model expects {expected:,.1f}{ratio}."
-    if not evaluation.has_exact_numbers:
-        found = f"The event was seen in {actual:,.0f} of the rows"
-        return f"{found}, where the model expects {expected:,.1f} in the time observed{ratio}."
     sentence = (
         f"The outcomes add up to {figure(actual)}, where the model expects {figure(expected)}"
     )
@@ -109,30 +96,6 @@ def coverage_findings(
             f"leaves its band: the {worst.level:.0%} intervals hold {worst.held:.1%}, where "
             f"{worst.expected:.1%} is expected."
         )
-
-
-def confidence_finding(
-    confidence: Floats, accuracy: float, judges: bool = True, n_independent: int | None = None
-) -> str:
-    n_rows = n_independent or len(confidence)
-    excess = confidence.mean() - accuracy
-    verdict = ", so it is overconfident" if excess > 0 else ", so it is too cautious"
-    if abs(excess) <= 2 * np.sqrt(np.mean(confidence * (1 - confidence)) / n_rows):
-        verdict = ", as expected for this many rows"
-    return (
-        f"The model is {confidence.mean():.1%} sure of its likeliest class on average, and right "
-        f"in {accuracy:.1%} of the rows{verdict if judges else ''}."
-    )
-
-
-def _objection(evaluation: Evaluation) -> str | None:
-    if evaluation.flattery:
-        return "The model has seen some or all of these rows"
-    if len(evaluation.log_probs) < _FEWEST_ROWS:
-        return f"Under {_FEWEST_ROWS} rows are too few to judge a model by"
-    if evaluation.clusters is not None and len(np.unique(evaluation.clusters)) < _FEWEST_CLUSTERS:
-        return f"Under {_FEWEST_CLUSTERS} groups or times are too few to judge a model by"
-    return None
 
 
 def _against_the_baseline(evaluation: Evaluation, judges: bool) -> Iterator[str]:

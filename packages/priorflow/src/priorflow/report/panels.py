@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.stats import binom
 from sklearn.metrics import roc_curve
 
 from priorflow import metrics, plots
@@ -17,21 +18,24 @@ from priorflow.distributions.answers import synthetic_rows
 from priorflow.io.dates import in_utc
 from priorflow.io.errors import quoted
 from priorflow.io.text import as_text, read_categories
-from priorflow.report.actuals import Actuals, bands
+from priorflow.report.actuals import Actuals, Horizon, bands, horizons_of
+from priorflow.report.amounts import Amounts
 from priorflow.report.breakdowns import Parts
-from priorflow.report.coverage import Coverage
+from priorflow.report.coverage import LEVELS, Coverage
 from priorflow.report.evaluation import Evaluation, is_conformal
 from priorflow.report.importance import Importances
+from priorflow.report.words import plain
 from priorflow.target import survival
 from priorflow.target.censoring import known_values
 
 _SMALL_MULTIPLES = 6
 _MOST_BARS = 15
-_N_CURVES = 3
+_N_CURVES, _BANDS_AT_A_HORIZON, _ROWS_IN_SUCH_A_BAND = 3, 5, 25
 _MOST_INTERVALS = 150
 _SYNTHETIC_ROWS, _SYNTHETIC_CELLS = 2_000, 200_000
 # In inches. Text shrinks with its figure, so a phone gets a figure of its own width.
 _NARROW, _WIDE = 4.4, 10.4
+_PIT = "Flat is right. A U means overconfidence, a hump too much caution, a slope a bias."
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,21 @@ def panels(
     evaluation: Evaluation,
     coverages: Mapping[float, Coverage],
     importances: Importances,
-    actuals: Actuals | None,
+    actuals: Actuals | Horizon | None,
+    amounts: Amounts | None,
     periods: Parts | None,
 ) -> Iterator[Panel]:
-    if actuals is not None:
-        yield from _actual_against_expected(actuals, periods)
+    if isinstance(actuals, Actuals):
+        yield from _actual_against_expected(actuals)
+    if actuals is not None and periods is not None:
+        yield _over_time(actuals, periods)
     if evaluation.ends is not None:
+        yield _at_horizons(evaluation)
         yield _survival(evaluation)
         yield _pit(evaluation)
+    elif amounts is not None:
+        yield _chance_of_an_amount(amounts)
+        yield from _sizes_of_amounts(amounts)
     elif evaluation.table.task == "regression":
         yield _calibration(coverages)
         yield _pit(evaluation)
@@ -73,16 +84,15 @@ def panels(
     else:
         yield _real_and_synthetic(evaluation, list(importances.rises.index[:_SMALL_MULTIPLES]))
     yield _importance(evaluation, importances)
-    if history := evaluation.estimator.history_:
-        caption = "The loss at each check during training."
-        if np.isnan(history[-1]["validation_loss"]):
-            caption += " The last round holds no rows out, so it has no validation loss."
-        if set(getattr(evaluation.estimator, "member_weights_", ())) - {"networks"}:
-            caption += " It shows the networks alone, and not the whole stack."
-        yield Panel("Training", caption, plots.learning_curves(history))
+    if len(weights := getattr(evaluation.estimator, "member_weights_", {})) > 1:
+        yield Panel(
+            "What the model is made of",
+            "The weight of each kind of model in the answers, as rows held out in training set it.",
+            plots.importance(list(weights), list(weights.values()), measure="weight"),
+        )
 
 
-def _actual_against_expected(actuals: Actuals, periods: Parts | None) -> Iterator[Panel]:
+def _actual_against_expected(actuals: Actuals) -> Iterator[Panel]:
     means = actuals.means(bands(actuals.risk))
     if len(means) > 1:
         band = "decile" if len(means) == 10 else "band"
@@ -94,16 +104,80 @@ def _actual_against_expected(actuals: Actuals, periods: Parts | None) -> Iterato
                 means.index + 1, *means.T.to_numpy(), by=band, measure=actuals.quantity
             ),
         )
-    if periods is not None:
-        means = actuals.means(periods.codes)
-        starts = [label.partition(" to ")[0] for label in periods.labels]
-        yield Panel(
-            "Over time",
-            "Actual against expected in each period, which is labelled with its start.",
-            plots.actual_and_expected(
-                starts, *means.T.to_numpy(), by=periods.column, measure=actuals.quantity
-            ),
-        )
+
+
+def _over_time(actuals: Actuals | Horizon, periods: Parts) -> Panel:
+    means = actuals.means(periods.codes)
+    starts = [label.partition(" to ")[0] for label in periods.labels]
+    return Panel(
+        "Over time",
+        "Actual against expected in each period, which is labelled with its start.",
+        plots.actual_and_expected(
+            starts, *means.T.to_numpy(), by=periods.column, measure=actuals.quantity
+        ),
+    )
+
+
+def _at_horizons(evaluation: Evaluation) -> Panel:
+    n_bands = np.clip(len(evaluation.log_probs) // _ROWS_IN_SUCH_A_BAND, 1, _BANDS_AT_A_HORIZON)
+    points = {}
+    for horizon in horizons_of(evaluation):
+        means = horizon.means(bands(horizon.risk, n_bands))
+        points[f"by {plain(horizon.time)}"] = means["expected"], means["actual"]
+    return Panel(
+        "Calibration at fixed times",
+        "For each time, the rows in bands of risk: the share that was expected to have ended by "
+        "then, and the share that had, allowing for censoring. The points should follow the "
+        "diagonal, and those of a useful model spread along it.",
+        plots.shares_against_chances(points, measure="share ended"),
+    )
+
+
+def _chance_of_an_amount(amounts: Amounts) -> Panel:
+    chances, name = 1 - amounts.chances.sum(0), f"not {amounts.name}"
+    means = pd.DataFrame({"expected": chances, "actual": amounts.is_amount}).groupby(bands(chances))
+    return Panel(
+        f"Whether the outcome is {amounts.name}",
+        f"The rows in bands, by their chance of an outcome that is {name}. The points should "
+        "follow the diagonal, and those of a useful model spread along it.",
+        plots.shares_against_chances({"": means.mean().T.to_numpy()}, measure=f"share {name}"),
+    )
+
+
+def _sizes_of_amounts(amounts: Amounts) -> Iterator[Panel]:
+    """The rows that have an amount, each against its distribution given that it has one."""
+    if not (n_rows := len(amounts.y)):
+        return
+    rows = f"the {n_rows:,} outcome{'s' * (n_rows > 1)} other than {amounts.name}"
+    levels = np.array(LEVELS)
+    held = (np.abs(2 * amounts.pit - 1) <= levels[:, None]).mean(1)
+    yield Panel(
+        "Calibration of the amounts",
+        f"Of {rows}, the share inside the intervals for their size. Under the band the intervals "
+        "hold fewer than chance explains; over it, more.",
+        plots.reliability(
+            levels, held, band=np.array(binom.interval(0.95, n_rows, levels)) / n_rows
+        ),
+    )
+    yield Panel(
+        "Where the amounts fall",
+        f"Of {rows}. {_PIT}",
+        plots.pit_histogram(amounts.pit),
+    )
+    assert amounts.evaluation.table.target is not None
+    target, ends = (
+        str(amounts.evaluation.table.target.name),
+        map(amounts.quantile, (0.5, 0.05, 0.95)),
+    )
+    arrays, some = (amounts.y, *ends), f"{_MOST_INTERVALS} of " * (n_rows > _MOST_INTERVALS)
+    yield Panel(
+        "Intervals against amounts",
+        f"The 90% interval for the size of {some}{rows}.",
+        *(
+            plots.intervals(*arrays, target=target, max_rows=_MOST_INTERVALS, centre="median")
+            for _ in range(2)
+        ),
+    )
 
 
 def _survival(evaluation: Evaluation) -> Panel:
@@ -145,7 +219,7 @@ def _calibration(coverages: Mapping[float, Coverage]) -> Panel:
 
 
 def _pit(evaluation: Evaluation) -> Panel:
-    caption = "Flat is right. A U means overconfidence, a hump too much caution, a slope a bias."
+    caption = _PIT
     if evaluation.prediction.grid_step:
         caption += " Each outcome is placed at random within its step of the grid."
     elif evaluation.prediction.atoms:
@@ -156,7 +230,7 @@ def _pit(evaluation: Evaluation) -> Panel:
         caption += " The band is for independent rows: these may stray further."
     if is_conformal(evaluation.estimator):
         caption += " This is before the conformal adjustment of the intervals."
-    pit = metrics.pit(evaluation.prediction, evaluation.outcomes)
+    pit = metrics.drawn_within(*evaluation.pit_ranges)
     return Panel("Where outcomes fall", caption, plots.pit_histogram(pit))
 
 
@@ -188,13 +262,8 @@ def _sample_rows(evaluation: Evaluation, coverage: Coverage) -> Iterator[Panel]:
     points = values
     if step := few.grid_step:
         points = few.quantile(0.5) + step * np.round((values - few.quantile(0.5)) / step)
-    density = np.where(np.isin(points, few.atoms), 0, np.exp(few.log_prob(points)))
+    density = np.exp(few.log_prob(points))
     caption = "Sample rows, from a low prediction to a high one. The black line is the outcome."
-    if few.atoms:
-        chances = np.sum([few.cdf(atom) - few.cdf_below(atom) for atom in few.atoms], axis=0)
-        names = [f"{name}: {chance:.0%}" for name, chance in zip(names, chances, strict=True)]
-        atoms = " or ".join(f"{atom:g}" for atom in few.atoms)
-        caption += f" Above each is the probability of exactly {atoms}, which the curve leaves out."
     yield Panel(
         "Predictive densities",
         caption,
@@ -205,20 +274,24 @@ def _sample_rows(evaluation: Evaluation, coverage: Coverage) -> Iterator[Panel]:
 
 def _classes(evaluation: Evaluation) -> Iterator[Panel]:
     dist, labels = evaluation.prediction, evaluation.outcomes
+    label = dist.classes[evaluation.rare_class]
+    if len(dist.classes) == 2:
+        if "auc" in evaluation.scores:
+            chances = dist.probabilities[:, evaluation.rare_class]
+            false_share, true_share, _ = roc_curve(labels == label, chances)
+            yield Panel(
+                "ROC curve",
+                f"Pick rows from the highest probability of {quoted(label)} down: the share of "
+                "that class that is found, against the share of the other that is picked in error.",
+                plots.roc(false_share, true_share, label=f"AUC {evaluation.scores['auc']:.3f}"),
+            )
+        return
     yield Panel(
         "Calibration",
         "How often the likeliest class is right, by its probability. Points under the diagonal "
         "are overconfident. Larger points hold more rows, and small ones stray by chance.",
         plots.reliability(*metrics.confidence_bins(dist.probabilities, labels, dist.classes)),
     )
-    if len(dist.classes) == 2 and "auc" in evaluation.scores:
-        false_share, true_share, _ = roc_curve(labels == dist.classes[1], dist.probabilities[:, 1])
-        yield Panel(
-            "ROC curve",
-            f"Pick rows from the highest probability of {quoted(dist.classes[1])} down: the share "
-            "of that class that is found, against the share of the other that is picked in error.",
-            plots.roc(false_share, true_share, label=f"AUC {evaluation.scores['auc']:.3f}"),
-        )
     by_class = pd.Series(np.exp(evaluation.log_probs)).groupby(labels).mean()
     scope = f", for the {_MOST_BARS} hardest" if len(by_class) > _MOST_BARS else ""
     hardest = by_class.nsmallest(_MOST_BARS)
