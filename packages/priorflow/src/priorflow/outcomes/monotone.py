@@ -181,7 +181,7 @@ class _Lesson:
         some, constraints = slice(min(_ROWS_FOR_A_TREND, len(self.weights))), self.constraints
         rows = self.rows.take(some)
         for name, slot, ends in zip(
-            self.names, constraints.slots, constraints.anchors[1:].T, strict=True
+            self.names, constraints.slots, constraints.anchors[1:3].T, strict=True
         ):
             is_set = np.arange(rows.numbers.shape[1]) == slot
             low, high = (
