@@ -58,6 +58,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 
     _saved: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._saved, "_predictor", "class_prior_")
     _added: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._added, "_sketch", "_conformal_tails")
+    costs: dict[Any, Any] | None = None
     _conformal_tails: list[Floats] | None = None  # for each class
 
     def __init__(

@@ -182,7 +182,9 @@ def leakage(evaluation: Evaluation, rises: Floats, ranked: list[str]) -> Iterato
     assert table.target is not None
     some = leaks.thinned(len(table.features))
     features, target = table.features.iloc[some], table.target.iloc[some]
-    used = [name for name in ranked if name not in table.roles.values()]
+    # A row's time and series are known beforehand, however much they tell.
+    known = [*table.roles.values(), *(getattr(evaluation.estimator, "series_by_", None) or ())]
+    used = [name for name in ranked if name not in known]
     copies = [name for name in used if leaks.is_copy(features[name], target, _COPY_CORRELATION)]
     terms = leaks.terms_of_target(features, target) if evaluation.has_exact_numbers else []
     if copies:
