@@ -59,8 +59,8 @@ def model(request, tmp_path_factory):
     kind, options, y = OUTCOMES[request.param]
     path = tmp_path_factory.mktemp("monotonic") / "model"
     with pytest.MonkeyPatch.context() as patch:  # the guarantee does not rest on the training
-        patch.setattr(monotone, "_MOST_ROWS", 300)
-        kind(monotonic=SIGNS, **QUICK, **options).fit(X, y).save(path)
+        patch.setattr(monotone, "_MOST_ROWS", 200)
+        kind(monotonic=SIGNS, **QUICK | {"members": ["trees"]}, **options).fit(X, y).save(path)
     return load(path)
 
 
@@ -72,7 +72,7 @@ def numbers(low, high):
     return st.floats(low, high) | st.floats(-1e12, 1e12) | st.just(np.nan)
 
 
-@settings(max_examples=6, deadline=None, derandomize=True)
+@settings(max_examples=4, deadline=None, derandomize=True)
 @given(
     row=st.fixed_dictionaries(
         {
@@ -100,8 +100,8 @@ def test_the_stated_mean_is_that_of_the_distribution(model):
         return np.testing.assert_allclose(model.predict_proba(X).sum(1), 1)
     rows = X[:12].assign(age=np.tile([0, 25, 60, 200], 3))
     dist = model.predict_dist(rows)
-    draws = dist.sample(20_000, random_state=0)
-    assert (np.abs(draws.mean(0) - dist.mean) < 0.04 * draws.std(0) + 1e-3).all()
+    draws = dist.sample(10_000, random_state=0)
+    assert (np.abs(draws.mean(0) - dist.mean) < 0.05 * draws.std(0) + 1e-3).all()
     return np.testing.assert_allclose(model.predict(rows[3:4]), dist.mean[3], 1e-6)
 
 

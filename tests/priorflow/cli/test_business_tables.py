@@ -120,7 +120,9 @@ def test_an_event_column_censors_the_target_and_is_no_feature():
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
     assert scores["integrated_brier"] < scores["baseline"]["integrated_brier"]
     page = words("times.html")
-    share, time = re.search(r"expects (\d+)% of the rows to end by the time ([\d.]+)", page).groups()
+    share, time = re.search(
+        r"expects (\d+)% of the rows to end by the time ([\d.]+)", page
+    ).groups()
     assert int(share) == round(100 * model.predict_dist(TEST).cdf(float(time)).mean())
     assert "Kaplan-Meier" in page
     assert not re.search("RMSE|90% interval|Confusion", page)

@@ -163,3 +163,17 @@ def test_a_forecast_that_loses_to_the_last_value_is_doubted():
     found, words, whole = verdict("panel", rows("amounts", 1, 200))
     assert found == "doubtful" and "repeating the last value is 2" in words
     assert "2023-01-01" in whole.partition("Backtest")[2]
+
+
+def test_whole_rows_are_judged_beside_independent_columns():
+    def related(seed, tie):
+        table = rows("amounts", seed, 300)
+        return table[["a"]].assign(b=tie * table["a"] + table["b"] / 2)
+
+    for tie, expected in ((0, "useless"), (1, "sound")):
+        related(0, tie).to_csv("train.csv", index=False)
+        run("fit train.csv --task density -o whole --max-steps 100")
+        found, words, whole = verdict("whole", related(1, tie))
+        assert found == expected and "Detection AUC" in whole, words
+    found, words, _ = verdict("whole", related(1, 1).round())
+    assert found == "doubtful" and "pass for real ones? No" in words, words

@@ -111,7 +111,7 @@ def fit(
         str | None,
         Option(
             help="ensemble (the default), bayesian_mlp or wide; for regression also the flows "
-            "maf, realnvp and nsf. Density takes a flow, by default nsf."
+            "maf, realnvp and nsf. Density takes auto (the default), masked or a flow."
         ),
     ] = None,
     inference: Annotated[
@@ -250,13 +250,36 @@ def sample(
     draws: Annotated[
         int, Option("--draws", "-n", min=1, help="Outcomes for each row, or synthetic rows.")
     ] = 100,
+    given: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Fix a column of synthetic rows. Repeat for several."),
+    ] = None,
     seed: Seed = 0,
     context: typer.Context,
 ) -> None:
     """Draw outcomes for each row, or synthetic rows."""
     from priorflow.cli.predict import run_sample
 
-    run_sample(model, data, output, draws, seed, context.obj)
+    run_sample(model, data, output, draws, seed, given or [], context.obj)
+
+
+@app.command(cls=TableCommand)
+def impute(
+    model: ModelFile,
+    data: TableFile,
+    *,
+    output: OutputTable,
+    draws: Annotated[
+        int | None,
+        Option("--draws", "-n", min=1, help="Write this many tables, with gaps drawn at random."),
+    ] = None,
+    seed: Seed = 0,
+    context: typer.Context,
+) -> None:
+    """Fill a table's gaps with a density model."""
+    from priorflow.cli.density import run_impute
+
+    run_impute(model, data, output, draws, seed, context.obj)
 
 
 @app.command(cls=TableCommand)

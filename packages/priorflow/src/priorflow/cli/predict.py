@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from priorflow.cli.density import write_synthetic_rows
 from priorflow.cli.saved import SavedModel, blaming
 from priorflow.cli.shell import say, say_table
 from priorflow.distributions.answers import (
@@ -12,7 +13,6 @@ from priorflow.distributions.answers import (
     percent,
     predict,
     reason_columns,
-    synthetic_rows,
     total_columns,
     with_unfamiliar,
 )
@@ -122,24 +122,24 @@ def _check_levels(level: float, quantiles: list[float]) -> None:
 
 
 def run_sample(
-    model: Path, data: Path | None, output: Path, n_draws: int, seed: int, reading: dict[str, Any]
+    model: Path,
+    data: Path | None,
+    output: Path,
+    n_draws: int,
+    seed: int,
+    given: list[str],
+    reading: dict[str, Any],
 ) -> None:
     check_table_output(output, model, data)
     saved = SavedModel(model)
     estimator = saved.estimator
     if saved.task == "density":
-        check_limit("--draws", n_draws, "rows")
-        check_limit("--draws", n_draws * len(estimator.column_kinds_), "cells")
-        check_shape(output, n_draws, 1)
         if data is not None:
             say(f"note: a density model draws whole rows, so {data} is not read")
-        rows = synthetic_rows(estimator, n_draws, seed)
-        numbers = rows.select_dtypes(float).fillna(0)
-        whole = numbers.columns[((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()]
-        for note in write_table(rows.astype(dict.fromkeys(whole, "Int64")), output):
-            say(f"note: {note}")
-        say(f"Wrote {n_draws:,} synthetic rows to {output}", aside=False)
+        write_synthetic_rows(saved, output, n_draws, seed, given)
         return
+    if given:
+        raise InputError(f"{model}: --given is for a density model, and this is a {saved.task} one")
     if data is None:
         raise InputError(f"{model}: a {saved.task} model needs a file of rows to draw for")
     table = saved.read(data, **reading)

@@ -140,7 +140,7 @@ class Evaluation:
         if self.clusters is not None and len(np.unique(self.clusters)) < _FEWEST_CLUSTERS:
             return f"Under {_FEWEST_CLUSTERS} groups or times are too few to judge a model by"
         if round(self.rare_share * n_rows) < _FEWEST_EVENTS:
-            return f"Under {_FEWEST_EVENTS} of these rows have any but the commonest outcome"
+            return f"Under {_FEWEST_EVENTS} of these rows have the rare outcome, or the event"
         return None
 
     @cached_property
