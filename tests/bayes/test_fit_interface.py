@@ -210,3 +210,11 @@ def test_the_users_likelihood_must_be_given_again(tmp_path):
         bayes.load(path, nn.Linear(3, 1))
     loaded = bayes.load(path, nn.Linear(3, 1), bayes.GaussianLikelihood())
     assert torch.equal(loaded.predictive(X).variance, posterior.predictive(X).variance)
+
+
+def test_saving_over_a_private_file_keeps_it_private_through_a_link(tmp_path):
+    (path := tmp_path / "posterior").touch(0o600)
+    (link := tmp_path / "latest").symlink_to(path)
+    quick().save(link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
+    assert bayes.load(path, nn.Linear(3, 1)).method == "ensemble"

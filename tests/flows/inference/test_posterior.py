@@ -90,3 +90,11 @@ def test_the_corner_plot_shows_the_chosen_columns(posterior):
 def test_the_extras_are_not_imported_until_needed():
     script = "import sys, flows.inference; sys.exit(bool({'arviz', 'matplotlib'} & {*sys.modules}))"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_saving_over_a_private_file_keeps_it_private_through_a_link(tmp_path):
+    (path := tmp_path / "posterior").touch(0o600)
+    (link := tmp_path / "latest").symlink_to(path)
+    Posterior(torch.randn(9, 1).double(), {"rate": ()}).save(link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
+    assert len(Posterior.load(path).draws) == 9

@@ -66,6 +66,8 @@ class Mixture(Distribution):
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         n_samples = math.prod(sample_shape)
+        if not n_samples:
+            return self.components[0].sample(sample_shape)
         chosen = torch.randint(len(self.components), (n_samples,))
         counts = chosen.bincount(minlength=len(self.components)).tolist()
         parts = [c.sample((n,)) for c, n in zip(self.components, counts, strict=True) if n]

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import struct
 import uuid
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ _LENGTH = struct.Struct("<Q")
 
 
 def write(path: str | os.PathLike[str], header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Replace the file at `path` whole, or leave it as it was."""
+    """Replace the file at `path` whole, with its permissions, or leave it as it was."""
     data, layout = bytearray(), {}
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor) or tensor.dtype not in _CODES:
@@ -45,12 +47,14 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], tensors: dict[st
     text = json.dumps(header)
     metadata = {"bayes": text, "crc32": _checksum(text, data)}
     encoded = json.dumps({"__metadata__": metadata, **layout}).encode()
-    path = Path(path)
+    path = Path(path).resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
+            with suppress(OSError):  # There may be no old file, and some disks have no modes.
+                shutil.copymode(path, partial)
             file.writelines([_LENGTH.pack(len(encoded)), encoded, data])
             file.flush()
             os.fsync(file.fileno())

@@ -2,15 +2,23 @@
 
 import json
 import os
+import shutil
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 
 def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
+    """A file that is replaced keeps its permissions, and a link to it stays a link."""
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("x", encoding="utf-8") as file:
+            with suppress(OSError):  # There may be no old file, and some disks have no modes.
+                shutil.copymode(path, partial)
             file.write(json.dumps({"kind": kind, "version": 1, **content}))
             file.flush()
             os.fsync(file.fileno())
