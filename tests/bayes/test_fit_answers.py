@@ -14,8 +14,10 @@ import bayes
 from bayes.inference.coordinates import Coordinates
 from bayes.inference.diagnostics import split_r_hat
 from bayes.inference.fitting import build_problem
+from bayes.inference.flat import FlatParameters
 from bayes.inference.prior import VectorPrior
 from bayes.inference.progress import Progress
+from bayes.inference.rotated_mass import RotatedMass, weight_matrices
 from bayes.inference.warp import Warp
 from bayes.mixture import Mixture
 
@@ -78,6 +80,48 @@ def test_sampling_with_a_diagonal_mass_finds_the_conjugate_variances():
     draws = posterior.sample_predictions(new, 400)[..., 0]
     assert ((draws.std(0) / exact_sd).view(2, 30).mean(1) - 1).abs().max() < 0.15
     assert ((draws.mean(0) - new @ mean) / exact_sd).square().mean() < 0.1
+
+
+def test_sampling_with_a_rotated_mass_finds_every_direction_of_a_wide_conjugate_model():
+    X, y = correlated(300, 70, 0.99)
+    posterior = bayes.fit(
+        nn.Linear(70, 1, False), X, y, known_noise(), prior=UNIT_PRIOR, steps=2000
+    )
+    mean, precision = exact(X, y)
+    values, directions = torch.linalg.eigh(precision)
+    draws = posterior.sample_weights(400)["weight"][:, 0] - mean
+    sds = (draws @ directions * values.sqrt()).square().mean(0).sqrt()
+    assert abs(sds.mean() - 1) < 0.1 and (sds - 1).abs().max() < 0.4
+
+
+def test_a_rotated_mass_moves_by_the_transpose_of_its_whitening():
+    module = nn.Sequential(nn.Linear(3, 5), nn.LayerNorm(5), nn.Linear(5, 2, False))
+    flat, is_sound = FlatParameters(module), torch.ones(2, 1, dtype=torch.bool)
+    mass = RotatedMass(torch.rand(2, flat.size + 1), weight_matrices(flat, n_rows=100))
+    gradient, direction, moved = torch.randn(3, 2, flat.size + 1) * torch.tensor(
+        [[[1]], [[1]], [[0]]]
+    )
+    length = direction.norm(dim=1)
+    for _ in range(45):
+        mass.update(torch.randn_like(gradient).cumsum(1), is_sound, direction)
+    mass.copy_chains(torch.tensor([1, 1]))
+    mass.move(moved, direction)
+    torch.testing.assert_close(
+        (moved * gradient).sum(1), (mass.whiten(gradient) * direction).sum(1)
+    )
+    torch.testing.assert_close(direction.norm(dim=1), length)
+    torch.testing.assert_close(
+        (mass.whiten(gradient) / mass.factor).norm(dim=1), gradient.norm(dim=1)
+    )
+
+
+def test_sampling_learns_which_columns_matter():
+    X = torch.randn(100, 6)
+    y = (2 * X[:, 0]).sin() + 0.1 * torch.randn(100)
+    module = nn.Sequential(nn.Linear(6, 12), nn.Tanh(), nn.Linear(12, 1))
+    weights = bayes.fit(module, X, y, steps=800).sample_weights(200)["0.weight"]
+    sizes = weights.abs().transpose(0, 2).flatten(1).median(1).values
+    assert sizes[0] > 3 * sizes[1:].max()
 
 
 def test_variational_finds_the_mean_field_and_an_ensemble_the_mode():
@@ -246,6 +290,32 @@ def test_a_network_is_unsure_in_a_gap_in_any_units(method):
     assert -posterior.predictive(X).log_prob(y).mean() < math.log(100) + 1.8
 
 
+def test_laplace_keeps_the_spare_units_that_make_it_unsure_in_a_gap():
+    """Hamiltonian Monte Carlo has an sd of 0.7 here, and Laplace with collapsed units 0.3."""
+    x = torch.cat([torch.linspace(-2, -1, 40), torch.linspace(1, 2, 40)])
+    y = torch.cos(2 * x) + 0.2 * x + 0.1 * torch.randn(80)
+    module = nn.Sequential(nn.Linear(1, 50), nn.ReLU(), nn.Linear(50, 1))
+    posterior = bayes.fit(module, x[:, None], y, method="laplace", prior=UNIT_PRIOR, steps=600)
+    assert posterior.mode["0.weight"].hypot(posterior.mode["0.bias"][:, None]).quantile(0.2) > 0.1
+    in_gap = posterior.sample_predictions(torch.linspace(-0.5, 0.5, 11)[:, None], 1000)
+    assert 0.35 < in_gap.std(0).mean() < 1.4
+
+
+def test_laplace_is_exact_for_a_linear_model_of_several_layers():
+    class TwoBranches(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.left, self.right = nn.Linear(2, 1, False), nn.Linear(2, 1, False)
+
+        def forward(self, x):
+            return self.left(x[:, :2]) + self.right(x[:, 2:])
+
+    X, y = correlated(3, 4)
+    posterior = bayes.fit(TwoBranches(), X, y, known_noise(), "laplace", UNIT_PRIOR, steps=200)
+    mean = posterior.predictive(torch.eye(4)).mean.double()
+    torch.testing.assert_close(mean, exact(X, y)[0], atol=0.01, rtol=0)
+
+
 def test_a_heteroscedastic_likelihood_learns_each_rows_noise():
     X = torch.arange(400.0).remainder(2)[:, None]
     y = 70 + torch.tensor([2.0, 20.0]).repeat(200) * torch.randn(400)
@@ -264,7 +334,7 @@ def test_a_mixture_agrees_with_torchs_and_with_its_own_samples():
     torch.testing.assert_close((mixture.mean, mixture.variance), (oracle.mean, oracle.variance))
     torch.testing.assert_close(mixture.icdf(oracle.cdf(value)), value)
     samples = mixture.sample((40, 50))
-    assert samples.shape == (40, 50, 3)
+    assert samples.shape == (40, 50, 3) and mixture.sample((2, 0)).shape == (2, 0, 3)
     assert stats.kstest(oracle.cdf(samples)[..., 0].flatten(), "uniform").pvalue > 1e-4
 
 

@@ -72,7 +72,7 @@ def varying_positions(problem: Problem) -> list[int]:
     if fits(flat.size):
         return list(range(len(flat.sizes)))
     chosen: set[int] = set()
-    for layer in reversed(_layers_in_order_of_use(problem)):
+    for layer in reversed(problem.layers_in_order_of_use()):
         more = chosen | {position for owner, _, position in flat.slots if owner is layer}
         if not fits(sum(flat.sizes[position] for position in more)):
             break
@@ -83,13 +83,3 @@ def varying_positions(problem: Problem) -> list[int]:
             f"{defaults.LARGEST_RANK:,} weights. Use 'sampling', or freeze some of it"
         )
     return sorted(chosen)
-
-
-def _layers_in_order_of_use(problem: Problem) -> list[torch.nn.Module]:
-    network, used = problem.model.network, []
-    layers = dict.fromkeys(layer for layer, _, _ in network.flat.slots)
-    hooks = [layer.register_forward_hook(lambda own, *_: used.append(own)) for layer in layers]
-    network.call(network.flat.tensors, problem.rows[:2].inputs)
-    for hook in hooks:
-        hook.remove()
-    return used

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bayes.inference import defaults
+from bayes.inference.anchor import anchor
 from bayes.inference.approximations import Approximation
 from bayes.inference.curvature import Curvature, varying_positions
 from bayes.inference.linearised import Linearised
@@ -20,6 +21,8 @@ def laplace(problem: Problem, n_steps: int, n_chains: int) -> tuple[Approximatio
     """Take turns between the mode and the evidence. With no steps, the weights stay as they are."""
     positions = varying_positions(problem)
     state = _State(problem, positions)
+    if n_steps:
+        state.centre = anchor(problem)
     is_tuned = problem.prior_is_default or state.learns_noise
     n_rounds = 1
     if is_tuned and n_steps:
@@ -45,11 +48,12 @@ def laplace(problem: Problem, n_steps: int, n_chains: int) -> tuple[Approximatio
 
 
 class _State:
-    """The whitened mode, (1, size), and the prior's precision on the weights at `entries`."""
+    """The whitened mode, (1, size), and the prior's centre and its precision at `entries`."""
 
     def __init__(self, problem: Problem, positions: list[int]) -> None:
         self.problem, self.precision = problem, 1.0
         model, self.mode = problem.model, problem.starts(1)
+        self.centre = torch.zeros_like(problem.prior.stride)
         spans = torch.arange(model.sizes[0], device=self.mode.device).split(
             model.network.flat.sizes
         )
@@ -69,10 +73,11 @@ class _State:
 
         def log_density(whitened: Tensor, is_exact: bool = False) -> tuple[Tensor, Tensor]:
             value, gradient = (problem.exact_gradient if is_exact else problem.gradient)(whitened)
-            gradient.addcmul_(precisions, whitened, value=-1)
+            offset = whitened - self.centre
+            gradient.addcmul_(precisions, offset, value=-1)
             if self.learns_noise:  # At a joint mode the noise would shrink as the network overfits.
                 gradient[:, problem.likelihood_entries] = 0
-            return value - whitened.square() @ precisions / 2, gradient
+            return value - offset.square() @ precisions / 2, gradient
 
         self.mode = ascend(log_density, self.mode, stride, n_steps, problem.progress)
         if problem.can_polish(1):
@@ -80,7 +85,7 @@ class _State:
 
     def maximise_evidence(self, eigenvalues: Tensor) -> float:
         """MacKay's (1992) fixed point. It returns the factor by which the curvature has grown."""
-        weight_squares = float(self.mode[0, self.entries].square().sum())
+        weight_squares = float((self.mode[0] - self.centre)[self.entries].square().sum())
         gain = 1.0
         if self.learns_noise:
             old_noise, residual_squares = self._noise(), self._residual_squares()

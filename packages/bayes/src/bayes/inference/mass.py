@@ -27,7 +27,8 @@ class DiagonalMass:
     def move(self, position: Tensor, displacement: Tensor) -> None:
         position.addcmul_(displacement, self.factor)
 
-    def update(self, gradient: Tensor, is_sound: Tensor) -> None:
+    def update(self, gradient: Tensor, is_sound: Tensor, direction: Tensor) -> None:
+        """Learn from the chains that are sound. A mass whose axes turn carries `direction` over."""
         squares = gradient.square().where(is_sound, self.curvature)
         self.curvature.lerp_(squares, defaults.MASS_RATE)
         # The prior alone gives a curvature of 1, which a short stretch of a chain may not show.
@@ -52,7 +53,7 @@ class DenseMass:
     def move(self, position: Tensor, displacement: Tensor) -> None:
         position.addmm_(displacement, self.factor)
 
-    def update(self, gradient: Tensor, is_sound: Tensor) -> None:
+    def update(self, gradient: Tensor, is_sound: Tensor, direction: Tensor) -> None:
         sound = gradient.double().where(is_sound, 0)
         n_remembered = 8 * max(len(self.curvature), 24, len(sound))
         self.curvature.lerp_(sound.T @ sound / len(sound), len(sound) / n_remembered)

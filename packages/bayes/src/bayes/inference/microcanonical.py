@@ -79,7 +79,7 @@ class Microcanonical:
             self._move()
             self._refresh(is_sound)
             if self.is_warming_up:
-                self.mass.update(gradient * math.sqrt(self.batch_share), is_sound)
+                self.mass.update(gradient * math.sqrt(self.batch_share), is_sound, self.direction)
         self.force = force
 
     def replace_stragglers(self, log_density: Tensor) -> None:

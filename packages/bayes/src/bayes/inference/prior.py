@@ -68,9 +68,12 @@ def vector_prior(model: Model, prior: ScaleMixturePrior | None) -> VectorPrior:
     return VectorPrior(mean, sd, (typical / sd).clamp(max=1), positions)
 
 
+def is_table(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Embedding | nn.EmbeddingBag) or hasattr(layer, "n_embed")
+
+
 def _default_sd(layer: nn.Module, name: str, tensor: Tensor) -> float:
-    is_table = isinstance(layer, nn.Embedding | nn.EmbeddingBag) or hasattr(layer, "n_embed")
-    if tensor.dim() < 2 or is_table or "bias" in name:
+    if tensor.dim() < 2 or is_table(layer) or "bias" in name:
         return 1.0
     fan_in = getattr(layer, "in_features", tensor[0].numel())
     if isinstance(layer, _ConvTransposeNd):

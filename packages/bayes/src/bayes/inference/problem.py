@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bayes.inference import defaults
 from bayes.inference.mlp import BatchedMlp
@@ -13,7 +13,8 @@ from bayes.inference.model import Model
 from bayes.inference.prior import VectorPrior
 from bayes.inference.progress import Progress
 from bayes.inference.rows import Rows
-from bayes.noise import normal_noise
+from bayes.noise import drawing_from, normal_noise
+from bayes.training.loop import shuffled_batches
 
 _JITTER = 0.1  # It parts the starts of constant tensors, which a shuffle leaves as they are.
 
@@ -50,6 +51,17 @@ class Problem:
         """Whether gradients from all the rows, and a history of them, are cheap enough."""
         is_small = n_chains * self.size <= defaults.LARGEST_POLISHED_STATE
         return self.has_few_weights or (self.is_full_batch and is_small)
+
+    @torch.no_grad()
+    def layers_in_order_of_use(self) -> list[nn.Module]:
+        """The layers that have trainable weights, once for each time that they run."""
+        network, used = self.model.network, []
+        layers = dict.fromkeys(layer for layer, _, _ in network.flat.slots)
+        hooks = [layer.register_forward_hook(lambda own, *_: used.append(own)) for layer in layers]
+        network.call(network.flat.tensors, self.rows[:2].inputs)
+        for hook in hooks:
+            hook.remove()
+        return used
 
     def starts(self, n_chains: int) -> Tensor:
         """The module's own weights, and then copies with each tensor's entries shuffled.
@@ -97,7 +109,10 @@ class Problem:
         return value, gradient
 
     def next_batch(self) -> Rows:
-        return next(self._batches)
+        if self.is_full_batch:
+            return self.rows
+        with drawing_from(self.generator):
+            return self.rows[next(self._batches)]
 
     def noise(self, *shape: int) -> Tensor:
         return normal_noise(shape, self.prior.sd, self.generator)
@@ -120,14 +135,11 @@ class Problem:
         return BatchedMlp(network.module, network.flat) if is_plain else None
 
     @cached_property
-    def _batches(self) -> Iterator[Rows]:
-        """Each epoch is cut into batches of nearly equal size, which all chains share."""
+    def _batches(self) -> Iterator[Tensor]:
+        """All chains share them. Their size leaves few rows over, so an epoch's noise cancels."""
         n_batches = -(-len(self.rows) // self.batch_size)
-        while n_batches == 1:
-            yield self.rows
-        while True:
-            for index in self._permutation(len(self.rows)).tensor_split(n_batches):
-                yield self.rows[index]
+        rows = torch.arange(len(self.rows), device=self.generator.device)
+        return shuffled_batches(rows, len(rows) // n_batches)
 
     def _permutation(self, n: int) -> Tensor:
         return torch.randperm(n, generator=self.generator, device=self.generator.device)

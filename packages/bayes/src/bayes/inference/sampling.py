@@ -11,10 +11,11 @@ from bayes.inference import defaults
 from bayes.inference.approximations import Approximation, Draws
 from bayes.inference.coordinates import Coordinates
 from bayes.inference.diagnostics import disagreement_warnings
-from bayes.inference.mass import DenseMass, DiagonalMass
+from bayes.inference.mass import DenseMass, DiagonalMass, Mass
 from bayes.inference.microcanonical import Microcanonical
 from bayes.inference.optimise import LogDensity, ascend, polish
 from bayes.inference.problem import Problem
+from bayes.inference.rotated_mass import RotatedMass, weight_matrices
 from bayes.likelihoods import GaussianLikelihood
 
 _N_PROBES = 8
@@ -63,9 +64,19 @@ def start_chains(
     z = _optimised_starts(problem, coordinates, n_optimising, n_chains)
     batch_share = 1 / math.ceil(len(problem.rows) / problem.batch_size)
     curvature = _first_curvature(problem, coordinates, z) * batch_share
-    mass = DenseMass(curvature) if problem.has_few_weights else DiagonalMass(curvature)
+    mass = _mass(problem, curvature)
     log_density = partial(_log_density, problem.gradient, coordinates, None)
     return Microcanonical(log_density, z, mass, problem.noise, batch_share, len(problem.rows))
+
+
+def _mass(problem: Problem, curvature: Tensor) -> Mass:
+    """The fullest one that costs little beside a gradient."""
+    if problem.has_few_weights:
+        return DenseMass(curvature)
+    n_rows = min(problem.batch_size, len(problem.rows))
+    if matrices := weight_matrices(problem.model.network.flat, n_rows):
+        return RotatedMass(curvature, matrices)
+    return DiagonalMass(curvature)
 
 
 def _log_density(
