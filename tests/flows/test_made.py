@@ -145,3 +145,17 @@ def test_a_loaded_state_brings_its_order(degrees):
     fresh.load_state_dict(saved.state_dict())
     torch.testing.assert_close(fresh(x), saved(x), rtol=0, atol=0)
     torch.testing.assert_close(fresh.inverse(x), saved.inverse(x), rtol=0, atol=0)
+
+
+def test_an_inverse_past_the_reach_maps_each_variable_once():
+    calls = []
+
+    class Counted(Affine):
+        def apply(self, values, params, inverse):
+            calls.append(inverse)
+            return super().apply(values, params, inverse)
+
+    made, u = shaken(MADE(4, 8, 1, elementwise=Counted(), reach=2.0)), 50 * torch.randn(6, 4)
+    x = made.inverse(u.double())[0]
+    assert calls == [True] * 4
+    torch.testing.assert_close(made(x)[0], u.double())

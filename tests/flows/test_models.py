@@ -116,3 +116,15 @@ def test_both_directions_compile_into_one_graph(build):
     torch.testing.assert_close(
         *(torch.autograd.grad(out.mean(), list(flow.parameters())) for out in (found, expected))
     )
+
+
+def test_a_partial_load_changes_the_reach_only_with_the_networks_weights():
+    flow, x = MAF(2, 3, 8, 1, actnorm=True, batch_norm=False).eval(), 1e3 * torch.randn(5, 3)
+    before, state = flow.log_prob(x), flow.state_dict()
+    for part in ({}, {key: value for key, value in state.items() if key.startswith("net.1.")}):
+        flow.load_state_dict(part, strict=False)
+        nn.ModuleDict({"flow": flow}).load_state_dict({"other.weight": x}, strict=False)
+        assert torch.equal(flow.log_prob(x), before)
+    del state["reach"]
+    flow.load_state_dict(state)
+    assert "reach" not in flow.state_dict() and not torch.equal(flow.log_prob(x), before)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from flows.checks import align_inputs, check_at_least
 from flows.elementwise import Affine, ElementwiseMap
-from flows.networks import compress, make_mlp, may_exceed
+from flows.networks import compress, make_mlp
 
 
 class LinearMaskedCoupling(nn.Module):
@@ -70,9 +70,7 @@ class LinearMaskedCoupling(nn.Module):
 
     def _couple(self, values: Tensor, y: Tensor | None, inverse: bool) -> tuple[Tensor, Tensor]:
         values, y = align_inputs(values, y, self.input_size, self.cond_label_size)
-        features = values * self.mask
-        if may_exceed(features, self.reach):
-            features = compress(features, self.reach)
+        features = compress(values * self.mask, self.reach)
         if y is not None:
             features = torch.cat((features, y), -1)
         if isinstance(self.elementwise, Affine):

@@ -19,7 +19,6 @@ from flows.networks import (
     ACTIVATIONS,
     compress,
     make_activation,
-    may_exceed,
     may_overwrite_buffers,
     start_near,
 )
@@ -108,7 +107,7 @@ class MADE(FlowBase):
     def forward(self, x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
         x, y = align_inputs(x, y, self.input_size, self.cond_label_size)
         columns = _as_columns(x).contiguous()
-        read = compress(columns, self.reach) if may_exceed(columns, self.reach) else columns
+        read = compress(columns, self.reach)
         by_place = self._parameters_by_place(read, None if y is None else _as_columns(y))
         by_place = by_place.view(self.input_size, self.elementwise.n_params, columns.shape[1])
         # The values go to their places and back: a spline has far more parameters to move.
@@ -123,15 +122,14 @@ class MADE(FlowBase):
         u, y = align_inputs(u, y, self.input_size, self.cond_label_size)
         noise = self._to_places(_as_columns(u).contiguous())
         network = self._network_by_place(noise.new_ones(1, noise.shape[1]), y)
-        # Compressing at every step is slow and seldom needed, so eager code first tries without.
-        is_eager = may_overwrite_buffers(u)
-        x, log_det = self._sweep(noise, network, math.inf if is_eager else self.reach)
-        if is_eager and may_exceed(x, self.reach):
-            x, log_det = self._sweep(noise, network, self.reach)
+        x, log_det = self._sweep(noise, network)
         return self._from_places(x, like=u), self._from_places(log_det, like=u)
 
-    def _sweep(self, noise: Tensor, network: Network, reach: float) -> tuple[Tensor, Tensor]:
-        if torch.is_grad_enabled() or not may_overwrite_buffers(noise):
+    def _sweep(self, noise: Tensor, network: Network) -> tuple[Tensor, Tensor]:
+        reach = self.reach
+        inputs = (noise, *network.weights, *network.constants)
+        needs_gradient = torch.is_grad_enabled() and any(own.requires_grad for own in inputs)
+        if needs_gradient or not may_overwrite_buffers(noise):
             return invert_differentiably(noise, network, self.net[0], self.elementwise, reach)
         activate_ = ACTIVATIONS[self.activation].apply_
         x, log_det = invert_in_place(noise, network, activate_, self.elementwise, reach)

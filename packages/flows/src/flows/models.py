@@ -107,9 +107,13 @@ class _BlockFlow(Flow):
             destination[f"{prefix}reach"] = torch.tensor(reach, dtype=torch.float64, device="cpu")
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        reach = float(state_dict.pop(f"{prefix}reach", math.inf))
-        for conditioner in self._conditioners():
-            conditioner.reach = reach
+        # A partial load that leaves the conditioners' weights alone leaves their reach alone too.
+        conditioners = self._conditioners()
+        own = [f"{prefix}{name}." for name, part in self.named_modules() if part in conditioners]
+        if any(key.startswith((f"{prefix}reach", *own)) for key in state_dict):
+            reach = float(state_dict.pop(f"{prefix}reach", math.inf))
+            for conditioner in conditioners:
+                conditioner.reach = reach
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 

@@ -55,18 +55,15 @@ def may_overwrite_buffers(values: Tensor) -> bool:
 
 def compress(values: Tensor, reach: float) -> Tensor:
     """The identity within `reach` of zero, and logarithmic beyond."""
-    if reach == math.inf:
+    if reach == math.inf or not values.numel():
         return values
+    if may_overwrite_buffers(values):  # Only eager CPU code can afford to look first.
+        low, high = values.detach().aminmax()
+        if -reach <= low.item() and high.item() <= reach:
+            return values
     inside = values.clamp(-reach, reach)
     beyond = values - inside
     return torch.addcmul(inside, beyond.sign(), beyond.abs().log1p())
-
-
-def may_exceed(values: Tensor, reach: float) -> bool:
-    """False if `compress` is sure to change nothing. Only eager CPU code can afford to look."""
-    if reach == math.inf or not values.numel():
-        return False
-    return not (may_overwrite_buffers(values) and values.detach().abs().max() <= reach)
 
 
 @torch.no_grad()
