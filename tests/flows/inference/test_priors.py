@@ -136,6 +136,27 @@ def test_an_angle_near_pi_is_summarised_on_the_circle(prior):
     assert row["sd"] == pytest.approx(0.202, rel=0.1)
 
 
+def test_a_period_in_other_units_is_named_and_a_rough_turn_is_an_angle():
+    prior = {"rough": dist.Uniform(-3.14, 3.14), "degrees": dist.Uniform(torch.zeros(2), 360.0)}
+    with pytest.warns(InferenceWarning, match="'degrees' lies at both ends"):
+        posterior = infer(
+            lambda rough, degrees: 25 * ((rough - 3.1).cos() + degrees[:, 1:].deg2rad().cos()),
+            prior,
+            effort=0.5,
+        )
+    assert posterior.summary()["rough"]["sd"] == pytest.approx(0.202, rel=0.15)
+
+
+def test_the_fixed_entries_of_a_correlations_factor_raise_no_alarm():
+    posterior = infer(lambda t: 0 * t[:, 0], {"factor": dist.LKJCholesky(2, 2.0)}, effort=0.25)
+    assert posterior.summary()["factor[1, 0]"]["sd"] == pytest.approx(5**-0.5, rel=0.1)
+
+
+def test_draws_of_no_weight_do_not_overflow_the_moments():
+    posterior = infer(lambda t: 0 * t[:, 0], {"x": dist.Gamma(0.001, 0.001)}, effort=0.25)
+    assert math.isfinite(posterior.summary()["x"]["sd"])
+
+
 def test_a_float32_flow_as_a_prior():
     flow = flows.Flow([flows.Positive(), flows.MAF(1, 2, 8, 0)], 2)
     posterior = infer(lambda t: -t[:, 0], {"x": flow.distribution()}, differentiable=True)
@@ -188,3 +209,12 @@ def test_nan_beside_the_mass_warns_where_minus_infinity_and_distant_failures_do_
         run(0.0, math.nan)
     assert run(0.0, -math.inf).failures == 0
     assert "calls failed" in repr(run(1.0, math.nan))
+
+
+def test_the_map_to_the_parameters_needs_no_density(monkeypatch):
+    space = Prior({"sd": dist.HalfNormal(2.0), "x": lambda sd: dist.Uniform(0, sd.expand(-1, 3))})
+    free = torch.randn(7, 4, dtype=torch.float64)
+    expected = space.evaluate(free)[0]
+    monkeypatch.delattr(dist.HalfNormal, "log_prob")
+    monkeypatch.delattr(dist.Uniform, "log_prob")
+    assert torch.equal(space.to_theta(free), expected)

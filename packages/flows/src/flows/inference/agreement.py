@@ -37,8 +37,9 @@ def _in_evidence(first: Draws, second: Draws) -> str | None:
 
 def _in_marginals(first: Draws, second: Draws, prior: Prior) -> str | None:
     signed = torch.cat([first.log_weights.softmax(0), -second.log_weights.softmax(0)])
-    order = prior.to_theta(torch.cat([first.points, second.points])).argsort(0)
-    gaps = signed[order].cumsum(0).abs().amax(0)
+    values, order = prior.to_theta(torch.cat([first.points, second.points])).sort(0)
+    # Tied values, such as the fixed entries of a Cholesky factor, count together.
+    gaps = (signed[order].cumsum(0)[:-1].abs() * (values[1:] > values[:-1])).amax(0)
     # The largest gap between two distribution functions passes 2.5 norms about once in 100,000.
     if gaps.max() <= max(_PROBABILITY_GAP, 2.5 * float(signed.norm())):
         return None

@@ -12,6 +12,7 @@ from flows.inference.target import Target
 # In a normal prior's sds. Working models often lie five or six out, and their authors know it.
 _CONFLICT = 8.0
 _PROBES, _PROBE_LENGTH, _MOST_FAILED_SHARE = 1000, 0.25, 0.004
+_END_WIDTH, _LEAST_AT_AN_END, _MOST_BETWEEN_THE_ENDS = 0.03, 0.01, 0.001
 
 
 def prior_conflict(prior: Prior, points: Tensor, weights: Tensor) -> str | None:
@@ -27,6 +28,22 @@ def prior_conflict(prior: Prior, points: Tensor, weights: Tensor) -> str | None:
         f"the prior of {prior.owners[int(coordinate)]!r} conflicts with the data: the posterior "
         f"is as far out as {math.sqrt(2 * gain):.0f} sds of a normal. Check the prior and the units"
     )
+
+
+def mass_at_both_ends(prior: Prior, theta: Tensor, weights: Tensor) -> str | None:
+    """That is how a periodic parameter looks, if it was not known for an angle."""
+    parts = theta.split([math.prod(shape) for shape in prior.shapes.values()], 1)
+    by_name = dict(zip(prior.shapes, parts, strict=True))
+    for name, (low, high) in prior.ranges().items():
+        shares = (by_name[name].view(-1, *prior.shapes[name]) - low) / (high - low)
+        regions = shares < _END_WIDTH, (shares - 0.5).abs() < 0.25, shares > 1 - _END_WIDTH
+        first, between, last = (weights @ own.reshape(len(theta), -1).double() for own in regions)
+        if ((first.minimum(last) > _LEAST_AT_AN_END) & (between < _MOST_BETWEEN_THE_ENDS)).any():
+            return (
+                f"the posterior of {name!r} lies at both ends of its range, so its mean and sd say "
+                "little. If it is periodic, give it in radians, uniform over one turn"
+            )
+    return None
 
 
 def failures_at_the_edge(

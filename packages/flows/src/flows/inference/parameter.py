@@ -17,6 +17,7 @@ from flows.inference.naming import arguments
 NORMAL_IQR = 1.349
 # Rounding may move a prior by at most this share of its spread.
 _WORST_ROUNDING = 0.1
+_TURN_TOLERANCE = 0.005  # π is often typed as 3.14
 
 
 class Parameter:
@@ -64,10 +65,14 @@ class Parameter:
         """For each column, whether its prior is von Mises, or uniform over one turn."""
         is_turn = torch.tensor(isinstance(self.base, dist.VonMises))
         if isinstance(self.base, dist.Uniform) and not self._is_batched:
-            is_turn = (self.base.high - self.base.low - 2 * math.pi).abs() < 1e-5
+            is_turn = (self.base.high - self.base.low - 2 * math.pi).abs() < _TURN_TOLERANCE
         return torch.zeros(self.shape, dtype=torch.bool).flatten() | (
             False if self.outer.parts else is_turn.flatten()
         )
+
+    def to_theta(self, free: Tensor) -> Tensor:
+        """The values, (B, columns)."""
+        return rows(self.outer(self.inner(free.reshape(len(free), *self.free_shape))))
 
     def evaluate(self, free: Tensor) -> tuple[Tensor, Tensor]:
         """The values, (B, columns), and the log-density of `free`, (B,), NaN where it has none."""

@@ -10,7 +10,7 @@ from torch.distributions import Distribution
 
 from flows.distributions import borrowed_stream
 from flows.inference.naming import column_names
-from flows.inference.parameter import NORMAL_IQR, Dependent, Parameter, quartiles
+from flows.inference.parameter import NORMAL_IQR, Dependent, Parameter, quartiles, rows
 from flows.inference.randomness import make_generator
 
 PriorLike = Mapping[str, Distribution | Callable[..., Distribution]] | Distribution
@@ -45,7 +45,8 @@ class Prior:
             low, _, high = quartiles(free)
             if not ((high - low).isfinite() & (high > low)).all():
                 raise ValueError(
-                    f"the prior of {parameter.name!r} must have a finite, positive spread"
+                    f"the prior of {parameter.name!r} must have a finite, positive spread. If "
+                    "rounding to float32 took that away, give its arguments as float64 tensors"
                 )
         low, self.centre, high = quartiles(torch.cat(draws, 1))
         self.scale, self.size = (high - low) / NORMAL_IQR, len(self.centre)
@@ -83,8 +84,14 @@ class Prior:
     def log_prob(self, free: Tensor) -> Tensor:
         return self.evaluate(free)[1]
 
+    @torch.no_grad()
     def to_theta(self, free: Tensor) -> Tensor:
-        return self.evaluate(free)[0].detach()
+        values: dict[str, Tensor] = {}
+        parts = (free * self.scale + self.centre).split(self._widths, 1)
+        for entry, part in zip(self.entries, parts, strict=True):
+            parameter = _given(entry, values, len(free))
+            values[entry.name] = _shaped(parameter.to_theta(part), parameter)
+        return torch.cat([rows(value) for value in values.values()], 1)
 
     def to_free(self, theta: Tensor) -> Tensor:
         """The inverse of `to_theta`, with NaN for values outside the prior's support."""
@@ -100,7 +107,7 @@ class Prior:
             parameter = _given(entry, values, len(theta))
             free, own_log_det = parameter.to_free(part)
             # A later prior would refuse a parent that lies outside its own support.
-            harmless = parameter.evaluate(torch.zeros_like(free))[0]
+            harmless = parameter.to_theta(torch.zeros_like(free))
             inside = free.isfinite().all(1, keepdim=True)
             values[entry.name] = _shaped(part.where(inside, harmless), parameter)
             columns.append(free)
@@ -159,7 +166,7 @@ class Prior:
             for entry in self.entries:
                 parameters.append(parameter := _given(entry, values, n))
                 draws.append(parameter.draw(n))
-                values[entry.name] = _shaped(parameter.evaluate(draws[-1])[0], parameter)
+                values[entry.name] = _shaped(parameter.to_theta(draws[-1]), parameter)
         return parameters, draws
 
 

@@ -10,7 +10,7 @@ from flows.inference.annealing import Annealed, anneal
 from flows.inference.diagnostics import bridge
 from flows.inference.hamiltonian import Chains
 from flows.inference.importance import adapt, draw, refit
-from flows.inference.model_checks import failures_at_the_edge, prior_conflict
+from flows.inference.model_checks import failures_at_the_edge, mass_at_both_ends, prior_conflict
 from flows.inference.newton import (
     ascend,
     ascend_out_of_a_funnel,
@@ -58,12 +58,14 @@ def sample_posterior(
     if not len(answer.points):
         raise RuntimeError("log_likelihood failed at every final draw: is it random?")
     weights = answer.log_weights.softmax(0)
+    theta = prior.unwrap_angles(prior.to_theta(answer.points), weights)
     remarks = [
+        mass_at_both_ends(prior, theta, weights),
         prior_conflict(prior, answer.points, weights),
         failures_at_the_edge(target, answer.points, weights, generator),
     ]
     return Posterior(
-        prior.unwrap_angles(prior.to_theta(answer.points), weights),
+        theta,
         prior.shapes,
         log_weights=answer.log_weights,
         log_evidence=answer.log_evidence if prior.is_proper else None,

@@ -19,8 +19,11 @@ from flows.inference.importance import Draws, draw, pool
 from flows.inference.proposal import Proposal
 from flows.inference.target import Target
 
-_WORST_KHAT, _FEWEST_EFFECTIVE, _MOST_REPAIRS = 0.7, 200, 2
-_HARMLESS_WEIGHT = 1e-3
+_WORST_KHAT, _FEWEST_EFFECTIVE, _MOST_REPAIRS = 0.7, 200, 3
+_EFFECTIVE_DRAWS_A_RUN = 3000
+_HARMLESS_MASS, _HEAVIEST_SHAPE = 0.05, 0.95
+_HARMLESS_WEIGHT, _USUAL_WEIGHT = 0.01, 30.0  # as a share, and over the mean weight
+_CAPPED_FOR_EACH_PARAMETER = 3
 
 
 class Answer(NamedTuple):
@@ -42,13 +45,15 @@ def weigh(
     target.stage = "weighing the final draws"
     affordable = 0.9 * target.calls_left / len(runs)
     proposals = [proposal for proposal, _ in runs]
-    counts = [int(min(effort * 2000 / max(efficiency, 0.1), affordable)) for _, efficiency in runs]
+    wanted = effort * _EFFECTIVE_DRAWS_A_RUN
+    counts = [int(min(wanted / max(efficiency, 0.1), affordable)) for _, efficiency in runs]
     batches = [draw(target, p, n, generator) for p, n in zip(proposals, counts, strict=True)]
     pooled = _pool_and_mend(target, proposals, batches, generator)
     log_weights = pooled.log_weights
     evidences = torch.tensor([log_mean_exp(b.log_weights) for b in batches], dtype=torch.float64)
     spread = float(evidences.std().nan_to_num(math.inf)) / math.sqrt(len(runs))
-    khat, kept = pareto_khat(log_weights), log_weights.isfinite()
+    # A draw of no weight may lie so far out that it overflows every moment.
+    khat, kept = pareto_khat(log_weights), log_weights.softmax(0) > 0
     problems = _weight_problems(log_weights, khat)
     if how := disagreement(proposals, batches, target.prior):
         problems.append(
@@ -64,26 +69,34 @@ def weigh(
 def _pool_and_mend(
     target: Target, proposals: list[Proposal], batches: list[Draws], generator: Generator
 ) -> Draws:
-    """A heavy tail of weights marks a gap in the proposals, which one fitted to them may fill."""
-    pooled = pool(proposals, batches)
+    """The largest weights mark a gap in the proposals, which one fitted to them may fill."""
+    pooled, n = pool(proposals, batches), len(batches[0].points)
     for _ in range(_MOST_REPAIRS):
-        worth = effective_size(pooled.log_weights)
-        if worth < _FEWEST_EFFECTIVE or pareto_khat(pooled.log_weights) <= _WORST_KHAT:
+        weights = pooled.log_weights.softmax(0)
+        has_outlier = weights.max() > max(_HARMLESS_WEIGHT, _USUAL_WEIGHT / len(weights))
+        n_capped = _CAPPED_FOR_EACH_PARAMETER * (target.prior.size + 2)
+        can_mend = target.calls_left >= n and (weights > 1e-3 / len(weights)).sum() > 5 * n_capped
+        if not (can_mend and (has_outlier or _has_heavy_tail(pooled.log_weights))):
             break
-        if target.calls_left < len(batches[0].points):
-            break
-        mixture = fit_mixture(pooled.points, pooled.log_weights.softmax(0), worth, generator)
-        proposals = [*proposals, mixture]
-        batches = [*batches, draw(target, mixture, len(batches[0].points), generator)]
+        # A draw adds its squared weight to the error. The cap leaves enough draws to fit to.
+        errors = weights.clamp(max=weights.topk(n_capped).values[-1]).square()
+        worth = effective_size(errors.log())
+        mixture = fit_mixture(pooled.points, errors / errors.sum(), worth, generator)
+        proposals, batches = [*proposals, mixture], [*batches, draw(target, mixture, n, generator)]
         pooled = pool(proposals, batches)
     return pooled
 
 
+def _has_heavy_tail(log_weights: Tensor) -> bool:
+    """A high k-hat matters only if the mass that its tail puts beyond the largest weight does."""
+    shape = min(pareto_khat(log_weights), _HEAVIEST_SHAPE)
+    unseen_mass = float(log_weights.softmax(0).max()) * shape / (1 - shape)
+    return shape > _WORST_KHAT and unseen_mass > _HARMLESS_MASS
+
+
 def _weight_problems(log_weights: Tensor, khat: float) -> list[str]:
     worth = effective_size(log_weights)
-    # A few weights just above a plateau also give a high k-hat, though none of them matters.
-    heavy_tail = khat > _WORST_KHAT and log_weights.softmax(0).max() > _HARMLESS_WEIGHT
-    if not heavy_tail and worth >= _FEWEST_EFFECTIVE:
+    if not _has_heavy_tail(log_weights) and worth >= _FEWEST_EFFECTIVE:
         return []
     return [
         f"the importance weights are unreliable (Pareto k-hat {khat:.2f}, {worth:,.0f} effective "
