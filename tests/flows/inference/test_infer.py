@@ -15,7 +15,7 @@ from flows.inference.importance import Draws
 from flows.inference.prior import Prior
 from flows.inference.student import Mixture
 
-KNOWN = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "inference_problems.py"))
+KNOWN = runpy.run_path(str(Path(__file__).parents[3] / "experiments/studies/inference/problems.py"))
 PROBLEMS = KNOWN["PROBLEMS"] | {"funnel": lambda: KNOWN["funnel"](3)}
 UNIT = {"x": dist.Normal(0.0, 1.0)}
 
@@ -34,6 +34,13 @@ def test_evidence_and_probabilities_match_quadrature(name):
     miss = abs(posterior.log_evidence - problem.log_evidence)
     assert miss < 5 * posterior.log_evidence_error < 0.25 and miss < 0.1
     assert posterior.calls == sum(rows) and (name == "modes_10" or posterior.calls < 35_000)
+
+
+def test_gradients_find_narrow_modes_that_few_starts_slope_toward():
+    problem = KNOWN["scattered_modes"](10, (1.0, 0.5, 0.3), 3)
+    posterior = infer(problem.log_likelihood, problem.prior, differentiable=True, seed=3)
+    shares = problem.region(posterior.draws).bincount(posterior.weights, 3)
+    assert shares.tolist() == pytest.approx(problem.shares.tolist(), abs=0.05)
 
 
 def test_failed_solves_have_no_mass_at_physical_scales():

@@ -5,7 +5,7 @@ parameter.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from torch.distributions import Distribution, HalfCauchy, LogNormal, Normal, Uni
 
 
 class Problem(NamedTuple):
-    prior: dict[str, Distribution]
+    prior: Mapping[str, Distribution]
     log_likelihood: Callable[[Tensor], Tensor]
     log_evidence: float
     region: Callable[[Tensor], Tensor]
@@ -32,7 +32,7 @@ def grid(*ranges: tuple[float, float], cells: int = 600) -> tuple[Tensor, float]
 
 
 def by_quadrature(
-    prior: dict[str, Distribution],
+    prior: Mapping[str, Distribution],
     log_likelihood: Callable[[Tensor], Tensor],
     values: Tensor,
     log_mass: Tensor,

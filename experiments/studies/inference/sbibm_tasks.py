@@ -1,29 +1,30 @@
 """`amortize` on four tasks of sbibm (Lueckmann et al. 2021), scored by that benchmark's C2ST.
 
     pip download --no-deps sbibm==1.1.0
-    python benchmarks/amortize_sbibm.py sbibm-1.1.0-py2.py3-none-any.whl [--folds 1]
+    python -m experiments.studies.inference.sbibm_tasks WHEEL [--folds 1]
 
 The wheel is only read, for its ten observations of each task and their reference draws. A score is
 the accuracy with which a classifier tells 10,000 of our draws from as many reference draws: 0.5 is
 perfect. It is the mean over five folds; `--folds` runs fewer of them, which adds noise but no bias.
 """
 
-import argparse
 import itertools
 import math
-import time
 import zipfile
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+import typer
 from sklearn.model_selection import KFold
 from sklearn.neural_network import MLPClassifier
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.distributions import Normal, Uniform
 
-from experiments.tracking.measurements import log_measurement
+from experiments.studies.inference import EXPERIMENT
+from experiments.tracking.recording import Run, record, timed
 from flows.inference import amortize
 
 SIMULATIONS = 10_000
@@ -77,36 +78,24 @@ def read(wheel: zipfile.ZipFile, task: str, number: int, name: str) -> np.ndarra
         return pd.read_csv(file, compression="bz2" if name.endswith("bz2") else None).to_numpy()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("wheel", type=zipfile.ZipFile)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--folds", type=int, choices=range(1, 6), default=5)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    print("| Task | C2ST | Least and most | Training, CPU s |\n|---|--:|--:|--:|")
-    for task in options.tasks:
+def runs(wheel: zipfile.ZipFile, tasks: list[str], folds: int, seed: int) -> Iterator[Run]:
+    for task in tasks:
         simulator, prior = TASKS[task]
-        torch.manual_seed(options.seed)
-        theta, start = prior.sample((SIMULATIONS,)), time.process_time()
-        learned = amortize(theta, simulator(theta), {"theta": prior}, seed=options.seed)
-        seconds, scores = time.process_time() - start, []
+        torch.manual_seed(seed)
+        theta, scores = prior.sample((SIMULATIONS,)), []
+        learned, seconds = timed(amortize, theta, simulator(theta), {"theta": prior}, seed=seed)
         for number in range(1, 11):
-            posterior = learned.posterior(read(options.wheel, task, number, "observation.csv"))
-            reference = read(options.wheel, task, number, "reference_posterior_samples.csv.bz2")
-            with threadpool_limits(1):
-                draws = posterior.sample(len(reference)).numpy()
-                scores.append(c2st(reference, draws, options.folds))
-        spread = f"{min(scores):.3f}, {max(scores):.3f}"
-        print(f"| {task} | {np.mean(scores):.3f} | {spread} | {seconds:.0f} |", flush=True)
-        log_measurement(
-            "priorflow-inference",
-            {"problem": task, "sampler": "amortize", "seed": options.seed, "folds": options.folds},
-            {"c2st": float(np.mean(scores)), "calls": SIMULATIONS, "seconds": seconds},
-            "amortize_sbibm",
-        )
+            posterior = learned.posterior(read(wheel, task, number, "observation.csv"))
+            reference = read(wheel, task, number, "reference_posterior_samples.csv.bz2")
+            scores.append(c2st(reference, posterior.sample(len(reference)).numpy(), folds))
+        figures = {"c2st": float(np.mean(scores)), "worst_c2st": max(scores), "seconds": seconds}
+        yield {"problem": task, "sampler": "amortize", "folds": folds, "seed": seed}, figures
+
+
+def main(wheel: Path, task: list[str] | None = None, folds: int = 5, seed: int = 0) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        record(EXPERIMENT, __spec__.name, runs(archive, task or list(TASKS), folds, seed))
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

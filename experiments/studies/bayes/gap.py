@@ -1,21 +1,25 @@
 """The four methods between two clusters of data, beside NumPyro's Hamiltonian Monte Carlo.
 
-    python benchmarks/bayes_gap.py [PICTURE.png]
+    python -m experiments.studies.bayes.gap [--picture PICTURE.png]
 
 The network has 50 ReLU units and a N(0, 1) prior. The log of the noise has `bayes.fit`'s prior.
+It needs `pip install numpyro`.
 """
 
-import sys
+from collections.abc import Iterator
 
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
-from bayes_common import gap_rows, mlp, timed
+import typer
 from torch import Tensor
 
 import bayes
+from experiments.studies.bayes.common import EXPERIMENT, UNIT_PRIOR, gap_rows, mlp
+from experiments.tracking.recording import Run, record, timed
 
 WIDTH = 50
+REFERENCE = "Hamiltonian Monte Carlo"
 METHODS = ["sampling", "laplace", "variational", "ensemble"]
 GRID = torch.linspace(-2.6, 2.6, 261)[:, None]
 IN_GAP = GRID[:, 0].abs() < 0.5
@@ -52,8 +56,8 @@ def hamiltonian(X: Tensor, y: Tensor) -> Tensor:
 
 
 def ours(X: Tensor, y: Tensor, method: str) -> Tensor:
-    network, prior = mlp([1, WIDTH, 1], torch.nn.ReLU), bayes.ScaleMixturePrior(pi=1.0)
-    posterior = bayes.fit(network, X, y, method=method, prior=prior)
+    network = mlp([1, WIDTH, 1], torch.nn.ReLU)
+    posterior = bayes.fit(network, X, y, method=method, prior=UNIT_PRIOR)
     return posterior.sample_predictions(torch.cat([GRID, X]), 800)[..., 0]
 
 
@@ -64,7 +68,7 @@ def draw(path: str, X: Tensor, y: Tensor, draws: dict[str, Tensor]) -> None:
         band = draws[method].quantile(levels, 0)
         panel.fill_between(x, *band, color="C0", alpha=0.25, lw=0, label="90% of the draws")
         panel.plot(x, draws[method][:5].T, color="C0", lw=0.6)
-        low, high = draws["Hamiltonian Monte Carlo"].quantile(levels, 0)
+        low, high = draws[REFERENCE].quantile(levels, 0)
         panel.plot(x, low, "k--", lw=0.8, label="the same from Hamiltonian Monte Carlo")
         panel.plot(x, high, "k--", lw=0.8)
         panel.plot(X[:, 0], y, ".", color="C3", ms=3, label="training rows")
@@ -73,19 +77,24 @@ def draw(path: str, X: Tensor, y: Tensor, draws: dict[str, Tensor]) -> None:
     figure.savefig(path, dpi=110)
 
 
-def main(picture: str | None) -> None:
-    torch.set_num_threads(1)
-    X, y = gap_rows(seed=0)
-    runs = {"Hamiltonian Monte Carlo": timed(hamiltonian, X, y)}
-    runs |= {method: timed(ours, X, y, method) for method in METHODS}
-    print("| Method | sd on the data | sd in the gap | CPU seconds |\n|---|--:|--:|--:|")
-    for name, (draws, seconds) in runs.items():
-        on_grid, on_data = draws.std(0).split([len(GRID), len(X)])
-        in_gap = on_grid[IN_GAP].mean()
-        print(f"| {name} | {on_data.mean():.3f} | {in_gap:.2f} | {seconds:.0f} |")
+def runs(picture: str | None) -> Iterator[Run]:
+    (X, y), curves = gap_rows(seed=0), {}
+    for name in [REFERENCE, *METHODS]:
+        draws, seconds = timed(hamiltonian, X, y) if name == REFERENCE else timed(ours, X, y, name)
+        curves[name], on_data = draws.split([len(GRID), len(X)], 1)
+        figures = {
+            "sd_on_the_data": float(on_data.std(0).mean()),
+            "sd_in_the_gap": float(curves[name].std(0)[IN_GAP].mean()),
+            "seconds": seconds,
+        }
+        yield {"problem": "gap", "method": name}, figures
     if picture:
-        draw(picture, X, y, {name: draws[:, : len(GRID)] for name, (draws, _) in runs.items()})
+        draw(picture, X, y, curves)
+
+
+def main(picture: str | None = None) -> None:
+    record(EXPERIMENT, __spec__.name, runs(picture))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if len(sys.argv) > 1 else None)
+    typer.run(main)

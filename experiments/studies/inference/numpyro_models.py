@@ -1,6 +1,6 @@
-"""NumPyro's NUTS on the models of `inference_posteriordb.py`, until 1,000 draws are effective.
+"""NumPyro's NUTS on the models of `posteriordb.py`, until 1,000 draws are effective.
 
-    python benchmarks/inference_numpyro.py MODEL SEED DRAWS.npz
+    python experiments/studies/inference/numpyro_models.py MODEL SEED DRAWS.npz
 
 It needs `pip install numpyro`, and not torch, so it can have an environment of its own. One chain
 warms up for 1,000 steps at the default settings, in float64, and draws 4,000 at a time, so that
@@ -141,7 +141,8 @@ def main(name: str, seed: int, file: str) -> None:
     path = Path(os.environ["PRIORFLOW_DATA_MIRROR"], "posteriordb", "data.json")
     columns = json.loads(path.read_text())[name.removesuffix("_centred")]
     model = partial(MODELS[name], {key: np.array(value, float) for key, value in columns.items()})
-    start, blocks, divergences = time.process_time(), [], 0
+    blocks: list[np.ndarray] = []
+    start, divergences = time.process_time(), 0
     kernel = numpyro.infer.NUTS(model)
     mcmc = numpyro.infer.MCMC(kernel, num_warmup=1000, num_samples=BLOCK, progress_bar=False)
     key = jax.random.PRNGKey(seed)
@@ -154,7 +155,11 @@ def main(name: str, seed: int, file: str) -> None:
             break
     seconds = time.process_time() - start
     np.savez(
-        file, draws=np.concatenate(blocks), seconds=seconds, worth=worth, warned=divergences > 0
+        file,
+        draws=np.concatenate(blocks),
+        seconds=seconds,
+        effective_size=worth,
+        warned=divergences > 0,
     )
 
 

@@ -1,6 +1,6 @@
 """Thompson sampling with `bayes.fit`, beside a Gaussian process and a neural-linear model.
 
-    python benchmarks/bayes_bandits.py [gap] [classes] [RUNS]
+    python -m experiments.studies.bayes.bandits [--bandit gap] [--method peer] [--seeds 3]
 
 `gap`: 41 arms on a line, the best of which lies between the 80 rows seen at the start. A run makes
 4 fits, and 8 pulls after each. `classes`: each of scikit-learn's 178 wines is shown once, and
@@ -8,24 +8,26 @@ naming its cultivar pays 1. A run names each cultivar twice, and then fits after
 and 96 wines. Every pull has a draw of its own.
 """
 
-import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
+from typing import Any
 
-import numpy as np
 import torch
-from bayes_common import GAP_NOISE, gap_function, gap_rows, mlp, timed
+import typer
 from sklearn.datasets import load_wine
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from torch import Tensor, nn
 from torch.distributions import Gamma, MultivariateNormal
 
 import bayes
+from experiments.studies.bayes.common import EXPERIMENT, GAP_NOISE, gap_function, gap_rows, mlp
+from experiments.tracking.recording import Run, record, timed
 
 ARMS = torch.linspace(-2, 2, 41)[:, None]
 N_CLASSES = 3
-METHODS = ("sampling", "laplace", "variational")
+METHODS = ["peer", "sampling", "laplace", "variational"]
 
 
 def gaussian_process(X: Tensor, y: Tensor, n: int) -> Tensor:
@@ -107,22 +109,25 @@ def class_regret(draw: Callable[..., Tensor], seed: int) -> float:
     return float((arms != labels).sum())
 
 
-def main(words: list[str]) -> None:
-    torch.set_num_threads(1)
+BANDITS: dict[str, tuple[Any, Any, Any]] = {
+    "gap": (gap_regret, gaussian_process, network_on_arms),
+    "classes": (class_regret, neural_linear, network_on_rows),
+}
+
+
+def runs(bandits: list[str], methods: list[str], seeds: int) -> Iterator[Run]:
+    for name, method, seed in product(bandits, methods, range(seeds)):
+        play, peer, ours = BANDITS[name]
+        regret, seconds = timed(play, peer if method == "peer" else partial(ours, method), seed)
+        label = peer.__name__ if method == "peer" else method
+        params = {"problem": f"bandit_{name}", "method": label, "seed": seed}
+        yield params, {"regret": regret, "seconds": seconds}
+
+
+def main(bandit: list[str] | None = None, method: list[str] = METHODS, seeds: int = 3) -> None:
     warnings.simplefilter("ignore")
-    n_runs = next((int(word) for word in words if word.isdigit()), 3)
-    bandits = {
-        "gap": (gap_regret, gaussian_process, network_on_arms),
-        "classes": (class_regret, neural_linear, network_on_rows),
-    }
-    print("| Bandit | Posterior | Regret | CPU seconds a run |\n|---|---|--:|--:|")
-    for name in [word for word in words if word in bandits] or bandits:
-        regret, peer, ours = bandits[name]
-        for label, draw in {peer.__name__: peer, **{m: partial(ours, m) for m in METHODS}}.items():
-            regrets, seconds = np.array([timed(regret, draw, seed) for seed in range(n_runs)]).T
-            figure = f"{regrets.mean():.1f} ± {regrets.std(ddof=1) / n_runs**0.5:.1f}"
-            print(f"| {name} | {label} | {figure} | {seconds.mean():.0f} |", flush=True)
+    record(EXPERIMENT, __spec__.name, runs(bandit or list(BANDITS), method, seeds))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    typer.run(main)

@@ -1,7 +1,5 @@
-"""What the benchmarks of `bayes.fit` share: tables, a plain network, the gap problem, a timer."""
+"""What the studies of `bayes.fit` share: tables, a plain network, and the gap problem."""
 
-import time
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -9,10 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+import bayes
 from experiments.datasets.fetch import fetch_all
 from experiments.datasets.registry import registry
 
-GAP_NOISE = 0.1
+EXPERIMENT = "priorflow-bayes"
+GAP_NOISE, KNOWN_NOISE = 0.1, 0.3
+UNIT_PRIOR = bayes.ScaleMixturePrior(pi=1.0)
 
 
 def read_table(name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +52,8 @@ def gap_rows(seed: int, n_rows: int = 80) -> tuple[Tensor, Tensor]:
     return x[:, None], gap_function(x) + GAP_NOISE * torch.randn(n_rows, generator=generator)
 
 
-def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
-    """The result of a call, and its CPU seconds."""
-    start = time.process_time()
-    return function(*args, **kwargs), time.process_time() - start
+def fit_with_known_noise(
+    module: nn.Module, X: Tensor, y: Tensor, **options: Any
+) -> bayes.Posterior:
+    likelihood = bayes.GaussianLikelihood(initial_sd=KNOWN_NOISE).requires_grad_(False)
+    return bayes.fit(module, X, y, likelihood, prior=UNIT_PRIOR, **options)

@@ -1,19 +1,21 @@
 """When to temper: test log-loss of a `bayesify`'d MLP on scikit-learn's digits, beside an ensemble.
 
-    python benchmarks/bayes_digits.py [SPLITS]
+    python -m experiments.studies.bayes.digits [--splits 6]
 
 Every network has one hidden layer of 128 and is trained by Adam for 100 epochs, on a random 70% of
 the rows. The Bayesian ones start from a trained network's weights, and take 100 epochs more.
 """
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
+import typer
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 from bayes import bayesify
+from experiments.studies.bayes.common import EXPERIMENT
+from experiments.tracking.recording import Run, record, timed
 
 EPOCHS, BATCH = 100, 128
 LOSS = nn.CrossEntropyLoss(reduction="sum")
@@ -61,17 +63,21 @@ def score_split(seed: int) -> dict[str, float]:
     return scores | {f"bayesify, kl_weight={weight}": bayesian(weight) for weight in KL_WEIGHTS}
 
 
-def main(n_splits: int) -> None:
-    torch.set_num_threads(1)
-    splits = [score_split(seed) for seed in range(n_splits)]
-    print("| Model | Log-loss | Less the ensemble's |\n|---|--:|--:|")
-    ensemble = torch.tensor([split["An ensemble of five"] for split in splits])
-    for name in splits[0]:
-        scores = torch.tensor([split[name] for split in splits])
-        gap = scores - ensemble
-        error = gap.std() / n_splits**0.5
-        print(f"| {name} | {scores.mean():.3f} | {gap.mean():+.3f} ± {error:.3f} |")
+def runs(splits: int) -> Iterator[Run]:
+    for split in range(splits):
+        scores, seconds = timed(score_split, split)
+        for name, score in scores.items():
+            figures = {
+                "log_loss": score,
+                "less_the_ensembles": score - scores["An ensemble of five"],
+            }
+            params = {"problem": "digits", "method": name, "split": split}
+            yield params, figures | {"seconds": seconds / len(scores)}
+
+
+def main(splits: int = 6) -> None:
+    record(EXPERIMENT, __spec__.name, runs(splits))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5)
+    typer.run(main)

@@ -1,14 +1,14 @@
 """Time `bayes` against pytorch-widedeep at the same size, on one thread.
 
-Run `python benchmarks/bayes_speed.py` (about a minute). It marks each ratio under its target.
-The peer is installed with `pip install --no-deps pytorch-widedeep einops`.
+    python -m experiments.speed.bayes_layers
+
+It takes about a minute. The peer is installed with
+`pip install --no-deps pytorch-widedeep einops`.
 """
 
 import importlib
 import importlib.util
-import statistics
 import sys
-import time
 import typing
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,9 +19,10 @@ import torch
 from torch import Tensor, nn
 
 import bayes
+from experiments.studies.bayes.common import EXPERIMENT
+from experiments.tracking.recording import Run, record, seconds_in_turns
 
-N_ROUNDS = 7
-SECONDS_A_ROUND = 0.1
+SECONDS_FOR_A_FIGURE = 2.0
 BATCH_SIZE = 128
 N_SAMPLES = 100
 N_LEVELS = 1_000_000
@@ -39,7 +40,6 @@ DENSE_OPTIMIZERS: dict[str, Callable[..., Any]] = {
 
 class Case(NamedTuple):
     name: str
-    target: float
     peer: Callable[[], object]
     ours: Callable[[], object]
 
@@ -73,12 +73,12 @@ def training_step(
     return step
 
 
-def prediction_case(name: str, target: float, peer: Any, ours: Any, X: Tensor) -> Case:
+def prediction_case(name: str, peer: Any, ours: Any, X: Tensor) -> Case:
     @torch.no_grad()
     def peer_samples() -> Tensor:  # as its trainer does, but with all rows in one batch
         return torch.stack([peer(X) for _ in range(N_SAMPLES)])
 
-    return Case(name, target, peer_samples, lambda: ours.sample_predictions(X, N_SAMPLES))
+    return Case(name, peer_samples, lambda: ours.sample_predictions(X, N_SAMPLES))
 
 
 def tab_mlp_cases(widedeep: ModuleType) -> Iterator[Case]:
@@ -94,10 +94,10 @@ def tab_mlp_cases(widedeep: ModuleType) -> Iterator[Case]:
         codes = [torch.randint(1, n + 1, (1000, 1)) for n in n_values]
         X = torch.cat([*codes, torch.randn(1000, n_continuous)], 1)
         steps = [training_step(model, X[:BATCH_SIZE]) for model in (peer, ours)]
-        yield Case(f"`BayesianTabMlp`, {table}: step", 2.5, *steps)
-        for n_rows, target in ((100, 10), (1000, 2.5)):
+        yield Case(f"`BayesianTabMlp`, {table}: step", *steps)
+        for n_rows in (100, 1000):
             name = f"`BayesianTabMlp`, {table}: {N_SAMPLES} samples of {n_rows:,} rows"
-            yield prediction_case(name, target, peer, ours, X[:n_rows])
+            yield prediction_case(name, peer, ours, X[:n_rows])
 
 
 def wide_cases(widedeep: ModuleType) -> Iterator[Case]:
@@ -105,10 +105,10 @@ def wide_cases(widedeep: ModuleType) -> Iterator[Case]:
     name = f"`BayesianWide`, {N_LEVELS:,} levels: step"
     peer, ours = widedeep.BayesianWide(N_LEVELS), bayes.BayesianWide(N_LEVELS)
     sparse = training_step(bayes.BayesianWide(N_LEVELS, sparse=True), X, torch.optim.SparseAdam)
-    yield Case(f"{name}, `sparse=True` against `Adam`", 20, training_step(peer, X), sparse)
+    yield Case(f"{name}, `sparse=True` against `Adam`", training_step(peer, X), sparse)
     for label, make_optimizer in DENSE_OPTIMIZERS.items():
         steps = [training_step(model, X, make_optimizer) for model in (peer, ours)]
-        yield Case(f"{name}, both `{label}`", 20, *steps)
+        yield Case(f"{name}, both `{label}`", *steps)
 
 
 def optimizer_alone(make_optimizer: Callable[..., Any]) -> Callable[[], object]:
@@ -119,32 +119,22 @@ def optimizer_alone(make_optimizer: Callable[..., Any]) -> Callable[[], object]:
     return make_optimizer(parameters, lr=1e-8).step
 
 
-def cpu_seconds(call: Callable[[], object]) -> float:
-    """The mean CPU time of a call, over as many as fill a round."""
-    start, n_calls = time.process_time(), 0
-    while (spent := time.process_time() - start) < SECONDS_A_ROUND:
-        call()
-        n_calls += 1
-    return spent / n_calls
-
-
-def main() -> None:
-    torch.set_num_threads(1)
+def runs() -> Iterator[Run]:
     torch.manual_seed(0)
     widedeep = import_peer()
-    print("| Case | pytorch-widedeep, ms | `bayes`, ms | Ratio | Target |\n|---|--:|--:|--:|--:|")
     for case in (*tab_mlp_cases(widedeep), *wide_cases(widedeep)):
-        # The two take turns, so that a busy spell slows both. The first round only warms up.
-        rounds = [(cpu_seconds(case.peer), cpu_seconds(case.ours)) for _ in range(1 + N_ROUNDS)]
-        peer, ours = (1000 * statistics.median(times) for times in zip(*rounds[1:], strict=True))
-        target = f"{case.target}x{', missed' if peer / ours < case.target else ''}"
-        print(f"| {case.name} | {peer:.2f} | {ours:.2f} | {peer / ours:.1f}x | {target} |")
-    print()
+        calls = {"seconds": case.ours, "peer_seconds": case.peer}
+        figures = seconds_in_turns(calls, SECONDS_FOR_A_FIGURE)
+        yield (
+            {"problem": case.name},
+            figures | {"ratio": figures["peer_seconds"] / figures["seconds"]},
+        )
     for label, make_optimizer in DENSE_OPTIMIZERS.items():
-        update = optimizer_alone(make_optimizer)
-        seconds = statistics.median(cpu_seconds(update) for _ in range(N_ROUNDS))
-        print(f"The update of `{label}` alone, for {N_LEVELS:,} levels: {1000 * seconds:.1f} ms")
+        figures = seconds_in_turns(
+            {"seconds": optimizer_alone(make_optimizer)}, SECONDS_FOR_A_FIGURE
+        )
+        yield {"problem": f"The update of `{label}` alone"}, figures
 
 
 if __name__ == "__main__":
-    main()
+    record(EXPERIMENT, __spec__.name, runs())

@@ -1,36 +1,34 @@
 """`infer` beside pocoMC and nautilus, all at their defaults, on problems with known answers.
 
-    python benchmarks/inference_peers.py results.jsonl [--samplers flows] [--seeds 10]
+    python -m experiments.studies.inference.evidence [--problem banana] [--sampler flows]
 
-It needs `pip install pocomc nautilus-sampler`. Each finished run goes to the file and to MLflow,
-and is not repeated. Times are CPU seconds on one thread, the vectorised likelihood included.
+The peers need `pip install pocomc nautilus-sampler`. Times are CPU seconds on one thread, the
+vectorised likelihood included.
 """
 
-import argparse
-import json
 import math
-import time
 import warnings
-from collections.abc import Callable
-from pathlib import Path
-from statistics import median
+from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
-from inference_problems import PROBLEMS, Problem
+import typer
 from scipy import stats
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.distributions import HalfCauchy, LogNormal, Normal, Uniform
 
-from experiments.tracking.measurements import log_measurement
+from experiments.studies.inference import EXPERIMENT
+from experiments.studies.inference.problems import PROBLEMS, Problem
+from experiments.tracking.recording import Run, record, timed
+from flows.inference import infer
 
 LogLikelihood = Callable[[Any], np.ndarray]
 Answer = tuple[Tensor, Tensor, float]  # Draws, their weights, and the log evidence.
 
 NAUTILUS_SECONDS = 480  # Of wall time. A run that is cut off has no answer, and shows as NaN.
-AS_SCIPY = {
+AS_SCIPY: dict[type, Callable[[Any], Any]] = {
     Uniform: lambda p: stats.uniform(p.low, p.high - p.low),
     Normal: lambda p: stats.norm(p.loc, p.scale),
     LogNormal: lambda p: stats.lognorm(p.scale, scale=p.loc.exp()),
@@ -50,11 +48,9 @@ def scipy_priors(problem: Problem) -> list[Any]:
 
 
 def run_flows(problem: Problem, log_likelihood: LogLikelihood, seed: int) -> Answer:
-    from flows.inference import infer
-
     posterior = infer(log_likelihood, problem.prior, seed=seed)
-    draws = posterior.sample(100_000, generator=torch.Generator().manual_seed(seed))
-    return draws, torch.ones(len(draws)), posterior.log_evidence
+    assert posterior.log_evidence is not None
+    return posterior.draws, posterior.weights, posterior.log_evidence
 
 
 def run_pocomc(problem: Problem, log_likelihood: LogLikelihood, seed: int) -> Answer:
@@ -92,11 +88,10 @@ def measure(sampler: str, problem: Problem, seed: int) -> dict[str, float]:
         values = problem.log_likelihood(torch.as_tensor(theta, dtype=torch.float64))
         return values.nan_to_num(-math.inf, neginf=-math.inf).numpy()
 
-    start = time.process_time()
-    with warnings.catch_warnings(record=True) as caught, threadpool_limits(1):
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        draws, weights, log_evidence = SAMPLERS[sampler](problem, log_likelihood, seed)
-    seconds = time.process_time() - start
+        answer, seconds = timed(SAMPLERS[sampler], problem, log_likelihood, seed)
+    draws, weights, log_evidence = answer
     shares = problem.region(draws).bincount(weights.double(), 3) / weights.sum()
     return {
         "calls": calls,
@@ -107,46 +102,18 @@ def measure(sampler: str, problem: Problem, seed: int) -> dict[str, float]:
     }
 
 
-def report(results: dict[tuple[str, str], list[dict[str, float]]]) -> None:
-    print("| Problem | Sampler | Seeds | Calls | CPU s | Evidence miss | Share miss | Warned |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
-    for (problem, sampler), runs in results.items():
-        calls, seconds = (median(run[key] for run in runs) for key in ("calls", "seconds"))
-        evidence, share = (max(run[key] for run in runs) for key in ("evidence_miss", "share_miss"))
-        print(
-            f"| {problem} | {sampler} | {len(runs)} | {calls:,.0f} | {seconds:.1f} "
-            f"| {evidence:.3f} | {share:.3f} | {sum(run['warned'] for run in runs)} |"
-        )
+def runs(problems: list[str], samplers: list[str], seeds: int) -> Iterator[Run]:
+    for name, sampler, seed in product(problems, samplers, range(seeds)):
+        params = {"problem": name, "sampler": sampler, "seed": seed}
+        yield params, measure(sampler, PROBLEMS[name](), seed)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
-    parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=list(SAMPLERS))
-    parser.add_argument("--seeds", type=int, default=1)
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    options.file.touch()
-    done = {tuple(key): run for key, run in map(json.loads, options.file.read_text().splitlines())}
-    results: dict[tuple[str, str], list[dict[str, float]]] = {}
-    for name in options.problems:
-        for sampler in options.samplers:
-            for seed in range(options.seeds):
-                if (name, sampler, seed) not in done:
-                    done[name, sampler, seed] = run = measure(sampler, PROBLEMS[name](), seed)
-                    with options.file.open("a") as file:
-                        print(json.dumps([[name, sampler, seed], run]), file=file)
-                log_measurement(
-                    "priorflow-inference",
-                    {"problem": name, "sampler": sampler, "seed": seed},
-                    done[name, sampler, seed],
-                    *("inference_peers", "inference_problems"),
-                )
-    for (name, sampler, _), run in sorted(done.items()):
-        results.setdefault((name, sampler), []).append(run)
-    report(results)
+def main(
+    problem: list[str] | None = None, sampler: list[str] | None = None, seeds: int = 1
+) -> None:
+    chosen = runs(problem or list(PROBLEMS), sampler or list(SAMPLERS), seeds)
+    record(EXPERIMENT, __spec__.name, chosen, worst=True)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

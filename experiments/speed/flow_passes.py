@@ -1,37 +1,36 @@
-"""Time `flows` against zuko and nflows at the same architecture, and check the targets.
+"""Time `flows` against zuko and nflows at the same architecture.
 
-    python benchmarks/flows_speed.py [--sizes 6 21] [--models maf] [--tasks sample log_prob]
+    python -m experiments.speed.flow_passes [--size 6] [--model maf] [--task sample]
 
 Every flow has 5 blocks of two hidden ReLU layers (and 8 bins), and handles 1,000 rows in float32 on
 one thread. A time is the median CPU time of calls made in turn with the peers'. A ratio is the
-better peer's figure over ours. The exit status is 1 if any ratio misses its target.
+better peer's figure over ours.
 """
 
-import argparse
 import multiprocessing
 import resource
-import statistics
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 
 import torch
+import typer
 import zuko
 from nflows import distributions, transforms
 from nflows.flows import Flow
 from torch import Tensor, nn
 
 import flows
+from experiments.tracking.recording import Run, record, seconds_in_turns
 
 N_BLOCKS, N_ROWS, BINS = 5, 1000, 8
 HIDDEN_SIZES = {6: 128, 21: 256, 43: 512, 63: 512}
-SAMPLING_TARGETS = {"maf": {6: 6, 21: 9, 43: 30, 63: 35}, "nsf": {6: 3, 21: 8, 43: 15, 63: 20}}
-DENSITY_TARGET, GRADIENT_TARGET, GRADIENT_SIZE = 1.2, 5, 43
+GRADIENT_SIZE = 43
 # With 1,000 rows, the peers' spline samplers would keep over 8 GB for their gradients.
 GRADIENT_ROWS = {"maf": N_ROWS, "nsf": 100}
-TASKS = ("sample", "log_prob", "train", "rsample")
+MODELS, TASKS = ["maf", "nsf"], ["sample", "log_prob", "train", "rsample"]
 
 
 @dataclass
@@ -63,7 +62,7 @@ def build_zuko(model: str, size: int) -> Contender:
 
 
 def build_nflows(model: str, size: int) -> Contender:
-    options = {"num_blocks": 1, "use_residual_blocks": False}
+    options: dict[str, object] = {"num_blocks": 1, "use_residual_blocks": False}
     block = transforms.MaskedAffineAutoregressiveTransform
     if model == "nsf":
         block = transforms.MaskedPiecewiseRationalQuadraticAutoregressiveTransform
@@ -102,19 +101,6 @@ def make_call(library: str, model: str, size: int, task: str) -> Callable[[], ob
     }[task]
 
 
-def milliseconds(model: str, size: int, task: str, budget: float) -> dict[str, float]:
-    """Each library's median time, from calls that stop once it has used `budget` seconds."""
-    calls = {library: make_call(library, model, size, task) for library in BUILDERS}
-    times: dict[str, list[float]] = {library: [] for library in calls}
-    while unfinished := [library for library in calls if sum(times[library]) < budget]:
-        for library in unfinished:
-            start = time.process_time()
-            calls[library]()
-            times[library].append(time.process_time() - start)
-    # The first call warms up, unless it was so slow as to be the only one.
-    return {library: 1e3 * statistics.median(runs[1:] or runs) for library, runs in times.items()}
-
-
 def peak_growth(library: str, model: str) -> float:
     """By how many MB one differentiated draw raises this process's peak resident memory."""
     torch.set_num_threads(1)
@@ -134,38 +120,29 @@ def megabytes(model: str) -> dict[str, float]:
     return figures
 
 
-def report(model: str, size: int, task: str, figures: dict[str, float], target: float) -> bool:
-    ratio = min(figures["zuko"], figures["nflows"]) / figures["flows"]
-    cells = " | ".join(f"{figure:,.1f}" for figure in figures.values())
-    verdict = "" if ratio >= target else " MISSED"
-    print(f"| {model} | {size} | {task} | {cells} | {ratio:.2f} | {target}{verdict} |", flush=True)
-    return ratio >= target
+def runs(sizes: list[int], models: list[str], tasks: list[str], budget: float) -> Iterator[Run]:
+    for model, task, size in product(models, tasks, sizes):
+        if task == "rsample" and size != GRADIENT_SIZE:
+            continue
+        calls = {library: make_call(library, model, size, task) for library in BUILDERS}
+        times = seconds_in_turns(calls, budget)
+        figures = {"seconds": times.pop("flows")}
+        figures["ratio"] = min(times.values()) / figures["seconds"]
+        figures |= {f"{library}_seconds": seconds for library, seconds in times.items()}
+        if task == "rsample":
+            figures |= {f"{library}_megabytes": own for library, own in megabytes(model).items()}
+        yield {"model": model, "task": task, "size": size}, figures
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--sizes", nargs="+", type=int, choices=HIDDEN_SIZES, default=HIDDEN_SIZES)
-    parser.add_argument("--models", nargs="+", choices=SAMPLING_TARGETS, default=SAMPLING_TARGETS)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--budget", type=float, default=1.5, help="CPU seconds for each figure")
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-
-    print("| Model | D | Task | flows | zuko | nflows | Ratio | Target |\n" + "|---" * 8 + "|")
-    met = []
-    for model in arguments.models:
-        for task in arguments.tasks:
-            for size in arguments.sizes:
-                if task == "rsample" and size != GRADIENT_SIZE:
-                    continue
-                targets = {"sample": SAMPLING_TARGETS[model][size], "rsample": GRADIENT_TARGET}
-                target = targets.get(task, DENSITY_TARGET)
-                times = milliseconds(model, size, task, arguments.budget)
-                met.append(report(model, size, f"{task}, ms", times, target))
-                if task == "rsample":
-                    met.append(report(model, size, f"{task}, MB", megabytes(model), target))
-    return 0 if all(met) else 1
+def main(
+    size: list[int] | None = None,
+    model: list[str] = MODELS,
+    task: list[str] = TASKS,
+    budget: float = 1.5,
+) -> None:
+    """`budget` is the CPU seconds for each figure."""
+    record("priorflow-flows", __spec__.name, runs(size or list(HIDDEN_SIZES), model, task, budget))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    typer.run(main)

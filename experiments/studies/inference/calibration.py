@@ -1,22 +1,24 @@
 """`calibrate` with 200 calls, against `infer` with all the calls that it wants.
 
-    python benchmarks/calibrate_accuracy.py [--seeds 3] [--infer-noise]
+    python -m experiments.studies.inference.calibration [--model growth] [--infer-noise]
 
-An entry is the worst over the parameters and seeds. With --infer-noise, both infer the noise's sd.
+A miss is the worst over the parameters. With --infer-noise, both infer the noise's sd.
 """
 
-import argparse
 import math
-import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import torch
-from inference_problems import EPIDEMIC_NOISE, EPIDEMIC_PRIOR, infected
+import typer
 from torch import Tensor
 from torch.distributions import Distribution, LogNormal, Normal, Uniform
 
+from experiments.studies.inference import EXPERIMENT
+from experiments.studies.inference.problems import EPIDEMIC_NOISE, EPIDEMIC_PRIOR, infected
+from experiments.tracking.recording import Run, record, timed
 from flows.inference import InferenceWarning, Posterior, calibrate, infer
 
 TIMES = torch.linspace(0.5, 12, 16, dtype=torch.float64)
@@ -108,53 +110,46 @@ def moments(posterior: Posterior) -> Tensor:
     return torch.tensor([[row["mean"], row["sd"]] for row in posterior.summary().values()]).T
 
 
-def measure(model: Model, seed: int, infer_noise: bool) -> list[float]:
+def measure(model: Model, seed: int, infer_noise: bool) -> dict[str, float]:
     clean = model.simulator(torch.tensor([model.truth], dtype=torch.float64))[0]
     noise = torch.randn(len(clean), generator=torch.Generator().manual_seed(seed))
     observed = clean + model.noise_sd * noise
-    noise_sd = LogNormal(math.log(model.noise_sd), 2.0) if infer_noise else model.noise_sd
+    noise_prior = LogNormal(math.log(model.noise_sd), 2.0)
+    noise_sd = noise_prior if infer_noise else model.noise_sd
 
     def log_likelihood(theta: Tensor) -> Tensor:
         sd = theta[:, -1:] if infer_noise else model.noise_sd
         outputs = model.simulator(theta[:, : len(model.truth)])
         return Normal(observed, sd, validate_args=False).log_prob(outputs).sum(1)
 
-    joint = model.prior | {"noise_sd": noise_sd} if infer_noise else model.prior
+    joint = model.prior | {"noise_sd": noise_prior} if infer_noise else model.prior
     exact = infer(log_likelihood, joint, seed=seed)
-    start = time.process_time()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InferenceWarning)
-        found = calibrate(model.simulator, model.prior, observed, noise_sd, seed=seed)
+        found, seconds = timed(
+            calibrate, model.simulator, model.prior, observed, noise_sd, seed=seed
+        )
     (true_mean, true_sd), (mean, sd) = moments(exact), moments(found)
-    return [
-        float(((mean - true_mean) / true_sd).abs().max()),
-        float((sd / true_sd - 1).abs().max()),
-        abs(found.log_evidence - exact.log_evidence),
-        time.process_time() - start,
-        bool(found.warnings),
-    ]
+    assert found.log_evidence is not None and exact.log_evidence is not None
+    return {
+        "mean_miss": float(((mean - true_mean) / true_sd).abs().max()),
+        "sd_miss": float((sd / true_sd - 1).abs().max()),
+        "evidence_miss": abs(found.log_evidence - exact.log_evidence),
+        "seconds": seconds,
+        "warned": bool(found.warnings),
+    }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--infer-noise", action="store_true")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    print("| Model | Parameters | Mean's miss, sds | Sd's miss | Evidence miss | CPU s | Warned |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name in options.models:
-        runs = torch.tensor(
-            [measure(MODELS[name], seed, options.infer_noise) for seed in range(options.seeds)]
-        )
-        mean, sd, evidence, seconds, _ = runs.amax(0)
-        print(
-            f"| {name} | {len(MODELS[name].truth)} | {mean:.2f} | {sd:.0%} | {evidence:.2f} "
-            f"| {seconds:.0f} | {runs[:, -1].sum():.0f} |",
-            flush=True,
-        )
+def runs(names: list[str], seeds: int, infer_noise: bool) -> Iterator[Run]:
+    sampler = "calibrate, noise inferred" if infer_noise else "calibrate"
+    for name, seed in product(names, range(seeds)):
+        params = {"problem": name, "sampler": sampler, "seed": seed}
+        yield params, measure(MODELS[name], seed, infer_noise)
+
+
+def main(model: list[str] | None = None, seeds: int = 2, infer_noise: bool = False) -> None:
+    record(EXPERIMENT, __spec__.name, runs(model or list(MODELS), seeds, infer_noise), worst=True)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -1,22 +1,24 @@
 """`amortize` on sets of normal trials, against the exact posterior of their mean and sd.
 
-    python benchmarks/inference_trials.py [--any-count] [--simulations 10000] [--max-steps 20000]
+    python -m experiments.studies.inference.trials [--any-count] [--seed 0]
 
 A width is the posterior sd over the exact one, and a miss is the mean's error in exact sds. Each is
 the median over 20 new observations, with the least and greatest width.
 """
 
-import argparse
-import time
+from collections.abc import Iterator
 
 import torch
+import typer
 from torch import Tensor
 from torch.distributions import LogNormal, Normal
 
+from experiments.studies.inference import EXPERIMENT
+from experiments.tracking.recording import Run, record, timed
 from flows.inference import amortize
 
 PRIOR = {"mean": Normal(0.0, 2.0), "sd": LogNormal(0.0, 0.7)}
-TRIALS = 100
+TRIALS, SIMULATIONS = 100, 10_000
 
 
 def simulate(n: int) -> tuple[Tensor, Tensor]:
@@ -36,28 +38,29 @@ def exact(x: Tensor) -> tuple[Tensor, Tensor]:
     return means, (mass * (within + (values - means[:, None]).square())).sum(1).sqrt()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--any-count", action="store_true")
-    parser.add_argument("--simulations", type=int, default=10_000)
-    parser.add_argument("--max-steps", type=int, default=20_000)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    torch.manual_seed(options.seed)
-    start, settings = time.process_time(), {"seed": options.seed, "max_steps": options.max_steps}
-    theta, x = simulate(options.simulations)
-    learned = amortize(theta, x, PRIOR, trials=options.any_count or None, **settings)
-    print(f"Training took {time.process_time() - start:.0f} CPU s\n")
-    print("| Trials | Parameter | Width | Least and greatest | Miss |\n|--:|---|--:|--:|--:|")
-    for count in (3, 20, TRIALS) if options.any_count else (TRIALS,):
+def runs(any_count: bool, seed: int) -> Iterator[Run]:
+    torch.manual_seed(seed)
+    theta, x = simulate(SIMULATIONS)
+    learned, seconds = timed(amortize, theta, x, PRIOR, trials=any_count or None, seed=seed)
+    for count in (3, 20, TRIALS) if any_count else (TRIALS,):
         observed = simulate(20)[1][:, :count]
         (means, sds), draws = exact(observed), learned.sample(2000, observed)
         widths, misses = (draws.std(0) / sds).T, ((draws.mean(0) - means) / sds).abs().T
         for name, width, miss in zip(PRIOR, widths, misses, strict=True):
-            spread = f"{width.min():.2f}, {width.max():.2f}"
-            print(f"| {count} | {name} | {width.median():.2f} | {spread} | {miss.median():.2f} |")
+            figures = {
+                "width": float(width.median()),
+                "least_width": float(width.min()),
+                "greatest_width": float(width.max()),
+                "mean_miss": float(miss.median()),
+                "seconds": seconds,
+            }
+            params = {"problem": f"{name} of {count} trials", "any_count": any_count, "seed": seed}
+            yield params, figures
+
+
+def main(any_count: bool = False, seed: int = 0) -> None:
+    record(EXPERIMENT, __spec__.name, runs(any_count, seed))
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

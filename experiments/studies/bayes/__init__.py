@@ -1,0 +1,1 @@
+"""How right `bayes` is, beside exact answers and its peers."""
