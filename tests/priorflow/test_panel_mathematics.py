@@ -60,7 +60,7 @@ def dynamics():
         rng.uniform(size=(2, 3)),
         rng.uniform(size=(2, 5)),
     )
-    return Dynamics(states, DECAYS, 8, np.zeros(9))
+    return Dynamics(states, DECAYS, 8, np.zeros(11))
 
 
 def paths_of(dynamics, factors):

@@ -39,9 +39,10 @@ class Tracks:
         centred = values - layout.means(values)[layout.series]
         own = layout.means(centred**2, self.precisions)
         own *= layout.counts / np.maximum(layout.counts - 1, 1)
-        for lags in ((1,), (1, 1), (layout.period,), (layout.period, 1)):
+        step, season = (layout.rows_at(layout.series, layout.steps - n) for n in (1, layout.period))
+        for earlier in ((step,), (step, step), (season,), (season, step)):
             changes = values
-            for before in map(layout.earlier, lags):
+            for before in earlier:
                 changes = np.where(before >= 0, changes - changes[before], np.nan)
             is_known = ~np.isnan(changes)
             squares = 0.7 * layout.means(np.nan_to_num(changes) ** 2, is_known * self.precisions)

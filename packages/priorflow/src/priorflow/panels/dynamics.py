@@ -50,9 +50,11 @@ class Adjustments(NamedTuple):
     season: float = 0.0
     fade: float = 0.0  # the drift slows down by this much in each of the backtest's horizons
     straightening: float = 0.0  # at one, a logarithm's growth is a straight line
+    pooling: float = 0.0  # the share of the way to the panel's usual drift, which the states took
     width: float = 0.0  # the logarithm of a factor on the sd
     widening: float = 0.0  # of a further factor, at the backtest's horizon
     tail: float = 0.0  # of the ratio of sds in the errors' mixture
+    evening: float = 0.0  # as `pooling`, for the logarithm of the sd
 
 
 class Outlook(NamedTuple):

@@ -61,11 +61,17 @@ class Layout:
         totals = np.bincount(self.series, weights, len(self.counts))
         return np.bincount(self.series, values * weights) / np.maximum(totals, 1e-300)
 
-    def earlier(self, lag: int) -> Indices:
-        """(N,): the row of the same series so many steps before, or -1."""
-        cells = self.series * (np.ptp(self.steps) + lag + 1) + self.steps
-        found = np.searchsorted(cells, cells - lag)
-        return np.where(cells[found] == cells - lag, found, -1)
+    @property
+    def lengths(self) -> Indices:
+        """Each series' number of steps, gaps included."""
+        return self.ends - self.steps[self.firsts] + 1
+
+    def rows_at(self, series: Indices, steps: Indices) -> Indices:
+        """The row of each of the `series` at its one of the `steps`, or -1."""
+        span = np.ptp(self.steps) + 1
+        found = np.searchsorted(self.series * span + self.steps, series * span + steps)
+        found = found.clip(max=len(self.steps) - 1)
+        return np.where((self.series[found] == series) & (self.steps[found] == steps), found, -1)
 
     def some(self, n_rows: int) -> Indices:
         """Series from all over the panel, with about so many rows."""
@@ -74,8 +80,7 @@ class Layout:
 
     def blocks(self, series: Indices | None = None, most_cells: int = 2_000_000) -> Iterator[Block]:
         """Of some `series` or all. Those of a block have like lengths."""
-        starts = self.steps[self.firsts]
-        lengths = self.ends - starts + 1
+        starts, lengths = self.steps[self.firsts], self.lengths
         series = np.arange(len(lengths)) if series is None else series
         series = series[np.argsort(lengths[series], kind="stable")]
         while len(series):
