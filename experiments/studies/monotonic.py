@@ -66,7 +66,7 @@ def problems(seed: int) -> Iterator[tuple[str, Any, pd.DataFrame, Any]]:
 
 def without_the_constraint(model: Any) -> Any:
     free = copy.copy(model)
-    if isinstance(model, Classifier):
+    if hasattr(model, "classes_"):
         free._predictor = model._predictor.original.predictor
     else:
         free._forecast = model._forecast.original.forecast

@@ -91,7 +91,7 @@ class TableEstimator(BaseEstimator):
     def _read_training_table(self, X: Any, kinds: dict[Any, str] | None) -> pd.DataFrame:
         """Note the columns of `X` and their kinds, of which some `kinds` are declared."""
         for name in ("history_", "feature_names_in_", *self._added):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         X = as_pandas(X)
         frame = with_text_names(X)
         if not 0 < frame.shape[1] <= MAX_COLUMNS:
@@ -183,7 +183,7 @@ class TableEstimator(BaseEstimator):
         """The inverse of `_state`, on an estimator made from its parameters."""
         for name in self._saved:
             setattr(self, name, state[name])
-        vars(self).update({name: state[name] for name in self._added if name in state})
+        self.__dict__.update({name: state[name] for name in self._added if name in state})
         self.n_features_in_ = len(self.column_kinds_)
         if state["has_names"]:
             self.feature_names_in_ = np.array(list(self.column_kinds_), dtype=object)

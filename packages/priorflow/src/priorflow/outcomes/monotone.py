@@ -40,7 +40,7 @@ def read_directions(
     monotonic: Iterable[tuple[Any, Any]], kinds: Mapping[str, str], features: Mapping[str, str]
 ) -> dict[str, int]:
     """Each constrained column's sign. `features` are those of the `kinds` that members see."""
-    directions = {}
+    directions: dict[str, int] = {}
     for key, sign in monotonic:
         name = str(key)
         if name not in kinds:

@@ -127,7 +127,10 @@ def honesty(evaluation: Evaluation, coverage: Coverage | None, amounts: Amounts 
         misses = _chances_outside(evaluation.pit_ranges)
         figures = f"Its 90% ranges hold about {share(1 - misses.mean())} of the outcomes."
     else:
-        misses, expected = 1.0 - evaluation.is_inside, max(1 - coverage.expected, 1e-3)
+        misses, expected = (
+            np.where(evaluation.is_inside, 0.0, 1.0),
+            max(1 - coverage.expected, 1e-3),
+        )
         figures = f"Its 90% ranges hold {share(coverage.held)} of the outcomes"
         figures += f", where it expects {share(coverage.expected)}" * (expected < 0.09) + "."
     is_narrow = is_too_narrow(misses, expected, clusters, CHANCE)

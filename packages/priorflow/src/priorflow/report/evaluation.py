@@ -151,8 +151,8 @@ class Evaluation:
     @cached_property
     def is_inside(self) -> NDArray[np.bool_]:
         """Whether each exact outcome lies in its 90% interval."""
-        dist = self.prediction
-        return metrics.is_inside(self.outcomes, *dist.interval(0.9), dist.grid_step)
+        low, high = self.prediction.interval(0.9)
+        return metrics.is_inside(self.outcomes, low, high, self.prediction.grid_step)
 
     @property
     def has_exact_numbers(self) -> bool:

@@ -73,6 +73,6 @@ def _faults(evaluation: Evaluation, actuals: Any, rows: Indices, chance: float) 
     ):
         found.append("too high" if sign > 0 else "too low")
     if evaluation.has_exact_numbers:
-        misses = 1.0 - evaluation.is_inside[rows]
+        misses = np.where(evaluation.is_inside[rows], 0.0, 1.0)
         found += ["too narrow"] * checks.is_too_narrow(misses, 0.1, clusters, chance)
     return found
