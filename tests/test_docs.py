@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 from priorflow.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("README.md"), *ROOT.glob("packages/*/README.md"), *ROOT.glob("docs/*.md")]
-BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+PAGES = [*ROOT.glob("README.md"), *ROOT.glob("packages/*/README.md"), *ROOT.glob("docs/**/*.md")]
+BLOCK = re.compile(r"^ *```(\w*)(?: title=\S+)?\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(?:\$ )?(?:\.venv/bin/)?priorflow (.*)", re.MULTILINE)
 
 
