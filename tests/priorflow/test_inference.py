@@ -116,7 +116,6 @@ def test_bayes_by_backprop_beats_ignoring_the_features_on_fifty_rows():
         ({}, Y, "is for model='bayesian_mlp' or 'wide'"),
         ({"model": "nsf"}, Y, "not 'nsf'"),
         ({"model": "wide", "weight_uncertainty": False}, Y, "weight_uncertainty=False"),
-        ({"model": "wide"}, np.column_stack([Y, X["x"]]), "single target"),
     ],
 )
 def test_what_has_no_such_posterior_is_refused(keywords, y, message):

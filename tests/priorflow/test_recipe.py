@@ -139,8 +139,7 @@ def test_a_recipe_from_plain_amounts_finds_the_zeros_of_another_table():
     recipe = Regressor(members=["linear"], random_state=0).fit(X, y).recipe_
     recipe = replace(recipe, events=Regressor(members=["linear"]).draft_recipe().stack)
     assert Regressor(recipe=recipe).fit(X, (rng.random(200) < 0.6) * np.exp(y)).atoms_ == [0]
-    with pytest.raises(ValueError, match="only networks learn several targets"):
-        Regressor(recipe=recipe).fit(X, np.column_stack([y, y**2]))
+    assert Regressor(recipe=recipe).fit(X, np.column_stack([y, y**2])).predict(X).shape == (200, 2)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -108,7 +108,7 @@ def answers(path):
     dist = model.predict_dist(X)
     if isinstance(model, Classifier):
         exact.append(dist.probabilities)
-    elif not hasattr(dist, "sum"):
+    elif dist.mean.ndim > 1:
         return [*exact, dist.log_prob(np.ones((8, 2))), dist[:1].std], [dist.sample(1, 0)]
     else:
         baseline = model.baseline_dist(2, model.exposure and 1.0)

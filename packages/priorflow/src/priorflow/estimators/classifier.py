@@ -162,7 +162,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             )
         self.class_prior_ = np.bincount(codes, weights) / weights.sum()
         learner, recorder = (
-            self._learner(1, validation_data is not None),
+            self._learner(validation_data is not None),
             Recorder(callback),
         )
         learner.is_baseline = len(self.classes_) == 1

@@ -48,20 +48,20 @@ def described(estimator: Any, seed: int) -> Recipe:
     )
 
 
-def with_members(estimator: Any, recipe: Recipe, n_targets: int) -> Recipe:
+def with_members(estimator: Any, recipe: Recipe) -> Recipe:
     """`recipe`, with the stack that the estimator's keywords ask for."""
     if estimator.recipe is not None:
         if tuned := sorted(_given(estimator).keys() & {"preset", "members", *_OF_NETWORKS}):
             raise ValueError(
                 f"{tuned[0]} cannot go with a recipe: edit a copy of the recipe instead"
             )
-        return recipe if n_targets == 1 else _for_several_targets(recipe)
+        return recipe
     options = estimator.get_params(deep=False)
     if estimator.members is not None:
         options["members"] = _read_members(estimator.members)
-    _refuse_conflicts(options, n_targets)
-    warn_of_idle(estimator, _idle_keywords(options, n_targets))
-    chosen = options["members"] or ([Networks()] if _networks_only(options, n_targets) else None)
+    _refuse_conflicts(options)
+    warn_of_idle(estimator, _idle_keywords(options))
+    chosen = options["members"] or ([Networks()] if _networks_only(options) else None)
     members = tuple(
         _with_keywords(member, options)
         for member in chosen or Stack.usual().members
@@ -83,14 +83,6 @@ def _with_keywords(member: Member, options: Mapping[str, Any]) -> Member:
     if isinstance(member, Sampled):
         return member.with_defaults(steps=options["max_steps"])
     return member
-
-
-def _for_several_targets(recipe: Recipe) -> Recipe:
-    stack = recipe.stack
-    networks = tuple(member for member in stack.members if isinstance(member, Networks))
-    if not networks or (networks != stack.members and not stack.are_optional):
-        raise ValueError("only networks learn several targets: take the others out of the recipe")
-    return replace(recipe, stack=replace(stack, members=networks))
 
 
 def warn_of_idle(estimator: Any, reasons: Iterable[tuple[tuple[str, ...], str]]) -> None:
@@ -139,40 +131,36 @@ def _read_members(given: Any) -> list[Member]:
     return members
 
 
-def _networks_only(options: Mapping[str, Any], n_targets: int) -> str | None:
+def _networks_only(options: Mapping[str, Any]) -> str | None:
     """The choice that rules other members out, if there is one."""
     if options["model"] != "ensemble":
         return f"model={options['model']!r}"
     if options.get("head") == "spline":
         return "head='spline'"
-    return "several targets" if n_targets > 1 else None
+    return None
 
 
-def _refuse_conflicts(options: Mapping[str, Any], n_targets: int) -> None:
+def _refuse_conflicts(options: Mapping[str, Any]) -> None:
     model, head, members = options["model"], options.get("head", "auto"), options["members"]
     if options["dropout"] and model in ("bayesian_mlp", "wide"):
         raise ValueError(f"model={model!r} has no dropout")
     if options["crossed_columns"] and model != "wide":
         raise ValueError("crossed_columns is for model='wide'")
-    if head != "auto" and (model in FLOW_MODELS or n_targets > 1):
-        raise ValueError(f"head={head!r} needs a single target, and a model that is no flow")
+    if head != "auto" and model in FLOW_MODELS:
+        raise ValueError(f"head={head!r} needs a model that is no flow")
     if (inference := options["inference"]) != "variational":
         if model not in ("bayesian_mlp", "wide"):
             raise ValueError(
                 f"inference={inference!r} is for model='bayesian_mlp' or 'wide', not {model!r}"
             )
-        if n_targets > 1:
-            raise ValueError(f"inference={inference!r} needs a single target")
         if not options["weight_uncertainty"]:
             raise ValueError(f"inference={inference!r} cannot go with weight_uncertainty=False")
     is_one_network = members is None or [type(member) for member in members] == [Networks]
-    if not is_one_network and (choice := _networks_only(options, n_targets)):
+    if not is_one_network and (choice := _networks_only(options)):
         raise ValueError(f"with {choice}, members can only be [Networks()]")
 
 
-def _idle_keywords(
-    options: Mapping[str, Any], n_targets: int
-) -> Iterator[tuple[tuple[str, ...], str]]:
+def _idle_keywords(options: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
     """Keywords of a `Regressor` or `Classifier` that would do nothing, with the reason."""
     model = options["model"]
     members: list[Member] = options["members"] or [Networks()]
@@ -182,7 +170,7 @@ def _idle_keywords(
         return
     given = tuple(name for name in own[0] if all(each[name] is not None for each in own))
     yield given, "Networks has its own value"
-    has_flow = model in FLOW_MODELS or n_targets > 1
+    has_flow = model in FLOW_MODELS
     if not has_flow and options.get("head") != "spline":
         yield ("n_blocks",), "it is the depth of a flow, or of head='spline'"
     if model != "ensemble":

@@ -236,7 +236,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         targets.refuse_conflicts(self.recipe_, ends)
         if ends.shape[1] > 1 and self._directions():
             raise ValueError("monotonic needs a single target: fit a model for each")
-        learner = self._learner(ends.shape[1], validation_data is not None)
+        learner = self._learner(validation_data is not None)
         splitter = self._splitter(frame, ends, weights, groups, validation_data is not None)
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
         has_groups = splitter.groups is not None and splitter.times is not None

@@ -138,7 +138,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         0.1
         """
         self._validate_params()
-        return keywords.with_members(self, keywords.described(self, self._seed()), n_targets=1)
+        return keywords.with_members(self, keywords.described(self, self._seed()))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -234,10 +234,10 @@ class SupervisedEstimator(TableEstimator, ABC):
             raise ValueError(f"X has {len(frame)} rows, but y has {len(targets)}")
         return targets
 
-    def _learner(self, n_targets: int, has_validation_data: bool) -> Learner:
+    def _learner(self, has_validation_data: bool) -> Learner:
         if has_validation_data and not self.recipe_.validation.conformal:
             keywords.warn_of_idle(self, [keywords.IDLE_FRACTION])
-        self.recipe_ = recipe = keywords.with_members(self, self.recipe_, n_targets)
+        self.recipe_ = recipe = keywords.with_members(self, self.recipe_)
         # A stack that was settled for the outcome would not suit its events.
         is_settled = recipe.shape.kind is not None
         return Learner(recipe, Stack.usual() if is_settled else recipe.stack)

@@ -1,6 +1,6 @@
 """Likelihoods of real numbers: exact or on a grid, censored, or several at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -108,22 +108,3 @@ class CensoredAmounts(Amounts, tag="likelihood.censored"):
         ones = np.ones((1, len(answers)))
         normal = Gaussians(0 * ones, answers[None], np.zeros(1, int), ones * _STOPPING_SD, 0 * ones)
         return -normal.log_likelihood(observed)
-
-
-@dataclass(frozen=True)
-class JointAmounts(Likelihood, tag="likelihood.joint"):
-    """Several numbers, each on the scale of one of the `targets`. Only networks learn them."""
-
-    targets: Sequence[Target]
-
-    head: ClassVar[str] = "density"
-
-    @property
-    def n_scores(self) -> int:
-        return len(self.targets)
-
-    def columns(self, observed: Observed) -> Floats:
-        return observed.middle
-
-    def usual_variance(self, answers: Any) -> float:
-        return variance_within(answers)

@@ -4,7 +4,7 @@ The likelihood does not ensure that. It hardly feels a long tail, and the stack 
 held-out rows, before its members learn again from all of them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,6 @@ from priorflow.table.rows import Rows
 from priorflow.target.target import Target
 
 _MOST_ROWS, _MOST_ROWS_IN_HASTE = 30_000, 3000
-_ROWS_FOR_ONE_PAIR, _MOST_PAIRS = 3000, 10
 _LARGEST_SHIFT, _TOLERANCE = 2.0, 1e-3
 
 
@@ -70,28 +69,6 @@ def with_base_rates(predictor: Predictor, ledger: Ledger, labels: Indices) -> Pr
     own = labels[: len(ledger.all_weights)]
     shares = np.bincount(own, ledger.all_weights, logits.loc.shape[-1])
     return Shifted(predictor, base_rate_bias(logits, ledger.weights, shares, 0.01 / len(own)))
-
-
-def with_joint_totals(
-    predictor: Predictor, targets: Sequence[Target], sample: Sample, y: Floats
-) -> Predictor:
-    """`predictor` of the T `targets`, shifted so that each one's means match its `y`, (N, T)."""
-    ledger, points, masses = Ledger.of(sample, y[:, 0]), [], []
-    # Few opposite pairs of draws a component are enough, since the errors cancel over the rows.
-    n_pairs = int(np.clip(_ROWS_FOR_ONE_PAIR // len(ledger.positions), 1, _MOST_PAIRS))
-    for _, answer in ledger.answers(predictor):
-        noise = sample.splitter.rng.standard_normal((n_pairs, *answer.loc.shape))
-        points.append(answer.finished(None).from_noise(np.concatenate([noise, -noise])))
-        masses.append(np.exp(answer.log_weight))
-    weights = np.hstack(masses) * ledger.weights / (2 * n_pairs)
-
-    def shift_of(target: Target, z: Floats, total: float) -> float:
-        return _root(
-            lambda shift: float((weights * target.snap(target.to_y(z + shift))).sum()) - total
-        )
-
-    each = zip(targets, np.moveaxis(np.concatenate(points, 2), -1, 0), y.T, strict=True)
-    return Shifted(predictor, np.array([shift_of(t, z, ledger.mean_of(own)) for t, z, own in each]))
 
 
 def balanced(

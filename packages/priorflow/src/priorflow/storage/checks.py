@@ -119,7 +119,9 @@ def _answers(model: Any, rows: pd.DataFrame, exposure: str | None) -> Iterator[A
         yield dist.probabilities.reshape(len(rows), len(model.classes_)) @ model.class_prior_
         return
     yield from (dist.mean, dist.std, dist.sample(1, random_state=0))
-    if hasattr(dist, "sum"):
+    if hasattr(dist, "margin"):
+        yield dist.log_prob(dist.mean)
+    elif hasattr(dist, "sum"):
         yield from (dist.interval(0.9), dist.sum().std)
         yield model.baseline_dist(1, exposure and 1.0).mean
 
@@ -248,6 +250,13 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "totals.simulated": _is_summing,
     "base_model": lambda fitted: 0 < fitted.n_guesses <= _MOST_DRAWS,
     "forecast.joint": lambda joint: max(joint.points_a_draw, joint.points_a_bin) <= _MOST_DRAWS,
+    "forecast.coupled": lambda joint: (
+        max(joint.points_a_bin, joint.fewest_ranked, joint.draws_of_a_total) <= _MOST_SIMULATED
+    ),
+    "forecast.coupling.flow": lambda flow: _can_fill(flow.state, flow.sizes[::3], flow.sizes),
+    "density.chain": lambda chain: _can_fill(
+        chain.weights, [chain.sizes["n_blocks"]], [*chain.sizes.values(), chain.most_redraws]
+    ),
     "time.trend": lambda trend: trend.limits.shape == (2, len(trend.clocks)),
     "target.warp": lambda warp: len(warp.inputs) == len(warp.outputs) > 1,
 }

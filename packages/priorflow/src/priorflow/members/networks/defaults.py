@@ -204,9 +204,8 @@ def _head(
 ) -> tuple[str, int, int]:
     if likelihood.head != "density":
         return likelihood.head, likelihood.n_classes or 1, 0
-    if model in FLOW_MODELS or likelihood.n_scores > 1:
-        width = max(choices.hidden_size or 32, 2 * likelihood.n_scores)
-        return model if model in FLOW_MODELS else "nsf", choices.n_blocks or 2, width
+    if model in FLOW_MODELS:
+        return model, choices.n_blocks or 2, max(choices.hidden_size or 32, 2)
     if choices.head == "spline":
         return "spline", choices.n_blocks or 1, 0
     is_mixture = choices.head == "mixture" or (model == "ensemble" and choices.head != "gaussian")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bayes import Likelihood
-from bayes.seeding import normal_like, uniform_like
+from bayes.seeding import normal_like
 from priorflow.distributions.components import LARGEST_LOG_RATE, LARGEST_NOISE, SMALLEST_EXCESS
 from priorflow.members.networks.outputs import (
     FIRST_LOG_EXCESS,
@@ -21,7 +21,7 @@ from priorflow.members.networks.outputs import (
 from priorflow.members.networks.transforms import build_flow, transform
 from priorflow.plain import Floats
 from priorflow.target.observed import Observed
-from priorflow.target.target import SMALLEST_SCALE, Target
+from priorflow.target.target import Target
 
 _LOGIT_GAIN, _CENTRE_GAIN, _NOISE_GAIN = 6.0, 2.0, 0.25
 _LOG_SCALE_PRIOR, _SHAPE_SD = (-1.0, 0.7), 0.4
@@ -183,26 +183,6 @@ class MixtureHead(ScalarHead):
         return each.amax(1) - shares.amax(1).log_(), torch.cat(gradients, 1)
 
 
-class JointHead(Head):
-    """The parameters are each target's shift and log-scale, then the flow's condition."""
-
-    def __init__(self, flow: Any) -> None:
-        super().__init__()
-        self.flow = flow
-        self.sizes = [flow.input_size, flow.input_size, N_CONDITIONS]
-        self.n_params = sum(self.sizes)
-
-    def log_prob(self, params: Tensor, y: Tensor) -> Tensor:
-        """In training, at a random point of the bin, so that no spike on the grid pays."""
-        low, high, _ = y.unbind(-1)
-        z = (low + high) / 2
-        if self.training:
-            z = low.lerp(high, uniform_like(z)) + normal_like(z) * SMALLEST_SCALE
-        loc, log_scale, condition = params.split(self.sizes, -1)
-        scale = log_scale.clamp(max=LARGEST_LOG_SCALE).exp() + SMALLEST_SCALE
-        return self.flow.log_prob((z - loc) / scale, condition) - scale.log().sum(-1)
-
-
 def head_targets(observed: Observed) -> Floats:
     """(N, [T,] 3): the outcomes as a head takes them."""
     low, high, _, _, exposure = observed
@@ -217,8 +197,6 @@ def build_head(outputs: Outputs, target: Target | None) -> Head:
     if outputs.kind == "mixture":
         return (MixtureHead if outputs.size > 1 else ScalarHead)(target, outputs.size)
     flow = build_flow(outputs.kind, outputs.size, outputs.n_targets, outputs.width, N_CONDITIONS)
-    if outputs.n_targets > 1:
-        return JointHead(flow)
     return ScalarHead(target, 1, flow, flow.n_params if outputs.kind == "spline" else N_CONDITIONS)
 
 
