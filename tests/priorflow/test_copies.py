@@ -182,3 +182,10 @@ def test_conformalize_takes_fresh_rows_that_equal_training_rows_by_chance():
     model = Regressor(members=["linear"], random_state=0).fit(X[:400], y[:400])
     low, high = model.conformalize(X[400:650], y[400:650]).predict_dist(X[650:]).interval(0.9)
     assert ((low <= y[650:]) & (y[650:] <= high)).mean() > 0.82
+
+
+def test_outcomes_that_tie_by_rounding_make_no_families():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"tall": rng.integers(2, size=600), "glass": rng.integers(5, size=600)})
+    y = np.round(20 * X["tall"] + X["glass"] + rng.normal(size=600), 2).to_numpy()
+    assert find_families(X, dict.fromkeys(X, "numeric"), y) is None

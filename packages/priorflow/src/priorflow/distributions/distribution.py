@@ -100,12 +100,12 @@ class AmountDistribution(Distribution):
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         return self._outcomes(self.mixture.sample(n, rng))
 
-    def moments(self) -> Moments:
+    def moments(self, nodes_for_a_row: int = 1024) -> Moments:
         target, parts = self.target, self.mixture.parts
         unit = target.width  # squares of the target's own units may leave a float's range
         has_jumps = target.grid_step is not None or np.isfinite(self.mixture.ends).any()
         if has_jumps or target.is_transformed or target.warp or parts.flow is not None:
-            n_nodes = max(64 if has_jumps else 16, 1024 // len(parts.draw))
+            n_nodes = max(64 if has_jumps else 16, nodes_for_a_row // len(parts.draw))
             z, node_masses = self.mixture.quadrature(n_nodes, target.quadrature_reach)
             y, masses = self._outcomes(z) / unit, node_masses.sum(0) + 1e-300
             means = np.einsum("njb,njb->jb", node_masses, y) / masses

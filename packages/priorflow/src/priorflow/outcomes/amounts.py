@@ -62,7 +62,9 @@ def with_total(
     """`amounts`, shifted so that its means, times the ledger's rows' `factors`, match `y`, (N,)."""
 
     def means(components: Components, rows: Rows) -> Floats:
-        return AmountDistribution(components, amounts.target).moments().mean
+        # Every node costs a flow's inverse, and a total over many rows needs few.
+        nodes = 1024 if getattr(components, "flow", None) is None else 32
+        return AmountDistribution(components, amounts.target).moments(nodes).mean
 
     if isinstance(amounts.predictor, Constant):  # one row then stands for all
         weight = np.sum(ledger.weights * factors, keepdims=True)

@@ -31,7 +31,12 @@ def find_families(frame: pd.DataFrame, kinds: Mapping[str, str], y: Any) -> Indi
     features = [pd.factorize(cell_checksums(frame[n], kind))[0] for n, kind in kinds.items()]
     keys = sorted(filter(_could_name_cases, [outcomes, *features]), key=tie_share)
     for key in keys[:_KEYS_TO_TRY]:
-        if _follows(outcomes, key) and any(_follows(column, key) for column in features):
+        # Rounded outcomes also tie by chance, and then share any column that predicts them well.
+        chances = [
+            _agreement_nearby(column, key, y) if key is outcomes else 0 for column in features
+        ]
+        pairs = zip(features, chances, strict=True)
+        if _follows(outcomes, key) and any(_follows(own, key, chance) for own, chance in pairs):
             are_equal = all(_agreement(column, key) >= _AGREEMENT for column in features)
             return None if are_equal else key  # whether equal rows are copies is another question
     return None
@@ -47,12 +52,20 @@ def _could_name_cases(codes: Indices) -> bool:
     )
 
 
-def _follows(codes: Indices, key: Indices) -> bool:
+def _follows(codes: Indices, key: Indices, least_chance: float = 0.0) -> bool:
     """Whether rows with the same `key` have the same `codes`, far beyond chance."""
-    chance = tie_share(codes)
+    chance = max(tie_share(codes), least_chance)
     # A class that few rows have agrees within every family by luck.
     is_telling = (1 - chance) * n_pairs(key, np.ones(len(key))) >= 2 * _FEWEST_FAMILIES
     return is_telling and _agreement(codes, key) - chance >= _AGREEMENT * (1 - chance)
+
+
+def _agreement_nearby(codes: Indices, outcomes: Indices, y: Any) -> float:
+    """How often rows with one outcome and with the next larger one have the same `codes`."""
+    firsts = np.unique(outcomes, return_index=True)[1]
+    values = np.reshape(y, (len(outcomes), -1))[firsts, 0]
+    in_order = codes[firsts[np.argsort(values if values.dtype.kind in "iuf" else firsts)]]
+    return float(np.mean(in_order[1:] == in_order[:-1]))
 
 
 def _agreement(codes: Indices, key: Indices) -> float:

@@ -22,6 +22,8 @@ _FINEST_GRID = 2 * SMALLEST_SCALE
 _GRID_TOLERANCE = 0.01  # of a step
 # How much closer to normal, in nats a row, a transformed target must be than the plain one.
 _GAIN_WORTH_A_TRANSFORM, _GAIN_WORTH_A_STEEP_TRANSFORM = 0.1, 0.5
+# Over all rows. Of dozens of transforms, one suits a few values by chance, and walls in the rest.
+_NATS_WORTH_A_TRANSFORM = 6.0
 _NARROWEST_TRANSFORM = 0.05  # of the bulk's sd
 _VALUES_FOR_A_STEEP_TRANSFORM = 50
 _MOST_RANGES = 1000
@@ -176,6 +178,7 @@ class Target(Plain, tag="target"):
         worth = _GAIN_WORTH_A_TRANSFORM if ranges is None else _GAIN_WORTH_A_TRANSFORM / 10
         for rivals, gain in ((transformed, worth), (steep, _GAIN_WORTH_A_STEEP_TRANSFORM)):
             rival = max(rivals, key=normality, default=best)
+            gain = max(gain, _NATS_WORTH_A_TRANSFORM / len(y))
             best = rival if normality(rival) > normality(best) + gain else best
         if ranges is not None:
             return best._warped(*everyone)
