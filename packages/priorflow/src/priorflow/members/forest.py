@@ -85,8 +85,12 @@ class Forest(Member, tag="member.forest"):
         )
 
     def variants(self, task: Task, preset: str) -> list[Self]:
-        factor = _column_factor(task.examples)
-        return [each.with_defaults(column_factor=factor) for each in super().variants(task, preset)]
+        is_cheap = len(task.training) <= self.rows_for_all_folds * task.worth_of_all_folds
+        sized = self.with_defaults(
+            column_factor=_column_factor(task.examples),
+            cv_folds=len(task.folds) if is_cheap else None,
+        )
+        return super(Forest, sized).variants(task, preset)
 
     def learn(self, examples: Examples, rng: np.random.Generator) -> ForestNodes:
         from sklearn.tree import ExtraTreeRegressor

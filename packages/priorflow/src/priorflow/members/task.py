@@ -16,6 +16,8 @@ from priorflow.likelihoods.weights import as_evidence
 from priorflow.plain import Indices
 from priorflow.progress import Progress
 
+_WORTH_FOR_LABELS = 4.0
+
 
 class Fold(NamedTuple):
     """Positions of rows to train on, and of rows that then judge the result."""
@@ -67,6 +69,11 @@ class Task:
     def needs_all_folds(self) -> bool:
         """Whether one fold says too little to judge by, however many rows it holds."""
         return self.are_rows_related or self.likelihood.is_censored
+
+    @property
+    def worth_of_all_folds(self) -> float:
+        """How many times the usual cost they are worth. One fold of labels weighs members badly."""
+        return _WORTH_FOR_LABELS if self.likelihood.is_weak else 1.0
 
     def held_rows(self, n_folds: int) -> Indices:
         return np.concatenate([fold.held for fold in self.folds[:n_folds]])
