@@ -14,6 +14,7 @@ from priorflow.distributions.mixture import Mixture
 from priorflow.distributions.steady import SteadyDistribution
 from priorflow.members import Linear, Member, Networks, Trees
 from priorflow.target.observed import Observed
+from priorflow.target.target import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SEEDS = st.integers(0, 2**31 - 1)
@@ -230,3 +231,8 @@ def test_a_subclass_of_the_networks_cannot_replace_their_training():
 
     with pytest.raises(TypeError, match="subclass Member"):
         Regressor(members=[Own()]).fit([[0], [1], [2], [3]], [0.1, 1, 2, 3.2])
+
+
+def test_a_few_normal_values_seldom_get_a_transform():
+    samples = np.random.default_rng(0).normal(size=(40, 10))
+    assert sum(Target.fit(y, None, (-np.inf, np.inf)).is_transformed for y in samples) <= 2
