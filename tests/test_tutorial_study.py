@@ -22,9 +22,11 @@ def test_the_study_scores_the_reader_s_method(tmp_path):
     shutil.copytree(ROOT / "data", tmp_path / "data")
     (command,) = re.findall(r"^python (-m experiments .*)", text, re.MULTILINE)
     environment = os.environ | {"PRIORFLOW_WORKERS": "1"}
-    subprocess.run([sys.executable, *shlex.split(command)], cwd=tmp_path, env=environment, check=True)
+    subprocess.run(
+        [sys.executable, *shlex.split(command)], cwd=tmp_path, env=environment, check=True
+    )
 
-    (scores,) = tmp_path.glob("outputs/studies/*/report/scores.csv")
+    (scores,) = tmp_path.glob("outputs/**/report/scores.csv")
     rows = csv.DictReader(scores.read_text(encoding="utf-8").splitlines())
     models = ["neighbours-3", "neighbours-20", "lightgbm", "linear"]
     assert {(row["dataset"], row["model"]) for row in rows} == {
