@@ -1,4 +1,4 @@
-"""MkDocs hooks: the site holds the repository's Markdown where it lies, and a generated reference."""
+"""MkDocs hooks: the site is the repository's Markdown where it lies, and a reference."""
 
 import re
 from pathlib import Path

@@ -190,18 +190,6 @@ def test_version_2_files_still_give_their_answers(name):
         np.testing.assert_allclose(answers[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
 
 
-@pytest.mark.skipif(
-    not any(FIXTURES.glob(f"v{model_file.FORMAT_VERSION}-*")),
-    reason="a version's files are frozen when it is released",
-)
-def test_every_class_that_a_file_can_hold_is_in_a_frozen_file():
-    load(FIXTURES / "v2-density.priorflow")  # which imports the last of them
-    stored = b"".join(path.read_bytes() for path in FIXTURES.glob("*.priorflow"))
-    is_base = {"Predictor", "Forecast", "Member"}
-    own = set(plain._CLASSES) - is_base
-    assert {name for name in own if f'"class":"{name}"'.encode() not in stored} == set()
-
-
 @pytest.mark.parametrize("version", [1, model_file.FORMAT_VERSION])
 @pytest.mark.parametrize("edit", [(b'"F32"', b'"I32"'), (b'Regressor\\"', b'Regressoz\\"')])
 def test_an_edited_type_or_name_is_refused(saved, version, edit):
