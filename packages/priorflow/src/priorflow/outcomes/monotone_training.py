@@ -1,5 +1,7 @@
 """Fitting a `MonotoneNetwork` by weighted least squares. It needs no torch."""
 
+from typing import Any
+
 import numpy as np
 
 from priorflow.distributions.monotone_network import (
@@ -23,8 +25,9 @@ def train(
     rng: np.random.Generator,
 ) -> MonotoneNetwork:
     """Adam, on rows drawn by their `weights`. Inputs and `targets` are of about unit size."""
-    knots = np.stack([_knots(column) for column in constrained.T]).astype(np.float32)
-    constrained, free, targets = (each.astype(np.float32) for each in (constrained, free, targets))
+    knots: Any = np.stack([_knots(column) for column in constrained.T]).astype(np.float32)
+    singles: list[Any] = [each.astype(np.float32) for each in (constrained, free, targets)]
+    constrained, free, targets = singles
     network = MonotoneNetwork(knots, _first_weights(knots, free.shape[1], rng))
     means, squares = ({n: np.zeros_like(w) for n, w in network.weights.items()} for _ in range(2))
     batches = rng.choice(len(targets), (n_steps, _BATCH_SIZE), p=weights / weights.sum())

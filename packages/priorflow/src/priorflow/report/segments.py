@@ -14,6 +14,7 @@ from priorflow.report.breakdowns import Breakdown, Parts, scores_by
 from priorflow.report.evaluation import Evaluation
 
 _MOST_SEGMENTS, _N_BANDS, _FEWEST_ROWS = 60, 5, 10
+_FEW_NUMBERS, _ROWS_A_NUMBER = 12, 20
 _CHANCE = 0.02  # of a false alarm in any segment
 
 
@@ -26,7 +27,10 @@ class Segments(NamedTuple):
 
     @classmethod
     def of(cls, evaluation: Evaluation, name: str) -> "Segments":
-        parts = Parts.of(_column(evaluation.table, name), _N_BANDS, _MOST_SEGMENTS)
+        column, most = _column(evaluation.table, name), _MOST_SEGMENTS
+        if column.dtype.kind in "fM":  # numbers with few rows each are ages, rather than branches
+            most = int(np.clip(len(column) // _ROWS_A_NUMBER, _FEW_NUMBERS, most))
+        parts = Parts.of(column, _N_BANDS, most)
         actuals, chance = actuals_of(evaluation), _CHANCE / len(parts.labels)
         faults = [
             ", ".join(_faults(evaluation, actuals, rows, chance)) for rows in parts.positions()
