@@ -122,7 +122,7 @@ def pooling(n_tables: int = 40, n_rows: int = 400, n_draws: int = 10) -> Results
         table = np.column_stack([X, X @ slopes + rng.normal(size=n_rows)])
         table[rng.random(table.shape) < HIDDEN] = np.nan
         tables = DensityEstimator(random_state=seed).fit(table).impute(table, n_draws, seed)
-        estimates, variances = np.moveaxis([_regression(own) for own in tables], 1, 0)
+        estimates, variances = np.stack([_regression(own) for own in tables], 1)
         between = (1 + 1 / n_draws) * estimates.var(0, ddof=1)
         total = variances.mean(0) + between
         reach = stats.t.ppf(0.975, (n_draws - 1) * (total / between) ** 2) * np.sqrt(total)

@@ -119,9 +119,11 @@ def test_computed_columns_are_found_through_logarithms_and_gaps():
     table = pd.DataFrame({"kg": rng.normal(80, 9, 500), "cm": rng.normal(175, 9, 500)}).round()
     table["bmi"] = (table["kg"] / (table["cm"] / 100) ** 2).round(2)
     table["log_kg"] = np.log(table["kg"]).astype(np.float32)
+    table["build"] = pd.cut(table["bmi"], [0, 22, 28, 99], labels=["slim", "middle", "broad"])
     drawn = fit(table.mask(rng.random(table.shape) < 0.1), 5).sample(300, 0).dropna()
     assert np.isclose(drawn["bmi"], drawn["kg"] / (drawn["cm"] / 100) ** 2, atol=0.011).mean() > 0.9
     assert np.isclose(drawn["log_kg"], np.log(drawn["kg"]), atol=1e-4).mean() > 0.9
+    assert ((drawn["bmi"] > 28) == (drawn["build"] == "broad")).mean() > 0.98
 
 
 COVARIANCE = np.array([[1, 0.8, -0.5], [0.8, 1, -0.3], [-0.5, -0.3, 1]])

@@ -67,8 +67,8 @@ class Chain(Plain, tag="density.chain"):
         self, values: Floats, is_known: Mask, n_draws: int, rng: np.random.Generator
     ) -> list[Floats]:
         """Several plausible tables."""
-        repeated = (np.tile(part, (n_draws, 1)) for part in (values, is_known))
-        return np.split(self.draw(*repeated, rng, as_fillings=True), n_draws)
+        values, is_known = np.tile(values, (n_draws, 1)), np.tile(is_known, (n_draws, 1))
+        return np.split(self.draw(values, is_known, rng, as_fillings=True), n_draws)
 
     def typical(self, values: Floats, is_known: Mask) -> Floats:
         """`values` with each other cell's median or likeliest label, given the known cells."""

@@ -52,7 +52,7 @@ def find_identities(values: Floats, variables: Sequence[Variable]) -> Iterator[l
             continue
         ways = [found, *map(found.solved_for, found.sources)]
         ways = [replace(way, share=hit_share(way, values, variables)) for way in ways]
-        ways.sort(key=lambda way: (-round(way.share, 1), -fineness[way.target]))
+        ways.sort(key=lambda way: (way.share < 0.5, -fineness[way.target]))
         if any(map(is_real, ways)):
             free.remove(ways[0].target)
             yield [way for way in ways if way.share > 0.1]
@@ -114,7 +114,14 @@ def _simplest(formula: Formula, values: Floats, variables: Sequence[Variable]) -
             if formula.in_logs[0] and abs(rest) < 100:
                 plain = math.log(_rounded(math.exp(rest), 3))
             options += [replace(bare, constant=constant) for constant in (0.0, plain, rest)]
-    return max([*options, formula], key=lambda option: hit_share(option, values, variables))
+
+    def hit_shares(option: Formula) -> float:
+        ways = [option, *map(option.solved_for, option.sources)]
+        return sum(hit_share(way, values, variables) for way in ways)
+
+    # Rough weights can be right by luck in a few more rows than the true, round ones.
+    shares = np.array([hit_shares(option) for option in [*options, formula]])
+    return [*options, formula][np.argmax(shares >= shares.max() - 0.05)]
 
 
 def _rounded(number: float, digits: int) -> float:

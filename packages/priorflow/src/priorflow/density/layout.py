@@ -54,12 +54,12 @@ class Layout(Plain, tag="density.layout"):
         variables, scores = _with_label_scores(variables, some)
         numeric = np.flatnonzero([isinstance(variable, Numbers) for variable in variables])
         identities = list(find_identities(values, variables))
-        lookups = list(rules.find_lookups(values, variables))
+        lookups = [*rules.find_bands(values, variables), *rules.find_lookups(values, variables)]
         copies = [
             replace(copy, share=rules.hit_share(copy, values, variables))
             for copy in rules.find_copies(values, variables)
         ]
-        guesses = [*(way for ways in identities for way in ways), *lookups, *copies]
+        guesses: list[Guess] = [*(way for ways in identities for way in ways), *lookups, *copies]
         n_distinct = [len(np.unique(column)) for column in some.T]
         layout = cls(
             variables=variables,
@@ -115,8 +115,10 @@ class Layout(Plain, tag="density.layout"):
             yield pair.tolist(), np.isin(levels[:, pair] @ base, own @ base)
 
     def n_breaches(self, values: Floats, is_known: Mask) -> Indices:
-        nothing = np.zeros(len(values), np.intp)
-        return sum((rows for _, rows in self.breaches(values, is_known)), nothing)
+        counts = np.zeros(len(values), np.intp)
+        for _, is_broken in self.breaches(values, is_known):
+            counts += is_broken
+        return counts
 
     def _levels(self, values: Floats) -> Indices:
         return np.column_stack([self.level_of(at, column) for at, column in enumerate(values.T)])

@@ -5,7 +5,7 @@ that formulas and lookups guess. The distribution function of the curves is a fl
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -77,8 +77,9 @@ class MaskedNetwork(nn.Module):
         self.level_starts = layout.level_starts.tolist()
         targets = [guess.target for guess in layout.guesses]
         self.guess_starts = np.searchsorted(targets, range(n_columns + 1)).tolist()
-        self.fixed = fixed = _Fixed(layout, n_curves, n_ramps)
-        self.first = nn.Linear(4 * n_columns + n_ramps * len(fixed.numeric) + n_levels, hidden_size)
+        self.fixed: Any = _Fixed(layout, n_curves, n_ramps)
+        n_inputs = 4 * n_columns + n_ramps * len(self.fixed.numeric) + n_levels
+        self.first = nn.Linear(n_inputs, hidden_size)
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.Linear(hidden_size, hidden_size), nn.SiLU(), nn.Linear(hidden_size, hidden_size)

@@ -75,7 +75,10 @@ class Trainer:
             self.mean = MaskedNetwork(layout, **self.sizes).to(self.device, torch.float32)
         self.steps = options["max_steps"] or int(np.clip(n_rows // 2, 1500, 8000))
         self.rate = options["learning_rate"] or 4e-3
-        self.dropout, self.decay = 0.0 if is_large else 0.1, min(300 / n_rows, 0.5)
+        self.dropout, self.decay = (
+            0.0 if is_large else 0.25,
+            min(300 / n_rows, 0.5) * (1 if is_large else 3),
+        )
         self.ranks = torch.tensor(np.argsort(layout.chain), device=options["device"])
 
     def chain(self) -> Chain:
@@ -124,8 +127,11 @@ class Trainer:
     def _steps(self, rows: Examples, n_steps: int) -> Callable[[float], Tensor]:
         network = copy.deepcopy(self.mean).train()
         network.dropout = self.dropout
-        weights, means = list(network.parameters()), list(self.mean.parameters())
-        matrices = [w for name, w in network.named_parameters() if name.endswith("weight")]
+        weights: list[Tensor] = list(network.parameters())
+        means: list[Tensor] = list(self.mean.parameters())
+        matrices: list[Tensor] = [
+            w for name, w in network.named_parameters() if name.endswith("weight")
+        ]
         optimiser = Adam(weights, max_gradient_norm=5.0)
         everyone = torch.arange(len(rows.weights), device=rows.weights.device)
         size = self.options["batch_size"] or 256

@@ -18,7 +18,7 @@ from priorflow.table.vocabulary import FEWEST_ROWS_FOR_A_LABEL
 # A rule counts only if independent columns would break it in this many rows.
 FEWEST_BREAKS = 8
 _ORDERS_A_COLUMN, _GUESSES_A_COLUMN = 3, 2
-_MOST_ROWS, _MOST_KEYS = 5000, 1000
+_MOST_ROWS, _MOST_KEYS, _MOST_BANDS = 5000, 1000, 30
 _SHARE_OF_COPIES = 0.05
 
 
@@ -81,6 +81,15 @@ class Lookup(Plain, tag="density.lookup"):
         return np.where(self.keys[at] == given, self.entries[at], np.nan)
 
 
+@dataclass(frozen=True)
+class Bands(Lookup, tag="density.bands"):
+    """The `keys` cut the source's numbers into bands, each with its entry, as ages into groups."""
+
+    def __call__(self, values: Floats) -> Floats:
+        given = values[:, self.sources[0]]
+        return np.where(np.isnan(given), np.nan, self.entries[np.searchsorted(self.keys, given)])
+
+
 Guess = Formula | Lookup
 
 
@@ -136,6 +145,23 @@ def find_lookups(values: Floats, variables: Sequence[Variable]) -> Iterator[Look
     for own in found:
         own.sort(key=lambda pair: -pair[0])
         yield from (lookup for _, lookup in own[:_GUESSES_A_COLUMN])
+
+
+def find_bands(values: Floats, variables: Sequence[Variable]) -> Iterator[Bands]:
+    """Columns each of whose few values goes with one range of a number, as a flag past a limit."""
+    table = pd.DataFrame(values)
+    numbers = table[[at for at, each in enumerate(variables) if isinstance(each, Numbers)]]
+    n_distinct = table.nunique()
+    for target in n_distinct.index[n_distinct.between(2, _MOST_BANDS)]:
+        groups = numbers.loc[:, n_distinct > n_distinct[target]].groupby(table[target])
+        lows, highs, counts = groups.min(), groups.max(), groups.count()
+        is_frequent = counts.min() >= FEWEST_ROWS_FOR_A_LABEL
+        for source in counts.columns[is_frequent & (counts.sum() - counts.max() >= FEWEST_BREAKS)]:
+            entries = lows[source].sort_values().index
+            ends, starts = highs[source][entries].to_numpy(), lows[source][entries].to_numpy()
+            if (ends[:-1] < starts[1:]).all():
+                cuts = (ends[:-1] + starts[1:]) / 2
+                yield Bands(int(target), [int(source)], cuts, entries.to_numpy(), 1.0)
 
 
 def find_copies(values: Floats, variables: Sequence[Variable]) -> Iterator[Formula]:

@@ -159,6 +159,8 @@ class Numbers(Plain, tag="density.numbers"):
         return Reading(values, ~is_gap | self.has_gaps, offset)
 
     def write(self, quantity: Quantity, values: Floats, rng: np.random.Generator) -> pd.Series:
+        if self.gap_share == 1:  # training showed no value to fill a gap with
+            values = np.full(len(values), np.nan)
         if not self.margin.is_rounded and quantity.decimals is not None:
             values = values.round(quantity.decimals)
         return quantity.write(values.clip(*self.support))
@@ -171,6 +173,8 @@ def _lattice(quantity: Quantity, values: Floats) -> tuple[float, float, bool]:
     """The origin and the step of the values, and whether they are rounded to it."""
     if (step := quantity.scale.grid_step) is not None:
         remainder = float(f"{values[0] - step * round(values[0] / step):.9g}")
+        if abs(values[0]) > 1e12 * step:  # counted from zero, the steps would be lost in rounding
+            return float(np.quantile(values, 0.5, method="lower")), step, True
         return (remainder if abs(remainder) > 1e-3 * step else 0.0), step, True
     distinct = np.unique(values)
     spread = float(np.subtract(*np.quantile(distinct, [0.75, 0.25]))) or abs(distinct[0]) or 1.0

@@ -311,7 +311,9 @@ class DensityEstimator(DensityMixin, TableEstimator):
         yield from self._codec.causes(frame)
 
     def _warn_of_idle(self, has_validation_data: bool) -> None:
-        reasons = [keywords.IDLE_FRACTION] if has_validation_data else []
+        reasons: list[tuple[tuple[str, ...], str]] = []
+        if has_validation_data:
+            reasons.append(keywords.IDLE_FRACTION)
         if self.model == "masked":
             reasons.append((_OF_FLOWS, "model='masked' has no such flow"))
         elif self.model in ("maf", "realnvp"):
