@@ -24,15 +24,15 @@ def link(config: Config) -> None:
     if not _PIPELINE.is_file():
         raise PipelineError(f"{_PIPELINE} is missing: run this in the checkout")
     named = [Path(entry.path).expanduser() for entry in config.datasets.values() if entry.path]
-    named += map(Path, config.compare_with)
     tables = [path for path in dict.fromkeys(named) if path.exists()]  # prepare names the others
+    stored = [path for path in map(Path, config.compare_with) if path.exists()]
     yaml = YAML()
     yaml.width = 100
     yaml.indent(mapping=2, sequence=4, offset=2)
     pipeline = yaml.load(_PIPELINE)
     deps = pipeline["stages"]["prepare"]["deps"]
     n_fixed = deps.index("experiments") + 1
-    wanted = list(dict.fromkeys(map(_as_dep, [*tables, *_outside_code(config)])))
+    wanted = list(dict.fromkeys(map(_as_dep, [*tables, *stored, *_outside_code(config)])))
     if deps[n_fixed:] != wanted:
         deps[n_fixed:] = wanted
         yaml.dump(pipeline, text := io.BytesIO())
