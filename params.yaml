@@ -30,6 +30,7 @@ metrics:
   pinball_90: experiments.metrics:pinball_90
   pit_coverage_90: experiments.metrics:pit_coverage_90
   auc: {function: "experiments.metrics:auc", tasks: [classification]}
+  detection_auc: {function: "experiments.whole_rows:detection_auc", tasks: [density]}
 
 # `params` override a method's defaults. Without `method`, they go to priorflow's estimator.
 models:
@@ -155,12 +156,14 @@ benchmark:
                no_linear, no_stacking, no_calibration, no_weight_uncertainty]
     miniboone:
       splits: 1
-      models: &densities [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture]
+      models: &densities [density, spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture,
+                          gaussian_copula, adversarial_forest]
     magic: {splits: 2, models: *densities}
-    wine_white: {splits: 3, models: *densities}
+    wine_white: {splits: 2, models: *densities}
     parkinsons:
       splits: 2
-      models: [spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture, maf_depth]
+      models: [density, spline_flow, maf, realnvp, nsf_fixed, zuko_nsf, gaussian_mixture,
+               gaussian_copula, adversarial_forest, maf_depth]
     # Off the training rows, and with few of them. Nothing is searched: validation rows that are
     # like the training rows say little about these. The gaps are those of every column.
     concrete_gap:
@@ -209,6 +212,9 @@ benchmark:
     arena_protein: &large_arena {splits: 1, models: [ensemble]}
     arena_diamonds: *large_arena
     arena_bank: *large_arena
+
+  metrics:
+    imputation_error: {function: "experiments.whole_rows:imputation_error", tasks: [density]}
 
   # Every peer of a table with a target pools five folds, is recalibrated on their held-out rows,
   # and has as many trials as `bayesian_mlp` and `nsf`.
@@ -351,6 +357,9 @@ benchmark:
     plain_linear: {method: "experiments.methods.linear:Linear", folds: 5}
 
     # Densities: nothing is searched, and every flow has the same rows.
+    density: {}
+    gaussian_copula: {method: "experiments.methods.gaussian_copula:GaussianCopula"}
+    adversarial_forest: {method: "experiments.methods.adversarial_forest:AdversarialForest"}
     spline_flow: {params: {model: nsf}}
     maf: {params: {model: maf}}
     realnvp: {params: {model: realnvp}}

@@ -8,7 +8,7 @@ import pandas as pd
 from experiments.reporting.published import ARENA_PEERS, TABARENA
 from experiments.reporting.scores import finished, with_unlike_atoms
 
-_REFERENCES = ("ensemble", "spline_flow", "nsf")
+_REFERENCES = ("ensemble", "density", "spline_flow", "nsf")
 _USUAL_SPLITS = ("standard", "random", "grouped", "time-ordered")
 SETTINGS = {
     "usual": "",
