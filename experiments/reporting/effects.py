@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.reporting import comparisons, statistics
@@ -100,12 +101,19 @@ def _by_axis(effects: list[Effect]) -> list[list[Effect]]:
     return list(groups.values())
 
 
+def _name(effect: Effect, effects: list[Effect], quote: str = "") -> str:
+    """Its keyword, and its sweep if another has that keyword too."""
+    is_shared = any(each.axis == effect.axis and each.sweep != effect.sweep for each in effects)
+    names = [effect.axis, effect.sweep] if is_shared else [effect.axis]
+    return " of ".join(f"{quote}{name}{quote}" for name in names)
+
+
 def findings(effects: list[Effect]) -> Iterator[str]:
     """A line for each axis, and then one for each data set, which ranks the axes."""
     for group in _by_axis(effects):
         first = group[0]
         heading = first.question[0].upper() + first.question[1:]
-        name = f"`{first.axis}` of `{first.sweep}`"
+        name = _name(first, effects, "`")
         sentences = " ".join(each.sentence() for each in group)
         yield (
             f"**{heading}** ({name}). {sentences}"
@@ -128,9 +136,15 @@ def draw_effects(effects: list[Effect]) -> Figure:
     figure = Figure(figsize=(max(3.2 * n_columns, 5.5), 2.7 * n_rows + 0.6), layout="constrained")
     grid = figure.add_gridspec(n_rows, n_columns)
     lines: dict[str, Any] = {}
+    firsts: dict[tuple[str, ...], tuple[Axes, Axes]] = {}
     for index, group in enumerate(groups):
         row, column = divmod(index, n_columns)
         top, bottom = (figure.add_subplot(grid[2 * row + i, column]) for i in (0, 1))
+        # Panels of the same data sets share their scales, so that sizes compare at a glance.
+        first = firsts.setdefault(tuple(effect.dataset for effect in group), (top, bottom))
+        if first[0] is not top:
+            top.sharey(first[0])
+            bottom.sharey(first[1])
         values = list(dict.fromkeys(v for effect in group for v in effect.means("nll").index))
         for offset, effect in enumerate(group):
             coverages, nudge = effect.means("coverage_90"), (offset - (len(group) - 1) / 2) / 25
@@ -147,7 +161,7 @@ def draw_effects(effects: list[Effect]) -> Figure:
             axes.set_xlim(-0.4, len(values) - 0.6)
             axes.spines[["top", "right"]].set_visible(False)
         top.set_title(group[0].question, fontsize="medium")
-        bottom.set_xlabel(f"{group[0].axis} of {group[0].sweep}")
+        bottom.set_xlabel(_name(group[0], effects))
         bottom.set_visible(any(effect.cells["coverage_90"].notna().any() for effect in group))
         if not column:
             top.set_ylabel("test NLL above the best value's")

@@ -50,7 +50,7 @@ def _calibration(title: str, target: str, arrays: list[Record]) -> Iterator[tupl
     if "y" in first:
         shown = (np.array(first[name]) for name in ("y", "mean", "low", "high"))
         label = textwrap.fill(textwrap.shorten(target, 100, placeholder="…"), 36)
-        figure = plots.intervals(*shown, title=f"{title}: 90% intervals")
+        figure = plots.intervals(*shown, title=f"{title}\n90% intervals")
         figure.axes[0].set_ylabel(label, parse_math=False)
         yield "intervals", figure
     elif "counts" in first:
@@ -91,7 +91,7 @@ def _search_history(title: str, search: Search, searches: list[Record]) -> Figur
         best.set_label(f"best so far, split {split}")
         axes.plot(losses, ".", color=best.get_color())
     axes.plot([], ".", color="0.3", label="a trial")
-    axes.set_title(f"{title}: trial 0 is the defaults", fontsize="medium")
+    axes.set_title(f"{title}\ntrial 0 is the defaults", fontsize="medium")
     axes.locator_params("x", integer=True)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
     return figure

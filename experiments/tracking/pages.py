@@ -3,7 +3,6 @@
 import json
 import re
 import time
-from urllib.parse import quote, urlencode
 
 from mlflow import MlflowClient
 
@@ -38,12 +37,14 @@ def followed(search: Search) -> str:
     return f"validation_{search.metric}" + "_error" * ("coverage_90" in search.metric)
 
 
-def report_note(run_id: str, findings: str, figures: list[str]) -> str:
+def report_note(reports: str, run_id: str, findings: str, figures: list[str]) -> str:
+    """It links to the figures, since MLflow would widen the page to fit them."""
     if len(findings) > _LONGEST_NOTE:
         findings = findings[:_LONGEST_NOTE].rpartition("\n")[0] + "\n\n`findings.md` has the rest."
-    shown = (f"![{name}]({_artifact(run_id, name)})" for name in _FIGURES if name in figures)
+    page = f"#/experiments/{reports}/runs/{run_id}/artifacts"
+    shown = ", ".join(f"[{name}]({page}/{name})" for name in _FIGURES if name in figures)
     rest = "Among its artifacts, `summary.md` has every score, and `tables` has them as LaTeX."
-    return "\n\n".join([findings, *shown, rest]).strip()
+    return f"The figures: {shown}. {rest}\n\n{findings}".strip()
 
 
 def link_report(client: MlflowClient, experiment: str, reports: str, run_id: str) -> None:
@@ -53,10 +54,6 @@ def link_report(client: MlflowClient, experiment: str, reports: str, run_id: str
     linked = f"{_LINK}(#/experiments/{reports}/runs/{run_id}). {rest}"
     if linked != note:
         client.set_experiment_tag(experiment, NOTE_TAG, linked)
-
-
-def _artifact(run_id: str, name: str) -> str:
-    return f"get-artifact?path={name}&run_uuid={run_id}"
 
 
 def run_note(
@@ -78,9 +75,9 @@ def run_note(
         condition = f"tags.`mlflow.parentRunId` = '{run_id}' and {drawn}"
         state = _view_state(columns, searchFilter=condition, orderByAsc=is_ascending)
         name = f"Trials of {cell.dataset}/{cell.name}"
+        # The filter is in the view, since the UI ignores a view whose address has one.
         address = _save_view(client, trials_experiment, run_id, name, state)
-        address += f"&{urlencode({'searchFilter': condition}, quote_via=quote)}"
-        figure = _artifact(run_id, "search_parameters.png")
+        figure = f"get-artifact?path=search_parameters.png&run_uuid={run_id}"
         lines = [
             f"[Its completed trials]({address})",
             *lines,

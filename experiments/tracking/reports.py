@@ -27,6 +27,6 @@ def log_report(client: MlflowClient, study: Study, results_key: str, checkout: C
         client.log_artifacts(run_id, str(folder / "tables"), "tables")
         figures = [file.name for file in folder.glob("*.png")]
         findings = (folder / "findings.md").read_text(encoding="utf-8")
-        client.set_tag(run_id, pages.NOTE_TAG, pages.report_note(run_id, findings, figures))
+        client.set_tag(run_id, pages.NOTE_TAG, pages.report_note(place, run_id, findings, figures))
         client.set_terminated(run_id)
     pages.link_report(client, experiment_id(client, study.name), place, run_id)

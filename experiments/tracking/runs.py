@@ -32,7 +32,12 @@ from experiments.tracking.store import KEY_TAG, connect, experiment_id
 _PLAN_TAG, _DRIVER_TAG = "priorflow.plan", "priorflow.driver"
 _INHERITED_TAGS = ("mlflow.source.", "mlflow.user")
 _STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
-_LEADING = ("nll", "crps", "rmse", "coverage_90", "accuracy")
+_CHARTED = [
+    ("nll", "nll"),
+    ("rmse", "rmse"),
+    ("coverage_90", "within_90"),
+    ("accuracy", "share_right"),
+]
 Point = tuple[str, float, int]
 
 
@@ -124,8 +129,10 @@ class _Log:
         values = {
             **scores.mean().dropna().add_prefix("test_"),
             # The pages sort by name, so these names put the main scores first and the errors last.
-            **{f"_test_{name}": scores[name].mean() for name in _LEADING if name in scores},
-            **scores.sem().dropna().add_prefix("variation/standard_error_of_"),
+            # Charts get a section for what precedes a slash, with only the runs that have it.
+            **{f"_{cell.dataset}/{as_}": scores[n].mean() for n, as_ in _CHARTED if n in scores},
+            "_test_nll": scores["nll"].mean(),
+            **scores.sem().dropna().add_prefix("variation_standard_error_"),
             "validation_nll": result.validation_nll,
             "training_cpu_seconds": sum(each["cpu_seconds"] for each in result.fits)
             / len(result.fits),

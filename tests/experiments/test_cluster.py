@@ -16,7 +16,9 @@ psycopg = pytest.importorskip("psycopg")
 
 @pytest.mark.integration
 @pytest.mark.skipif(not postgres_programs(), reason="needs PostgreSQL's server")
-def test_a_cluster_survives_a_killed_worker_and_agrees_with_one_process(project, monkeypatch):
+def test_a_cluster_survives_a_killed_worker_and_agrees_with_one_process(
+    project, monkeypatch, capsys
+):
     project.run()
     alone = project.outcome()
     project.forget()
@@ -53,6 +55,11 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_one_process(project,
             assert [run.info.status for run in runs] == ["FINISHED"] * 2
             ends = ["KILLED" if state == "pruned" else "FINISHED" for _, state, _ in alone[0]]
             assert sorted(trial.info.status for trial in trials) == sorted(ends)
+            project.run("ui")
+            address = (
+                f"{variables['MLFLOW_TRACKING_URI']}/#/experiments/{runs[0].info.experiment_id}/"
+            )
+            assert address in capsys.readouterr().out
             assert list(Path(folder).glob("artifacts/**/MLmodel"))
     assert not Path("mlflow.db").exists()
 

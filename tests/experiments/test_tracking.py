@@ -31,6 +31,8 @@ def test_runs_are_comparable_complete_and_logged_once(project):
     plain, searched = sorted(runs, key=lambda run: run.data.params["model"])
     assert plain.data.metrics.keys() == searched.data.metrics.keys()
     assert {"test_nll", "test_rmse", "test_crps", "test_coverage_90"} <= plain.data.metrics.keys()
+    names = sorted(plain.data.metrics)  # as MLflow's pages order them
+    assert (names[0], names[-1].startswith("variation_")) == ("_mine/nll", True)
     expected = np.mean([project.record("evaluate", split=i)["scores"]["nll"] for i in range(2)])
     assert searched.data.metrics["test_nll"] == pytest.approx(expected)
     assert searched.data.params["dataset"] == "mine"
@@ -97,7 +99,11 @@ def test_a_runs_link_finds_its_completed_trials_and_no_pruned_one(project):
     [run], trials = project.mlflow_runs()
     address = re.search(r"\(#/experiments/(\d+)/runs\?(.+)\)", run.data.tags["mlflow.note.content"])
     client = MlflowClient(f"sqlite:///{project.folder}/mlflow.db")
-    linked = client.search_runs([address[1]], parse_qs(address[2])["searchFilter"][0])
+    [key] = parse_qs(address[2])["viewStateShareKey"]
+    view = json.loads(client.get_experiment(address[1]).tags[f"mlflow.sharedViewState.{key}"])
+    state = json.loads(view["state"])
+    assert state["selectedColumns"] == ["metrics.`validation_nll`", "params.`shift`"]
+    linked = client.search_runs([address[1]], state["searchFilter"])
     states = [trial["state"] for trial in project.record("search")["trials"]]
     assert 0 < len(linked) == states[1:].count("complete") < len(trials) - 1
     assert all("validation_nll" in trial.data.metrics for trial in linked)
