@@ -6,6 +6,10 @@ PORT ?= 5000
 # Arguments for pytest, such as TESTS=tests/flows
 TESTS ?=
 STUDY ?= active
+QUICK_TESTS := flows/test_made.py flows/test_elementwise.py flows/test_models.py bayes/test_kl.py \
+	bayes/test_layers.py priorflow/io priorflow/test_schema.py priorflow/test_metrics.py \
+	priorflow/test_predictive.py priorflow/test_recipe.py priorflow/test_model_file.py \
+	experiments/test_config.py
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
@@ -20,7 +24,9 @@ IS_FIT := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, $(
 # One command for all four, or pip would ask the index for the siblings.
 INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
 
-.PHONY: experiment test lint ui benchmark study paper-tables cluster dist
+.PHONY: install experiment test quick-test docs lint ui benchmark study paper-tables cluster dist
+
+install: .venv/.installed
 
 # With --force, since DVC sees neither the libraries' versions nor MLflow's store. The stages still
 # compute only what their own cache lacks.
@@ -35,6 +41,14 @@ experiment: .venv/.installed
 
 test: .venv/.installed-dev
 	$(VENV) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS)
+
+# Mathematics, files and one fit of each kind. The slow statistical tests are left to `make test`.
+quick-test:
+	$(MAKE) test TESTS="$(addprefix tests/,$(QUICK_TESTS))"
+
+docs: .venv/.installed-docs
+	NO_MKDOCS_2_WARNING=1 $(VENV) -m mkdocs build
+	@echo "The manual: site/index.html"
 
 lint: .venv/.installed-dev
 	$(VENV) -m ruff check .

@@ -11,7 +11,6 @@ from experiments.reporting.table import listed
 
 _NOTABLE_TWINS = 0.05
 _NOTABLE_NATS = 0.01
-_FEWEST_TABLES = 6  # on fewer, winning them all is not significant
 
 
 def conclusions(scores: pd.DataFrame) -> Iterator[str]:
@@ -103,7 +102,7 @@ def _across_tables(scores: pd.DataFrame) -> str:
     is_clear = pd.concat(
         [(p[m, "p"] < statistics.LEVEL) & (p[m, "median"] > 0) for m in p.columns.unique(0)], axis=1
     ).all(axis=1)
-    is_too_few = p["nll", "tables"] < _FEWEST_TABLES
+    is_too_few = p["nll", "tables"] < statistics.FEWEST_TABLES
     clear, unclear, untested = (
         listed(f"`{name}`" for name in p.index[mask])
         for mask in (is_clear, ~is_clear & ~is_too_few, is_too_few)

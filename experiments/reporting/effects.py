@@ -72,6 +72,10 @@ class Effect:
         )
         if coverages.notna().all():
             text += f"; their 90% ranges cover {coverages[best]:.0%} and {coverages[worst]:.0%}"
+        if (regrets := self.means("regret")).notna().all():
+            text += (
+                f". The regret is {listed(f'{r:.3g} with {name}' for name, r in regrets.items())}"
+            )
         return f"{text}."
 
 
@@ -81,7 +85,7 @@ def effects_of(scores: pd.DataFrame) -> list[Effect]:
     for (sweep, dataset), own in cells.groupby(["sweep", "dataset"], sort=False):
         own = own[own.groupby("split")["model"].transform("size") == own["model"].nunique()]
         points = [json.loads(point) for point in own["point"]]
-        measured = own[["nll", "coverage_90", "n_train", "n_test"]].astype(float)
+        measured = own[["nll", "coverage_90", "regret", "n_train", "n_test"]].astype(float)
         for axis in points[0] if points else ():
             values = pd.Series([_text(point[axis]) for point in points], own.index, name="value")
             if values.nunique() > 1:

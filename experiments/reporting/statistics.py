@@ -10,6 +10,7 @@ from scipy import stats
 from experiments.reporting.table import Estimate
 
 LEVEL = 0.05
+FEWEST_TABLES = 6  # on fewer, winning them all is not significant
 _USUAL_TEST_RATIO = 1 / 9
 _DIVERGED = 0.5  # nats
 

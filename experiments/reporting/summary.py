@@ -33,7 +33,8 @@ FAIR_SCORES = {"regression": "crps", "censored": "calibration_error"}
 def summary_tables(scores: pd.DataFrame) -> list[Table]:
     """For each task, a row for each data set and model, the lowest NLL first if NLLs compare."""
     tables = [_of_task(*pair) for pair in finished(scores).groupby("task", sort=False)]
-    tables += [_epistemic(finished(scores)), paired_table(scores), search_table(scores)]
+    tables += [_epistemic(finished(scores)), paired_table(scores), _across(scores)]
+    tables.append(search_table(scores))
     return [table for table in tables if table.rows]
 
 
@@ -68,6 +69,24 @@ def paired_table(scores: pd.DataFrame) -> Table:
         "Paired tests: each model's score less the reference's on the same splits (* is p < 0.05)"
     )
     return Table("paired", title, header, rows, show_counts=False)
+
+
+def _across(scores: pd.DataFrame) -> Table:
+    """Tables that informed a choice are not mixed with those that confirm it."""
+    cells = comparisons.comparable(scores)
+    cells = cells[comparisons.settings_of(cells).isin(["usual", "untouched"])]
+    rows: list[list[Entry]] = []
+    for purpose, own in cells.groupby(cells["purpose"].astype(object), sort=False, dropna=False):
+        for model, each in comparisons.by_table(comparisons.less_reference(own)).items():
+            if len(gaps := each.dropna()) >= statistics.FEWEST_TABLES:
+                kind = purpose if isinstance(purpose, str) else "yours"
+                found = (Estimate.of(gaps), int((gaps < 0).sum()))
+                rows.append(
+                    [kind, model, len(gaps), *found, f"{statistics.across_tables(gaps):.2g}"]
+                )
+    header = ["tables", "model", "how many", "NLL difference", "wins", "p"]
+    title = "Across tables: each model's NLL less the reference's, and Wilcoxon's test"
+    return Table("across", title, header, rows, show_counts=False)
 
 
 def _epistemic(cells: pd.DataFrame) -> Table:

@@ -168,7 +168,7 @@ class _SharedSearch(_Search):
                 return f"{cell} trial {trial['trial']}: {describe(outcome)}"
             in_order = {name: parts[name] for name in search.judged_on}
             is_scale = search.metric != "nll" and study.goal(search.metric) == "lowest"
-            return self._finish(trial, tuning.across_tables(in_order, is_scale))
+            return f"all tables of {self._finish(trial, tuning.across_tables(in_order, is_scale))}"
 
         for cell in self.judges:
             params = search.params | study.suited(cell, trial["params"])

@@ -10,6 +10,8 @@ from scipy import stats
 
 from experiments.reporting import statistics
 from experiments.reporting.page import write_page, write_paper_tables
+from experiments.reporting.scores import read_scores
+from experiments.reporting.summary import summary_tables
 
 SPLIT_EFFECTS = np.array([0.0, 1.0, 2.0, 3.0])
 NOISE = np.array([0.01, -0.01, 0.01, -0.01])
@@ -81,6 +83,19 @@ def folder(tmp_path_factory):
 def test_the_page_states(folder, expected):
     pages = (folder / "docs" / name for name in ("results.md", "results/tables.md"))
     assert expected in "".join(page.read_text() for page in pages)
+
+
+def test_confirming_tables_are_tested_apart_from_the_tuning_ones(tmp_path):
+    parts = []
+    for index, (purpose, gain) in enumerate([("tuning", 0.2)] * 6 + [("confirming", -0.1)] * 6):
+        for model, nll in (("ensemble", SPLIT_EFFECTS), ("tuned", SPLIT_EFFECTS - gain)):
+            parts.append(cells(f"t{index}", model, nll, purpose=purpose, split_kind="random"))
+    pd.concat(parts).to_csv(tmp_path / "scores.csv", index=False)
+    [table] = (
+        t for t in summary_tables(read_scores(tmp_path / "scores.csv")) if t.name == "across"
+    )
+    assert "| tuning | tuned | 6 | −0.200 ± 0.000 | 6 | 0.031 |" in table.markdown(padded=False)
+    assert "| confirming | tuned | 6 | 0.100 ± 0.000 | 0 | 0.031 |" in table.markdown(padded=False)
 
 
 def test_each_question_has_its_figure(folder):
