@@ -122,6 +122,9 @@ class Fallback(Plain, tag="recipe.fallback"):
     stretch_an_sd: float = 0.4
     largest_depth: float = 2.0
     far_smoothing: float = 0.6  # of the variance between the draws, added to each
+    # One draw gets this much more sd for each sd of depth, in sds of the target, up to the largest.
+    jump_an_sd: float = 3.0
+    largest_jump: float = 1.5
 
     def __post_init__(self) -> None:
         if not (0 < self.usual_weight < 1 and 0 < self.far_weight < 1 and self.full_depth > 0):

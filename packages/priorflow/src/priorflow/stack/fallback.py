@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorflow.distributions.blending import loosened
 from priorflow.distributions.components import Components
 from priorflow.distributions.pooling import stacking_weights
 from priorflow.distributions.predictor import Predictor
@@ -51,8 +50,7 @@ class WithFallback(Predictor, tag="stack.fallback"):
         weight = self.usual_weight + (rules.far_weight - self.usual_weight) * novelty
         stack, draws = self.stack.components(rows), self.fallback.components(rows).as_one_member()
         if novelty.any() and draws.draw.any():
-            stretch = rules.far_stretch * novelty + rules.stretch_an_sd * depth
-            draws = _further_apart(draws, stretch, rules.far_smoothing * novelty)
+            draws = _further_apart(draws, depth, novelty, rules)
         return Components.join(
             [
                 replace(stack, log_weight=stack.log_weight + np.log1p(-weight)),
@@ -72,12 +70,15 @@ class WithFallback(Predictor, tag="stack.fallback"):
         return depth, np.maximum(np.minimum(depth / rules.full_depth, 1), between_clusters)
 
 
-def _further_apart(draws: Components, stretch: Floats, smoothing: Floats) -> Components:
-    """`draws`, moved from their mean by `stretch`, (B,), times their distance from it.
-
-    Each is then blurred by `smoothing`, (B,), times the variance between them. A few narrow draws
-    that lie far apart would leave nearly no density between them.
-    """
+def _further_apart(
+    draws: Components, depth: Floats, novelty: Floats, rules: Fallback
+) -> Components:
+    """`draws`, stretched from their mean and blurred, for rows of that `depth` and `novelty`."""
+    stretch = rules.far_stretch * novelty + rules.stretch_an_sd * depth
     departures = draws.departures(draws.draw)
-    variance = (np.exp(draws.log_weight) * departures**2).sum(0) * (1 + stretch) ** 2
-    return loosened(replace(draws, loc=draws.loc + stretch * departures), smoothing * variance)
+    between = (np.exp(draws.log_weight) * departures**2).sum(0) * (1 + stretch) ** 2
+    # A few narrow draws that lie far apart would leave nearly no density between them.
+    blur = rules.far_smoothing * novelty * between
+    # The networks are all smooth, so one draw stands for a jump that the rows could not show.
+    jump_sd = np.minimum(rules.jump_an_sd * depth, rules.largest_jump)
+    return draws.drifted(stretch * departures, blur + np.outer(draws.draw == 0, jump_sd**2))
