@@ -68,6 +68,7 @@ class Smoothing(Plain, tag="recipe.smoothing"):
     most_ended: float = 0.3
     close_correlation: float = 0.3
     loose_loadings: float = 0.15
+    caution: float = 1.25  # multiplies the variances of what the series share
     # The backtest: the fewest and most origins, and what its errors are worth to the normal prior
     # on `Adjustments`.
     origins: tuple[int, int] = (6, 24)

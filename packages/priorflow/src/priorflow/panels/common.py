@@ -1,11 +1,13 @@
 """What moves many series at once: a common path, and factors in the errors that it leaves."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from priorflow.panels.averaging import Bank, Tracks
 from priorflow.panels.calibration import fit_dynamics
 from priorflow.panels.dynamics import Common
-from priorflow.panels.effects import Regression
+from priorflow.panels.effects import LASTING_STEPS, Regression, lasting_variance
 from priorflow.panels.history import History, Link
 from priorflow.panels.layout import Layout
 from priorflow.plain import Floats
@@ -13,15 +15,15 @@ from priorflow.smoothing import Smoothing
 
 _FEWEST_SERIES, _FEWEST_AT_A_STEP, _FEWEST_STEPS = 6, 4, 4
 _ROUNDS, _LARGEST_ERROR, _SMALLEST_RATIO = 6, 4.0, 0.2
-_STANDARD_ERRORS, _SMALL_CHANGE, _PACE = 2.5, 0.02, 0.5
+_STANDARD_ERRORS, _SMALL_CHANGE, _PACE = 2.0, 0.02, 0.5
 _RECENT_STEPS, _MOST_FACTORS, _ABOVE_CHANCE = 200, 8, 1.1
 
 
 def find_common(regression: Regression, effects: Floats, errors: Floats) -> Common | None:
     """A common path, if the series' standardised `errors`, (N,), call for one and it would serve.
 
-    It does not where series follow it loosely, each in its own way, and are long enough to show
-    their own trend and season. Nor does it where many have ended: it goes on without them.
+    It does not where series follow it loosely, each in its own way, and are long and full enough
+    to show their own trend and season. Nor does it where many have ended: it goes on without them.
     """
     history, settings = regression.history, regression.settings
     layout = history.layout
@@ -30,7 +32,8 @@ def find_common(regression: Regression, effects: Floats, errors: Floats) -> Comm
     if not correlation or has_ended.mean() > settings.most_ended:
         return None
     common = _fit_common(history, regression.link, effects, settings)
-    if correlation > settings.close_correlation or np.median(layout.counts) < 2.5 * layout.period:
+    is_faint = np.median(layout.counts) < 2.5 * layout.period or history.is_sparse.mean() > 0.3
+    if correlation > settings.close_correlation or is_faint:
         return common
     path = common.at(layout.steps).mean
     loadings = regression.own(lambda rows: path[rows, None], np.zeros(1, np.intp), effects + path)
@@ -44,11 +47,15 @@ def _correlation(layout: Layout, errors: Floats) -> float:
     is_full = counts >= _FEWEST_AT_A_STEP
     if len(layout.counts) < _FEWEST_SERIES or is_full.sum() < _FEWEST_STEPS or not errors.any():
         return 0.0
-    squares, counts = np.bincount(steps, errors)[is_full] ** 2, counts[is_full]
-    ratio = (squares / counts).mean() / (errors**2).mean()
-    kurtosis = (errors**4).mean() / (errors**2).mean() ** 2 - 3
-    chance = np.sqrt((2 + max(kurtosis, 0) / counts).mean() / len(counts))
-    return float((ratio - 1) / (counts.mean() - 1) * (ratio > 1 + _STANDARD_ERRORS * chance))
+    counts, sizes = counts[is_full], (errors**2).mean()
+    sums = np.bincount(steps, errors)[is_full] / np.sqrt(counts * sizes)
+    kurtosis = max((errors**4).mean() / sizes**2 - 3, 0)
+    chance = _STANDARD_ERRORS * np.sqrt((2 + kurtosis / counts).mean() / len(counts))
+    # A slow shared movement is too weak for any series' own filter, and shows in moving sums.
+    excess, lasting = (sums**2).mean() - 1, lasting_variance(sums) - 1
+    if excess < chance and lasting < chance * np.sqrt(2 * LASTING_STEPS / 3):
+        return 0.0
+    return float(max(excess, chance) / (counts.mean() - 1))
 
 
 def _fit_common(history: History, link: Link, effects: Floats, settings: Smoothing) -> Common:
@@ -82,6 +89,9 @@ def _fit_common(history: History, link: Link, effects: Floats, settings: Smoothi
         alone, path[full], precisions, np.zeros(1, bool), np.array([not link.is_additive])
     )
     dynamics = fit_dynamics(Bank.of(settings, layout.period), track)
+    # One path's variances are rough, and a total has no other series to average that out.
+    states = dynamics.states.widened(np.array([settings.caution]))
+    dynamics = replace(dynamics, states=states)
     return Common(path[: full[-1] + 1], int(full[-1] + first), dynamics, not link.is_additive)
 
 
@@ -102,10 +112,11 @@ def _chained(layout: Layout, values: Floats, weights: Floats) -> Floats:
     return path - np.average(path[steps], weights=weights + 1e-300)
 
 
-def error_factors(layout: Layout, errors: Floats) -> Floats:
+def error_factors(layout: Layout, errors: Floats, caution: float) -> Floats:
     """(S, K): each series' correlation with factors that stand out from chance in recent `errors`.
 
-    Chance reaches the edge of Marchenko and Pastur's law.
+    Chance reaches the edge of Marchenko and Pastur's law. The factors' variances are
+    multiplied by the `caution`.
     """
     is_recent = layout.steps > layout.steps.max() - _RECENT_STEPS
     columns = np.unique(layout.steps[is_recent], return_inverse=True)[1]
@@ -113,10 +124,6 @@ def error_factors(layout: Layout, errors: Floats) -> Floats:
     table[layout.series[is_recent], columns] = errors[is_recent].clip(
         -_LARGEST_ERROR, _LARGEST_ERROR
     )
-    # Steps with more series, or wilder ones, are no factor.
-    sizes = np.linalg.norm(table, axis=0)
-    if len(table) > 4 * _FEWEST_SERIES:
-        table /= np.maximum(sizes, np.median(sizes) + 1e-300)
     norms = np.linalg.norm(table, axis=1)
     table /= np.maximum(norms, 1e-300)[:, None]
     n_series, squares = np.count_nonzero(norms), table**2
@@ -128,5 +135,5 @@ def error_factors(layout: Layout, errors: Floats) -> Floats:
     n_factors = np.count_nonzero(values > _ABOVE_CHANCE * (1 + ratio**0.5) ** 2)
     values = values[: min(n_factors, _MOST_FACTORS)]
     rest = (n_series - values.sum()) / (n_series - len(values))
-    loadings = table @ axes[:, : len(values)] * np.sqrt(1 - rest * (1 + ratio) / values)
+    loadings = table @ axes[:, : len(values)] * np.sqrt(caution * (1 - rest / values))
     return loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1)

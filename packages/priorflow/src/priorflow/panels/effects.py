@@ -21,6 +21,7 @@ Terms = Callable[[Indices], Floats]  # (n, P), of some of the history's rows
 
 _VALUES_IN_A_FILTER, _ROWS_FOR_TERMS = 4_000_000, 20_000
 _ROUNDS_FOR_A_PRIOR, _SERIES_FOR_A_PRIOR = 12, 400
+LASTING_STEPS = 6
 _SMALL_MOVE, _LARGEST_MOVE = 0.03, 1.5  # of an effect that multiplies, in one step
 
 
@@ -52,17 +53,10 @@ class Regression:
         slopes, effects = Slopes(start[None], np.zeros(1)), np.zeros(len(self.history.y))
         effects[rows] = applied(terms, slopes.values, rows, 0 * rows)
         for _ in range(self.settings.steps_of_a_regression[0]):
-            tracks = self.history.tracks(self.link, effects)
-            gains = self.history.gains(self.link, tracks)
-            # A series that hardly moves must not outvote all the others.
-            strengths = gains**2 / self.scales
-            most = np.quantile(strengths[gains > 0], 0.75) if gains.any() else 1.0
-            weights = 1 / self.scales / np.maximum(strengths / most, 1)
-            gram = sum(
-                np.tensordot(weights[own], grams, 1)
-                for own, grams in self._grams(tracks, gains, terms, len(groups), series)
+            gram = self._pooled_gram(
+                self.history.tracks(self.link, effects), terms, len(groups), series
             )
-            found = _within_signs(np.array(gram), slopes.values, groups, signs)
+            found = _within_signs(gram, slopes.values, groups, signs)
             moves = applied(terms, found.values - slopes.values, rows, 0 * rows)
             size = self._size(moves)
             share = 1 / max(size / _LARGEST_MOVE, 1)
@@ -77,16 +71,15 @@ class Regression:
         history, layout = self.history, self.history.layout
         slopes = Slopes(np.zeros((len(self.scales), len(groups))), np.zeros(len(self.scales)))
         # An effect that adds may differ by more in a series that varies more.
-        units = np.sqrt(self.scales if self.link.is_additive else np.ones(len(self.scales)))[
-            :, None
-        ]
+        units = np.sqrt(self.scales[:, None]) ** self.link.is_additive
         rows, moves = np.arange(len(history.y)), np.zeros(len(history.y))
         for _ in range(self.settings.steps_of_a_regression[1]):
             tracks = history.tracks(self.link, effects + moves)
             gains = history.gains(self.link, tracks) * units[:, 0]
             grams = np.empty((len(gains), len(groups) + 1, len(groups) + 1))
-            for own, found in self._grams(tracks, gains, terms, len(groups), None):
-                grams[own] = found / self.scales[own, None, None]
+            for block, errors in self._errors_of_terms(tracks, gains, terms, len(groups), None):
+                grams[block.series] = errors @ errors.swapaxes(1, 2)
+            grams /= self.scales[:, None, None]
             shrunk = _shrunk(grams, slopes.values / units, groups)
             slopes, before = shrunk._replace(values=shrunk.values * units), moves
             moves = applied(terms, slopes.values, rows, layout.series)
@@ -108,17 +101,49 @@ class Regression:
         is_linear = self.link.is_additive or self.link.is_log.all()
         return 0.0 if is_linear else float(np.quantile(np.abs(moves - np.median(moves)), 0.995))
 
-    def _grams(
+    def _pooled_gram(self, tracks: Tracks, terms: Terms, n_terms: int, series: Indices) -> Floats:
+        """(P+1, P+1): the products of the terms' errors and the track's, over the `series`.
+
+        Series that err together are worth fewer rows, or any term of the calendar would seem to
+        explain what they share. So each step has a random effect.
+        """
+        gains, steps = self.history.gains(self.link, tracks), tracks.layout.steps
+        # A series that hardly moves must not outvote all the others.
+        strengths = gains**2 / self.scales
+        most = np.quantile(strengths[gains > 0], 0.75) if gains.any() else 1.0
+        weights = (self.scales * np.maximum(strengths / most, 1)) ** -0.5
+        steps, gram = np.unique(steps, return_inverse=True)[1], np.zeros((n_terms + 1, n_terms + 1))
+        sums, sizes, n_rows = np.zeros((steps.max() + 1, n_terms + 1)), np.zeros(steps.max() + 1), 0
+        for block, errors in self._errors_of_terms(tracks, gains, terms, n_terms, series):
+            columns, positions = np.nonzero(block.rows.T >= 0)
+            own, at = block.series[columns], steps[block.rows[positions, columns]]
+            errors, loadings = (
+                errors[columns, :, positions] * weights[own, None],
+                (weights * gains)[own],
+            )
+            gram, n_rows = gram + errors.T @ errors, n_rows + len(own)
+            np.add.at(sums, at, errors * loadings[:, None])
+            np.add.at(sizes, at, loadings**2)
+        if len(series) == 1 or not sizes.any():
+            return gram
+        left = np.append(
+            -_shrunk(gram[None], np.zeros((1, n_terms)), np.zeros(n_terms, np.intp)).values, 1
+        )
+        shared = (sums @ left)[sizes > 0] / np.sqrt(sizes[sizes > 0])
+        noise = left @ gram @ left / n_rows + 1e-300
+        variance = max(lasting_variance(shared) / noise - 1, 0) / sizes[sizes > 0].mean()
+        return gram - (sums.T * (variance / (1 + variance * sizes))) @ sums
+
+    def _errors_of_terms(
         self, tracks: Tracks, gains: Floats, terms: Terms, n_terms: int, series: Indices | None
-    ) -> Iterator[tuple[Indices, Floats]]:
-        """Series, and the products of their terms' errors and then the track's: (B, P+1, P+1)."""
+    ) -> Iterator[tuple[Block, Floats]]:
+        """Blocks, with the errors of their terms and then of their tracks: (B, P+1, T)."""
         for block in tracks.layout.blocks(series, _VALUES_IN_A_FILTER // (n_terms + 1)):
             values = np.zeros((*block.rows.shape, n_terms + 1))
             values[block.rows >= 0, :-1] = terms(block.rows[block.rows >= 0])
             values *= gains[block.series, None]
             values[..., -1] = block.of(tracks.values)
-            errors = self._whitened(tracks, block, values.transpose(0, 2, 1)).T.copy()
-            yield block.series, errors @ errors.swapaxes(1, 2)
+            yield block, self._whitened(tracks, block, values.transpose(0, 2, 1)).T.copy()
 
     def _whitened(self, tracks: Tracks, block: Block, values: Floats) -> Floats:
         """(T, A, B): errors over their sds, and zero at a gap."""
@@ -127,6 +152,12 @@ class Regression:
         steps = run(values, block.of(tracks.precisions), models, self.settings, period)
         errors = np.array([step.errors / np.sqrt(step.variances) for step in steps])
         return errors * (block.rows >= 0)[:, None]
+
+
+def lasting_variance(values: Floats) -> float:
+    """The mean square of successive `values` or, if larger, that of their moving sums."""
+    sums = np.convolve(values, np.ones(LASTING_STEPS))
+    return float(max(values @ values, sums @ sums / LASTING_STEPS) / len(values))
 
 
 def applied(terms: Terms, slopes: Floats, rows: Indices, owners: Indices) -> Floats:

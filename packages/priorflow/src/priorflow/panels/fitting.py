@@ -139,7 +139,8 @@ def fit_forecast(
     leading = dynamics[1] if dynamics[1] and log_shares.mean() > 0.5 else dynamics[0]
     assert dynamics[0] is not None and leading is not None
 
-    series = _series(history, plain, effects, log_shares, errors, outcome)
+    factors = error_factors(layout, errors, settings.caution)
+    series = _series(history, plain, effects, log_shares, factors, outcome)
     known = PanelForecast(
         series,
         _effects(inputs, slopes, varying, own),
@@ -224,7 +225,7 @@ def _series(
     link: Link,
     effects: Floats,
     log_shares: Floats,
-    errors: Floats,
+    factors: Floats,
     outcome: Outcome,
 ) -> Series:
     layout, y = history.layout, history.y
@@ -253,7 +254,7 @@ def _series(
         floors,
         history.zero_shares,
         _spreads(history, history.sizes(link, effects)),
-        error_factors(layout, errors),
+        factors,
     )
 
 
