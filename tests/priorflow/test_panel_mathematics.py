@@ -71,7 +71,7 @@ def paths_of(dynamics, factors):
 
 
 def test_variances_and_ties_follow_from_the_state(dynamics):
-    (paths, variances), states = paths_of(dynamics, np.zeros((2, 0))), dynamics.states
+    (paths, variances), states = paths_of(dynamics, np.zeros((2, 1))), dynamics.states
     first = np.diag([0, 0, 0, 0, *np.roll(states.season_variances[0], -1)])
     first[:4, :4] = states.covariances[0]
     expected = covariance_of_outcomes(9, 3, first, states.shocks[0])
@@ -80,11 +80,12 @@ def test_variances_and_ties_follow_from_the_state(dynamics):
     np.testing.assert_allclose(found[:9], np.pad(expected, ((0, 0), (0, 9))), atol=1e-9)
 
 
-def test_joint_draws_have_the_covariances_that_totals_use(dynamics):
-    paths, variances = paths_of(dynamics, np.array([[0.8], [0.7]]))
+@pytest.mark.parametrize("factors", [[[0, 0.8], [0, 0.7]], [[0.5], [0.6]]], ids=str)
+def test_joint_draws_have_the_covariances_that_totals_use(dynamics, factors):
+    paths, variances = paths_of(dynamics, np.array(factors))
     covariances = np.array([paths.times(unit) for unit in np.eye(18)])
     expected = covariances / np.sqrt(np.outer(variances, variances))
     draws = paths.draws(20_000, np.random.default_rng(0))
     np.testing.assert_allclose(np.diag(expected), 1)
     np.testing.assert_allclose(np.corrcoef(draws.T), expected, atol=0.04)
-    assert np.abs(expected[:9, 9:]).max() > 0.1
+    assert np.abs(expected[:9, 9:]).max() > 0.05

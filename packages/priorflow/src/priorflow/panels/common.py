@@ -14,8 +14,8 @@ from priorflow.plain import Floats
 from priorflow.smoothing import Smoothing
 
 _FEWEST_SERIES, _FEWEST_AT_A_STEP, _FEWEST_STEPS = 6, 4, 4
-_ROUNDS, _LARGEST_ERROR, _SMALLEST_RATIO = 6, 4.0, 0.2
-_STANDARD_ERRORS, _SMALL_CHANGE, _PACE = 2.0, 0.02, 0.5
+_ROUNDS, _LARGEST_ERROR, _SMALLEST_RATIO = 5, 4.0, 0.2
+_STANDARD_ERRORS, _ROWS_AT_AN_END = 2.0, 3
 _RECENT_STEPS, _MOST_FACTORS, _ABOVE_CHANCE = 200, 8, 1.1
 
 
@@ -69,19 +69,13 @@ def _fit_common(history: History, link: Link, effects: Floats, settings: Smoothi
         gains = np.maximum(history.gains(link, tracks), 1e-100)
         levels = layout.means(tracks.values, tracks.precisions)
         departures = (tracks.values - levels[layout.series]) / gains[layout.series]
-        variances = tracks.guesses / gains**2
-        # A series that never moves, or hardly does, must not outvote the others.
-        moves = layout.means(departures**2) > 1e-18 * (levels / gains) ** 2
-        strengths = np.zeros(len(moves))
-        if moves.any():
-            strengths[moves] = 1 / np.maximum(variances[moves], np.median(variances[moves]))
-        change = _chained(layout, departures, strengths[layout.series] * tracks.precisions)
+        weights = _strengths(history, tracks, gains)[layout.series] * tracks.precisions
+        means = np.bincount(steps, weights * departures) / (np.bincount(steps, weights) + 1e-300)
         is_linear = link.is_additive or link.is_log.all()
-        change = change if is_linear else np.log(np.maximum(1 + change, _SMALLEST_RATIO))
-        path = np.interp(np.arange(len(path)), full, (path + change)[full])
-        path -= path[full].mean()
-        if is_linear or np.ptp(change[full]) < _SMALL_CHANGE:
-            break
+        change = means if is_linear else np.log(np.maximum(1 + means, _SMALLEST_RATIO))
+        path = np.interp(np.arange(len(path)), full, (path + change - change[full].mean())[full])
+    path -= _jumps(layout, departures - means[steps], weights)
+    path = np.interp(np.arange(len(path)), full, path[full] - path[full].mean())
 
     precisions = 2 ** np.log2(counts[full] / counts[full[-1]]).round()
     alone = Layout(0 * full, full + first, layout.period)
@@ -91,25 +85,49 @@ def _fit_common(history: History, link: Link, effects: Floats, settings: Smoothi
     dynamics = fit_dynamics(Bank.of(settings, layout.period), track)
     # One path's variances are rough, and a total has no other series to average that out.
     states = dynamics.states.widened(np.array([settings.caution]))
+    states.shocks[:, 0] /= settings.caution  # but every step shows the noise
     dynamics = replace(dynamics, states=states)
     return Common(path[: full[-1] + 1], int(full[-1] + first), dynamics, not link.is_additive)
 
 
-def _chained(layout: Layout, values: Floats, weights: Floats) -> Floats:
-    """For each step, the mean of how far the series lie from their own recent `values`, (N,).
+def anchors(history: History, link: Link, effects: Floats) -> Floats:
+    """(S,), of norm one: each running series' part in the noise of the common path."""
+    tracks, layout = history.tracks(link, effects), history.layout
+    gains = np.maximum(history.gains(link, tracks), 1e-100)
+    parts = _strengths(history, tracks, gains) * np.sqrt(tracks.guesses) / gains
+    parts *= layout.ends >= layout.ends.max() - 2
+    # A series that makes up most of the path cannot be told from it.
+    return (parts / (np.linalg.norm(parts) or 1.0)).clip(max=0.5)
 
-    Against their overall means, the path would jump whenever a series with a trend came or went.
+
+def _strengths(history: History, tracks: Tracks, gains: Floats) -> Floats:
+    """(S,): weights in the path. A series that hardly moves must not outvote the others."""
+    firsts = tracks.values[tracks.layout.firsts][tracks.layout.series]
+    moves = tracks.layout.means(~np.isclose(tracks.values, firsts, 1e-9, 0)) > 0
+    variances, strengths = tracks.guesses[moves] / gains[moves] ** 2, np.zeros(len(moves))
+    if moves.any():
+        # One that varies as much as Poisson's counts would is no such series.
+        of_counts = variances * history.layout.means(history.y)[moves] > 0.5
+        floors = np.median(variances) * ~(of_counts & (history.is_whole & history.is_amount))
+        strengths[moves] = 1 / np.maximum(variances, floors)
+    return strengths
+
+
+def _jumps(layout: Layout, departures: Floats, weights: Floats) -> Floats:
+    """For each step, how far the path has moved only because series came or went.
+
+    A series with a trend starts and ends far from its own mean. `departures`, (N,), are from it.
     """
-    steps = layout.steps - layout.steps.min()
-    by_step = np.split(np.argsort(steps, kind="stable"), np.bincount(steps).cumsum()[:-1])
-    path, (levels, n_seen) = np.zeros(len(by_step)), np.zeros((2, len(layout.counts)))
-    for step, rows in enumerate(by_step):
-        series = layout.series[rows]
-        gaps, own = values[rows] - levels[series], weights[rows] * np.minimum(n_seen[series], 1)
-        path[step] = own @ gaps / own.sum() if own.any() else path[step - 1]
-        n_seen[series] += 1
-        levels[series] += (gaps - path[step]) * np.maximum(1 / n_seen[series], _PACE)
-    return path - np.average(path[steps], weights=weights + 1e-300)
+    steps, places = layout.steps - layout.steps.min(), np.arange(len(weights))
+    firsts, lasts = layout.firsts, layout.firsts + layout.counts - 1
+    own = layout.means(weights)
+    changes = np.zeros((2, steps.max() + 2))
+    for ends, sign, delay in ((firsts, 1, 0), (lasts, -1, 1)):
+        is_near = np.abs(places - ends[layout.series]) < max(layout.period, _ROWS_AT_AN_END)
+        offsets = layout.means(departures, weights * is_near)
+        np.add.at(changes.T, steps[ends] + delay, sign * np.column_stack([own, own * offsets]))
+    running = np.maximum(changes[0].cumsum(), own.max() + 1e-300)
+    return (changes[1] / running).cumsum()[:-1]
 
 
 def error_factors(layout: Layout, errors: Floats, caution: float) -> Floats:

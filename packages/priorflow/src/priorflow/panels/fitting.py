@@ -13,7 +13,7 @@ from scipy.special import expit, logsumexp
 
 from priorflow.panels.averaging import Bank
 from priorflow.panels.calibration import error_mixture, fit_dynamics
-from priorflow.panels.common import error_factors, find_common
+from priorflow.panels.common import anchors, error_factors, find_common
 from priorflow.panels.design import Design
 from priorflow.panels.dynamics import Dynamics
 from priorflow.panels.effects import Regression, Slopes, applied
@@ -139,7 +139,8 @@ def fit_forecast(
     leading = dynamics[1] if dynamics[1] and log_shares.mean() > 0.5 else dynamics[0]
     assert dynamics[0] is not None and leading is not None
 
-    factors = error_factors(layout, errors, settings.caution)
+    in_the_path = anchors(history, regression.link, effects) * (common is not None)
+    factors = np.column_stack([in_the_path, error_factors(layout, errors, settings.caution)])
     series = _series(history, plain, effects, log_shares, factors, outcome)
     known = PanelForecast(
         series,

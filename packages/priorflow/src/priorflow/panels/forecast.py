@@ -22,8 +22,10 @@ class Series(Plain, tag="panel.series"):
     `ends` are last steps. `log_shares` weigh the forecast in logarithms against the plain one.
     A past row had on average the outcome in `means` and the exposure in `exposures`, and was
     divided by its one of the `sizes`. `floors` are the least that a unit of size brings. The
-    outcomes that are not zero have logarithms with the variances in `spreads`. `factors`,
-    (S + 1, K), are correlations with shocks that some series share.
+    outcomes that are not zero have logarithms with the variances in `spreads`.
+
+    Of the `factors`, (S + 1, 1 + K), the first is a series' part in the noise of the common path.
+    The others are its correlations with shocks that some series share.
     """
 
     codes: Indices

@@ -24,7 +24,7 @@ class Paths:
     """The errors of N rows, as a linear map of the shocks of G `series`.
 
     Each row belongs to one of the `owners`, (N,), and lies so many steps `ahead`. `sds`, (2, N),
-    are those that it takes from the state and from the noise. The series share `factors`, (G, K).
+    are those that it takes from the state and from the noise. `factors` are as in `Series`.
     """
 
     def __init__(
@@ -39,8 +39,9 @@ class Paths:
         # Few rows, far ahead in many series, are tied as if they were nearer.
         ahead = np.abs(ahead).clip(max=max(_CELLS_AT_ONCE, 4 * len(ahead)) // len(series))
         states, (slope, cycle) = dynamics.states.take(series), dynamics.decays
-        self.owners, self.ahead, self.factors = owners, ahead, factors
-        self.alone = np.sqrt((1 - (factors**2).sum(1, keepdims=True)).clip(0))
+        self.owners, self.ahead = owners, ahead
+        self.anchors, self.factors = factors[:, :1], factors[:, 1:]
+        self.alone = np.sqrt((1 - (self.factors**2).sum(1, keepdims=True)).clip(0))
         self.period, self.n_steps = states.seasons.shape[1], int(ahead.max()) + 1
         uncertainty = dynamics.outlook(series[owners], ahead).uncertainty
         self.of_state = np.divide(
@@ -64,8 +65,9 @@ class Paths:
 
     def times(self, weights: Floats) -> Floats:
         """The rows' covariances, times `weights`, (N,)."""
-        shocks = self._gathered(weights)
-        return self._spread(self.alone**2 * shocks + self.factors @ (self.factors.T @ shocks))
+        shocks = self._anchored(self._gathered(weights) / self._left)
+        shocks = self.alone**2 * shocks + self.factors @ (self.factors.T @ shocks)
+        return self._spread(self._anchored(shocks) / self._left)
 
     def draws(self, n: int, rng: np.random.Generator) -> Any:
         """(n, N)."""
@@ -74,8 +76,19 @@ class Paths:
         for part in np.split(draws, range(size, n, size)):
             shared = rng.standard_normal((len(part), self.factors.shape[1], self.shape[1]))
             own = rng.standard_normal((len(part), *self.shape))
-            part[:] = self._spread(self.alone * own + self.factors @ shared)
+            part[:] = self._spread(
+                self._anchored(self.alone * own + self.factors @ shared) / self._left
+            )
         return draws
+
+    @property
+    def _left(self) -> Floats:
+        return np.sqrt(1 - self.anchors**2)
+
+    def _anchored(self, shocks: Floats) -> Floats:
+        """Less their weighted mean, which the common path holds and would else count twice."""
+        share = 1 / (1 + np.sqrt(max(1 - float((self.anchors**2).sum()), 0)))
+        return shocks - share * self.anchors * (self.anchors.T @ shocks)
 
     def _spread(self, shocks: Floats) -> Floats:
         """From (..., G, W) to the rows' errors, (..., N)."""
@@ -126,7 +139,7 @@ class Ties:
         self.each = [Paths(dynamics, states, owners, ahead, sds[:2], known.factors[series[firsts]])]
         if (common := forecast.common) is not None:
             shared = sds[2:] * np.sign(forecast.effects.loadings[series])
-            later, alone = (cells.steps - common.end).clip(0), np.zeros((1, 0))
+            later, alone = (cells.steps - common.end).clip(0), np.zeros((1, 1))
             self.each.append(
                 Paths(common.dynamics, owners[:1] * 0, owners * 0, later, shared, alone)
             )
