@@ -145,6 +145,16 @@ def test_intermittent_series_get_their_zeros_and_their_total(kind):
     assert np.isfinite(dist.log_prob(y[steps >= 100])).all()
 
 
+def test_closed_days_and_series_that_stopped_are_zero_and_open_days_are_not():
+    values = np.random.default_rng(11).lognormal(5, 0.1, (5, 77)) * (np.arange(77) % 7 > 0)
+    values[0], values[1, 40:] = 0, 0
+    X, y, steps = table(values)
+    zeros = fitted(X[steps < 70], y[steps < 70]).predict_dist(X[steps >= 70]).cdf(0)
+    is_zero = y[steps >= 70] == 0
+    assert zeros[is_zero].min() > 0.8
+    assert zeros[~is_zero].max() < 0.05
+
+
 def test_days_that_never_have_a_row_do_not_widen_the_others():
     rng = np.random.default_rng(9)
     X, y, steps = table(9 * np.tile(rng.normal(size=(12, 7)), 14) + rng.normal(size=(12, 98)))

@@ -20,7 +20,7 @@ from priorflow.recipe import Recipe
 from priorflow.smoothing import Smoothing
 
 DECILES = np.arange(1, 10) / 10
-N_SIMULATIONS, N_PAST, N_AHEAD, N_FUTURES = 12, 100, 14, 2000
+N_SIMULATIONS, N_PAST, N_AHEAD, N_FUTURES = 16, 100, 14, 2000
 SERIES_FOR_ETS = 100
 
 

@@ -111,9 +111,10 @@ class Shapes(Plain, tag="panel.shapes"):
                 return SteadyDistribution(
                     most, means, np.maximum(variances - 1 / 6, variances / 20), nothing
                 )
-        # Zeros by chance bring variance. If there is far too little, the past's were foreseeable.
+        # Zeros by chance bring variance. If there is far too little, and zero is not the rule,
+        # the past's zeros were foreseeable, such as a shop's closed days.
         whole, of_zeros = np.log1p(variances / centres**2), -np.log1p(-lumps[0]) + 1e-6
-        of_zeros *= np.minimum(2 * whole / of_zeros, 1) ** 3
+        of_zeros *= np.where(of_zeros < 1, np.minimum(2 * whole / of_zeros, 1) ** 3, 1)
         spread = np.maximum(whole - of_zeros, np.minimum(lumps[1] / 2, whole))
         odds, spread = np.expm1(of_zeros).clip(1e-6), spread.clip(1e-6, 3)
         medians = centres * (1 + odds) * np.exp(-spread / 2)
