@@ -19,7 +19,7 @@ LEARNING_RATE = 0.02
 SCALE_STRIDE = 0.05  # An optimiser left to itself would swell the scales, to shrink the weights.
 
 # Sampling. The shares are of all the steps; DENSE is for models with few weights.
-OPTIMISING_SHARE, WARM_UP_SHARE = 0.1, 0.4
+OPTIMISING_SHARE, WARM_UP_SHARE, DENSE_WARM_UP_SHARE = 0.1, 0.4, 0.3
 DRAWS, DRAWS_FOR_FEW_WEIGHTS = 400, 4096
 FRICTION, DENSE_FRICTION = 0.005, 0.1  # the share of a direction that a step replaces by noise
 ENERGY_ERROR, DENSE_ENERGY_ERROR = 2e-3, 1e-4  # a step's variance, for each stiff direction

@@ -23,7 +23,8 @@ _N_PROBES = 8
 
 def sample(problem: Problem, n_steps: int, n_chains: int) -> tuple[Approximation, list[str]]:
     n_optimising = int(defaults.OPTIMISING_SHARE * n_steps)
-    n_warm_up = int(defaults.WARM_UP_SHARE * n_steps)
+    share = defaults.DENSE_WARM_UP_SHARE if problem.has_few_weights else defaults.WARM_UP_SHARE
+    n_warm_up = int(share * n_steps)
     n_sampling = n_steps - n_optimising - n_warm_up
     coordinates = Coordinates(problem)
     chains = start_chains(problem, coordinates, n_optimising, n_chains)
