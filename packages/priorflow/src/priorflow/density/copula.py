@@ -33,8 +33,7 @@ class Copula(Plain, tag="density.copula"):
             gappy = np.flatnonzero(~is_seen.all(1))
             for start in range(0, len(gappy), _ROWS_AT_ONCE):
                 rows = gappy[start : start + _ROWS_AT_ONCE]
-                slopes = _slopes(torch.from_numpy(covariance), torch.from_numpy(is_seen[rows]))
-                slopes = slopes.numpy()
+                slopes = _slopes(torch.tensor(covariance), torch.tensor(is_seen[rows])).numpy()
                 filled[rows] = centres + np.einsum("ni,nij->nj", filled[rows] - centres, slopes)
                 mean_slopes = np.einsum("n,nij->ij", weights[rows], slopes)
                 unexplained += weights[rows].sum() * covariance - covariance @ mean_slopes

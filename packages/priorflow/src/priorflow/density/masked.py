@@ -78,7 +78,8 @@ class MaskedNetwork(nn.Module):
         targets = [guess.target for guess in layout.guesses]
         self.guess_starts = np.searchsorted(targets, range(n_columns + 1)).tolist()
         self.fixed: Any = _Fixed(layout, n_curves, n_ramps)
-        n_inputs = 4 * n_columns + n_ramps * len(self.fixed.numeric) + n_levels
+        n_numeric = sum(isinstance(variable, Numbers) for variable in layout.variables)
+        n_inputs = 4 * n_columns + n_ramps * n_numeric + n_levels
         self.first = nn.Linear(n_inputs, hidden_size)
         self.blocks = nn.ModuleList(
             nn.Sequential(

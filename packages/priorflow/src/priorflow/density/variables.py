@@ -46,7 +46,7 @@ class Labels(Plain, tag="density.labels"):
         is_gap[category.levels.positions(pd.Series([None]))] = True
         is_gap = is_gap[:-1]
         is_common = np.array(category.counts) >= FEWEST_ROWS_FOR_A_LABEL
-        n_own = min(np.count_nonzero(is_common & ~is_gap), _MOST_LABELS)
+        n_own = min(int(np.count_nonzero(is_common & ~is_gap)), _MOST_LABELS)
         codes = np.where(is_gap, -1, np.minimum(np.cumsum(~is_gap) - 1, n_own))
         return cls(codes, bool(codes.max() == n_own), np.zeros(codes.max() + 1))
 
