@@ -173,6 +173,18 @@ def test_a_few_new_groups_are_no_drift():
     assert profile.drifts(frame[1800:].assign(acres=frame["acres"] + 3))
 
 
+@pytest.mark.parametrize("role", ["order_by", "group_by"])
+def test_one_day_or_branch_can_drift_in_a_column_that_goes_a_little_with_it(role):
+    rng, parts = np.random.default_rng(0), np.repeat(np.arange(120), 100)
+    income = rng.lognormal(rng.normal(0, 0.15, 120)[parts], 0.5)
+    frame = pd.DataFrame({"part": parts, "income": income})
+    profile = profile_of(frame[:4000], **{role: "part"})
+    assert profile.histograms[0].cluster == "part"
+    for _, batch in frame[4000:].groupby("part"):
+        assert not profile.drifts(batch)
+        assert profile.drifts(batch.assign(income=batch["income"] / 10))
+
+
 def test_the_histograms_hold_no_cell_of_a_row():
     frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=60), "who": range(60)})
     numbers, names = profile_of(frame.assign(who=frame["who"].map("p{}".format))).histograms

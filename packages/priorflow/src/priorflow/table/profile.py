@@ -31,7 +31,8 @@ class Histogram(Plain, tag="profile.histogram"):
     """A column's `counts`: between its `edges`, or of its `levels` and all others; then of gaps.
 
     If it goes with the rows' group or time, that column is its `cluster`, of which training had
-    `n_clusters` values. `usual_psi` is the furthest that a training period lay from the whole.
+    `n_clusters` values, and within which rows have that `correlation`. `usual_psi` is the furthest
+    that a training period lay from the whole.
     """
 
     name: str
@@ -42,6 +43,11 @@ class Histogram(Plain, tag="profile.histogram"):
     cluster: str | None = None
     n_clusters: int = 0
     usual_psi: float = 0.0
+    correlation: float = 1.0
+
+    def independent_rows(self, n_rows: float, n_clusters: int) -> float:
+        """What so many rows are worth, by Kish's design effect."""
+        return n_rows / (1 + (n_rows / max(n_clusters, 1) - 1) * self.correlation)
 
     def bins(self, column: pd.Series) -> Indices:
         n_bins = len(self.counts)
@@ -99,19 +105,22 @@ class Profile(Plain, tag="profile"):
         if time is not None:
             times: Any = KINDS[kinds[time]].numbers(frame[time])
             blocks[time] = np.searchsorted(np.sort(times), times) * n_blocks // len(frame)
-        n_clusters = {name: frame[name].nunique() for name in blocks}
+        clusters = {name: pd.factorize(frame[name], use_na_sentinel=False)[0] for name in blocks}
         profile = cls([])
         for name in names:
             histogram = _empty_histogram(frame[name], kinds[name])
             bins = histogram.bins(frame[name])
             histogram.counts[:] = np.bincount(bins, minlength=len(histogram.counts))
             for cluster, own in blocks.items():
-                table = np.zeros((n_blocks, len(histogram.counts)))
-                np.add.at(table, (own, bins), 1)
-                if _blocks_differ(table := table[table.any(1)]):
-                    usual = profile._psi(table, histogram.counts).max() * (cluster == time)
+                table = _crossed(own, bins, len(histogram.counts))
+                if cluster == group or _blocks_differ(table):
+                    by_cluster = _crossed(clusters[cluster], bins, len(histogram.counts))
                     histogram = replace(
-                        histogram, cluster=cluster, n_clusters=n_clusters[cluster], usual_psi=usual
+                        histogram,
+                        cluster=cluster,
+                        n_clusters=len(by_cluster),
+                        usual_psi=profile._psi(table, histogram.counts).max() * (cluster == time),
+                        correlation=_correlation(by_cluster, histogram.events()[0]),
                     )
             profile.histograms.append(histogram)
         return profile
@@ -131,8 +140,12 @@ class Profile(Plain, tag="profile"):
             events, words = histogram.events()
             now, then = events @ counts / counts.sum(), events @ known / known.sum()
             sizes = counts.sum(), known.sum()
-            if histogram.cluster is not None:  # rows of one group or time count as one
-                sizes = frame.get(histogram.cluster, column).nunique(), histogram.n_clusters
+            if histogram.cluster is not None:
+                n_clusters = frame.get(histogram.cluster, column).nunique()
+                sizes = (
+                    histogram.independent_rows(counts.sum(), n_clusters),
+                    histogram.independent_rows(known.sum(), histogram.n_clusters),
+                )
             surprises = _log_likelihood_ratios(now, then, *sizes)
             # Chernoff's bound on each event's p-value, and Bonferroni's on all of them.
             if surprises.max() > np.log(2 * len(events) * len(self.histograms) / self.chance):
@@ -178,6 +191,24 @@ def _round_number_between(low: float, high: float) -> float:
     spelled = (float(f"{low / 2 + high / 2:.{digits}g}") for digits in range(1, 18))
     margin = high / 10 - low / 10
     return next((each for each in spelled if low + margin < each < high - margin), float(low))
+
+
+def _crossed(parts: Indices, bins: Indices, n_bins: int) -> Floats:
+    """The counts, (parts, bins), of the parts that have rows."""
+    table = np.zeros((parts.max() + 1, n_bins))
+    np.add.at(table, (parts, bins), 1)
+    return table[table.any(1)]
+
+
+def _correlation(table: Floats, events: Floats) -> float:
+    """The largest, of any event, between two rows of one cluster. `table` is (clusters, bins)."""
+    sizes, hits = table.sum(1, keepdims=True), table @ events.T
+    if not (n_pairs := (sizes * (sizes - 1)).sum()):
+        return 1.0
+    shares = hits.sum(0) / sizes.sum()
+    squares = hits * (1 - shares) ** 2 + (sizes - hits) * shares**2
+    covariances = ((hits - sizes * shares) ** 2 - squares).sum(0) / n_pairs
+    return float((covariances / (shares * (1 - shares) + 1e-12)).max().clip(0, 1))
 
 
 def _blocks_differ(table: Floats) -> bool:
