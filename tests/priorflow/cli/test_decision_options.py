@@ -106,6 +106,18 @@ def test_segments_are_scored_as_files_of_their_own_would_be():
     assert "too low" in run("evaluate m all.csv --by branch").stdout
 
 
+def test_segments_of_the_outcome_itself_are_not_called_biased():
+    by = json.loads(run("evaluate m test.csv --by status --json").stdout)["by"]
+    assert [each["fault"] for each in by["status"]] == [None, None]
+
+
+def test_the_warnings_that_a_model_keeps_spell_no_outcome():
+    TEST.assign(debt=TEST["debt"].mask(TEST.index == 3, 987654)).to_csv("wild.csv", index=False)
+    said = run("fit wild.csv --target debt -o wild --members linear --preset fast").stderr
+    kept = " ".join(priorflow.load("wild").metadata_["warnings"])
+    assert "987654 in line 5" in said and "far out" in kept and "987654" not in kept
+
+
 def test_predict_names_the_column_that_has_drifted():
     assert "drifted" not in run("predict m test.csv -o out.csv").stderr
     poorer = TEST["Income"].mask(TEST["Income"] > 0, TEST["Income"] / 10)

@@ -18,6 +18,7 @@ _KEYWORDS = "preset|model|support|grid|conformal|device|members|atoms"
 _PLAIN_KEYWORDS = "max_steps|random_state|group_by|order_by|time_budget|n_jobs|class_weight"
 _PLAIN_KEYWORDS += "|series_by|monotonic|^costs"
 _CELL = re.compile(rf" such as (?:{_QUOTED})(?= look like)")
+_WILD_ROWS = re.compile(rf"^(the target (?:{_QUOTED}) is) .*(?=, while all other rows)")
 
 
 @dataclass
@@ -36,7 +37,8 @@ class Warned:
             self.note(text)
 
     def note(self, text: str) -> None:
-        text = _CELL.sub("", text)  # the model's file keeps these, and it spells no row's label
+        # The model's file keeps these, and it spells no row's cell.
+        text = _WILD_ROWS.sub(r"\1 far out in a row or a few", _CELL.sub("", text))
         if text not in self.said:
             self.said.append(text)
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from priorflow.io.columns import ColumnReader
 from priorflow.io.reader import TypedTable
+from priorflow.io.roles import CENSORING
 from priorflow.plain import Indices
 from priorflow.report import checks
 from priorflow.report.actuals import Actuals, actuals_of
@@ -32,8 +33,12 @@ class Segments(NamedTuple):
             most = int(np.clip(len(column) // _ROWS_A_NUMBER, _FEW_NUMBERS, most))
         parts = Parts.of(column, _N_BANDS, most)
         actuals, chance = actuals_of(evaluation), _CHANCE / len(parts.labels)
+        # Among rows that were picked by their outcomes, even a perfect model is biased.
+        target, roles = evaluation.table.target, evaluation.table.roles
+        is_outcome = column.name in (getattr(target, "name", None), *map(roles.get, CENSORING))
         faults = [
-            ", ".join(_faults(evaluation, actuals, rows, chance)) for rows in parts.positions()
+            "" if is_outcome else ", ".join(_faults(evaluation, actuals, rows, chance))
+            for rows in parts.positions()
         ]
         return cls(evaluation, parts, faults)
 
