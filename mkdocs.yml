@@ -48,6 +48,9 @@ nav:
       - docs/cli.md
       - docs/your-data.md
       - docs/business-tables.md
+      - docs/forecasts.md
+      - docs/decisions.md
+      - docs/whole-rows.md
       - docs/model-files.md
   - Libraries:
       - packages/bayes/README.md

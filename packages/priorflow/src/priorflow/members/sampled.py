@@ -19,6 +19,8 @@ from priorflow.table.rows import Rows
 
 _SECONDS_NEEDED = 15.0
 _USUAL_STEPS, _USUAL_ROWS, _LARGEST_STEP_FACTOR = 800, 1000, 3.0
+# The sampler cannot be hurried, so a time budget cuts its steps beforehand: to about a sixth of it.
+_STEPS_A_SECOND_OF_BUDGET, _FEWEST_STEPS = 60, 100
 _ROWS_FOR_RELEVANCE = 2000
 
 
@@ -98,7 +100,8 @@ class Sampled(Member, tag="member.sampled"):
         factor = np.clip(math.sqrt(size), 1, None) * (
             _LARGEST_STEP_FACTOR if preset == "best" else 1
         )
-        return [self.with_defaults(steps=round(_USUAL_STEPS * factor))]
+        affordable = max(task.budget.left * _STEPS_A_SECOND_OF_BUDGET, _FEWEST_STEPS)
+        return [self.with_defaults(steps=round(min(_USUAL_STEPS * factor, affordable)))]
 
     def cross_validate(self, task: Task, rng: np.random.Generator) -> CrossValidation:
         with needing_torch("sampling networks"):
