@@ -155,6 +155,31 @@ def test_closed_days_and_series_that_stopped_are_zero_and_open_days_are_not():
     assert zeros[~is_zero].max() < 0.05
 
 
+def test_slopes_follow_levels_and_noise_follows_inputs():
+    rng, shape = np.random.default_rng(12), (4, 200)
+    speed, product, is_rush = (
+        rng.normal(size=shape),
+        rng.integers(6, size=shape),
+        rng.random(shape) < 0.2,
+    )
+    means = (product - 2.5) * 2 * speed
+    inputs = {"speed": speed, "product": product.astype(str), "rush": is_rush}
+    X, y, steps = table(means + rng.normal(size=shape) * np.where(is_rush, 8, 1), **inputs)
+    dist = fitted(X[steps < 180], y[steps < 180]).predict_dist(X[steps >= 180])
+    is_rush = is_rush[:, 180:].ravel()
+    assert rms((dist.mean - means[:, 180:].ravel())[~is_rush]) < 0.9
+    assert dist.std[~is_rush].mean() < 1.8 < 5.5 < dist.std[is_rush].mean()
+
+
+def test_a_dose_is_no_series_and_a_cap_keeps_the_stack():
+    rng, options = np.random.default_rng(13), {"order_by": "date", "members": ["linear"]}
+    doses = np.array([[10], [20], [40], [80]])
+    X, y, _ = table(2 * doses + rng.normal(size=(4, 60)), dose=doses)
+    assert Regressor(**options).fit(X[["date", "dose"]], y).series_by_ is None
+    capped = np.minimum(rng.normal(100, 20, len(y)), 100)
+    assert Regressor(**options).fit(X[["date", "shop"]], capped).atoms_ == [100]
+
+
 def test_days_that_never_have_a_row_do_not_widen_the_others():
     rng = np.random.default_rng(9)
     X, y, steps = table(9 * np.tile(rng.normal(size=(12, 7)), 14) + rng.normal(size=(12, 98)))

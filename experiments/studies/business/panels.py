@@ -39,8 +39,9 @@ def competitions(data: Path) -> Iterator[dict[str, Any]]:
 
     for name, collection in (("M3", M3), ("tourism", Tourism)):
         for kind, freq, period in (("monthly", "MS", 12), ("quarterly", "QS", 4)):
-            pasts, actual = zip(*((s.x, s.xx) for s in collection.subset(kind)), strict=True)
-            pasts, actual = [np.asarray(past, float) for past in pasts], np.array(actual, float)
+            each = list(collection.subset(kind))
+            pasts = [np.asarray(series.x, float) for series in each]
+            actual = np.array([series.xx for series in each], float)
             horizon = actual.shape[1]
             X, left = _table([np.append(*pair) for pair in zip(pasts, actual, strict=True)], freq)
             started = time.process_time()

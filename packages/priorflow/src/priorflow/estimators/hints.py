@@ -12,7 +12,7 @@ from priorflow.stack.sample import shared_variance
 from priorflow.table.relations import group_codes
 from priorflow.table.schema import read_days, read_numbers
 
-_GROUP_NAME = re.compile(
+GROUP_NAME = re.compile(
     r"(^|[\W_])(id|uid)s?([\W_]|$)|(?-i:[a-z]I[dD]$)|subject|patient|person|participant|customer|client"
     r"|user|account|household|site|store|shop|school|hospital|clinic|firm|company|machine|batch|group",
     re.IGNORECASE,
@@ -80,7 +80,7 @@ def _likeness_in_time(days: Floats, y: Floats) -> float:
 
 
 def _seems_to_group(column: pd.Series, kind: str, y: Floats, enough: float) -> bool:
-    is_named = bool(_GROUP_NAME.search(str(column.name)))
+    is_named = bool(GROUP_NAME.search(str(column.name)))
     if not is_named and kind != "categorical":
         return False
     codes = group_codes(column)

@@ -1,13 +1,14 @@
 """When a `Regressor` takes its table as a panel of series, and how it then learns."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from priorflow.estimators import targets
-from priorflow.estimators.hints import wanders
+from priorflow.estimators.hints import GROUP_NAME, wanders
+from priorflow.members import Networks
 from priorflow.panels.backtest import Backtest, backtest
 from priorflow.panels.design import Design
 from priorflow.panels.encoder import Cells, PanelEncoder
@@ -21,10 +22,13 @@ from priorflow.recipe import Recipe
 from priorflow.table.columns import Signal
 from priorflow.table.kinds import base_kinds
 from priorflow.table.relations import Relations
+from priorflow.table.schema import read_numbers
+from priorflow.target.atoms import detect_atoms
 
 _PARTS = 10
+_OF_THE_STACK = ("members", "cv", "validation_fraction", "time_budget", "n_jobs", "device")
 IDLE = (
-    ("members", "cv", "validation_fraction", "head", "n_members", "hidden_size", "max_steps"),
+    (*_OF_THE_STACK, *(each.name for each in fields(Networks))),
     "a panel is fitted by state-space models, and has no stack",
 )
 
@@ -66,13 +70,38 @@ def series_keys(
         check_keys(frame, keys, times)
         return keys
     features = base_kinds(relations.features(kinds))
-    found = find_keys(frame, features, relations.order_by, times)
-    if found != []:
+    y, directions = ends[weights > 0, 0, 0], estimator._directions()
+    candidates = {name: kind for name, kind in features.items() if name not in directions}
+    found = find_keys(frame, candidates, relations.order_by, times)
+    if found is None or any(features[n] == "numeric" and _is_a_measure(frame[n], y) for n in found):
+        return None
+    if isinstance(atoms, str) and _has_a_shared_atom(frame, found, y):
+        return None
+    if found:
         return found
     # The stack makes more of a single series' inputs, but knows nothing of its last level.
     inputs = {name: kind for name, kind in features.items() if name != relations.order_by}
-    suits = not inputs or wanders(frame, inputs, times, ends[weights > 0, 0, 0])
+    suits = not inputs or wanders(frame, inputs, times, y)
     return [] if suits and recipe.stack.are_optional else None
+
+
+def _is_a_measure(column: pd.Series, y: Floats) -> bool:
+    """Whether the outcome follows the size of a number, such as a dose, that counts nothing off."""
+    means = pd.Series(y).groupby(read_numbers(column)).mean()
+    if len(means) < 3 or (np.diff(means.index) == 1).all() or GROUP_NAME.search(str(column.name)):
+        return False
+    ranks = means.rank().to_numpy()
+    # Neighbours in a random order lie a third of the way apart.
+    return bool(np.abs(np.diff(ranks)).mean() <= max(1, len(ranks) / 8))
+
+
+def _has_a_shared_atom(frame: pd.DataFrame, keys: list[str], y: Floats) -> bool:
+    """Such as a cap, which only the stack can give a probability. A constant series is none."""
+    series = frame.groupby(keys, dropna=False, observed=True).ngroup() if keys else 0 * y
+    shares = (
+        pd.Series(y == atom).groupby(np.asarray(series)).mean() for atom in detect_atoms(y) if atom
+    )
+    return any(((own > 0) & (own < 1)).mean() >= 0.5 for own in shares)
 
 
 def learn_panel(

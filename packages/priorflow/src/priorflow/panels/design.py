@@ -93,4 +93,8 @@ class Design(Plain, tag="panel.design"):
         plain = [*numbers.T[self.signs == 0], *(own[:, -1] - 0.5 for own, _ in few)]
         paired = np.array(plain[: self.most_paired]).T
         products = [(paired[:, [i]] * paired[:, :i], -1) for i in range(1, paired.shape[-1])]
+        # A number's slope may also depend on a level, where there are not too many.
+        several = [own for own, _ in levels if 2 < own.shape[1] <= self.most_paired + 2]
+        free = numbers.T[self.signs == 0][: self.most_paired // 2]
+        products += [(own * number[:, None], -1) for own in several[:3] for number in free]
         return [*lines, *few, *calendar, *many, *bends, *products]

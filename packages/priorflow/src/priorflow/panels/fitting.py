@@ -20,6 +20,7 @@ from priorflow.panels.effects import Regression, Slopes, applied
 from priorflow.panels.forecast import Effects, PanelForecast, Series
 from priorflow.panels.history import LARGEST_EFFECT, History, Link
 from priorflow.panels.new_series import with_new_series
+from priorflow.panels.noise import noise_slopes
 from priorflow.panels.outcomes import Kind, Shapes
 from priorflow.plain import Floats, Indices
 from priorflow.smoothing import Smoothing
@@ -112,12 +113,21 @@ def fit_forecast(
 
     path = np.zeros(len(effects))
     errors = regression.errors(history.tracks(regression.link, effects))
+    free = inputs.changes[inputs.signs[inputs.changes] == 0]
+    of_noise, noise_shift = _noise(inputs, free[: settings.own_terms], errors)
+    if of_noise.any():
+        rows = np.arange(len(effects))
+        logs = applied(inputs.all, of_noise[None], rows, 0 * rows) + noise_shift
+        factors = np.exp(logs.clip(-LARGEST_EFFECT, LARGEST_EFFECT))
+        history = replace(history, weights=history.weights / factors)
+        bank = _ranked(history, regression.link, effects, Bank.of(settings, layout.period))[0]
+        log_shares, regression = _surveyed(history, is_additive, effects, bank)
+        errors = regression.errors(history.tracks(regression.link, effects))
     if common := find_common(regression, effects, errors):
         path = common.at(layout.steps).mean
         effects = effects + path
         bank = _ranked(history, regression.link, effects, Bank.of(settings, layout.period))[0]
         log_shares, regression = _surveyed(history, is_additive, effects, bank)
-    free = inputs.changes[inputs.signs[inputs.changes] == 0]
     varying = free[: settings.own_terms * (len(layout.counts) > 1)]
     own = Slopes(np.zeros((len(layout.counts), len(varying) + 1)), np.zeros(len(layout.counts)))
     if common or len(varying):
@@ -144,7 +154,7 @@ def fit_forecast(
     series = _series(history, plain, effects, log_shares, factors, outcome)
     known = PanelForecast(
         series,
-        _effects(inputs, slopes, varying, own),
+        replace(_effects(inputs, slopes, varying, own), of_noise=of_noise, noise_shift=noise_shift),
         _as_noisy_as_counts(history, series, dynamics[0]),
         dynamics[1],
         common,
@@ -172,6 +182,19 @@ def _pooled(regression: Regression, inputs: Inputs, start: Floats, n_rows: int =
     some = inputs.history.layout.some(n_rows or regression.settings.rows_for_a_regression)
     groups, signs = inputs.origins[0, inputs.changes], inputs.signs[inputs.changes]
     return regression.pooled(inputs.changing, groups, signs, start, some)
+
+
+def _noise(inputs: Inputs, used: Indices, errors: Floats) -> tuple[Floats, float]:
+    """Slopes, (P,), and a shift for the logarithm of a factor on the noise's variance."""
+    history, slopes = inputs.history, np.zeros(len(inputs.design.sds))
+    # The noise of counts and lumps already follows their mean.
+    has_events = history.is_count | history.has_zeros
+    rows = inputs.sample[~has_events[history.layout.series[inputs.sample]]]
+    if not len(used) or len(rows) < len(inputs.sample) / 2:
+        return slopes, 0.0
+    terms = inputs.all(rows)
+    slopes[used] = noise_slopes(terms[:, used], errors[rows])
+    return slopes, float(np.log(np.exp(-terms @ slopes).mean()))
 
 
 def _ranked(history: History, link: Link, effects: Floats, bank: Bank) -> tuple[Bank, float]:
@@ -297,6 +320,8 @@ def _effects(inputs: Inputs, slopes: Floats, varying: Indices, own: Slopes) -> E
         own.values[:, 1:],
         1 + own.values[:, 0],
         by_number.var(0),
+        0 * shared,
+        0.0,
     )
 
 

@@ -49,7 +49,8 @@ class Series(Plain, tag="panel.series"):
 class Effects(Plain, tag="panel.effects"):
     """Of the design's terms: the `shared` slopes, (P,), and further ones that give a new series
     its level. Each series has `own` slopes, (S + 1, K), for the terms `varying`, (K,), and its one
-    of the `loadings` on the common path. A gap in a number adds its one of the `gap_variances`."""
+    of the `loadings` on the common path. A gap in a number adds its one of the `gap_variances`.
+    The slopes `of_noise` and its shift give the logarithm of a factor on the noise's variance."""
 
     design: Design
     shared: Floats
@@ -58,13 +59,16 @@ class Effects(Plain, tag="panel.effects"):
     own: Floats
     loadings: Floats
     gap_variances: Floats
+    of_noise: Floats
+    noise_shift: float
 
-    def at(self, cells: Cells, series: Indices) -> Floats:
+    def at(self, cells: Cells, series: Indices) -> tuple[Floats, Floats]:
+        """The effects, and the logarithms of the factors on the noise."""
         terms = self.design.terms(cells.inputs, cells.steps)
         is_new = series == len(self.own) - 1
         slopes = self.shared + is_new[:, None] * self.of_new_series
         slopes[:, self.varying] += self.own[series]
-        return (terms * slopes).sum(1)
+        return (terms * slopes).sum(1), (terms * self.of_noise).sum(1) + self.noise_shift
 
 
 class Parts(NamedTuple):
@@ -116,7 +120,8 @@ class PanelForecast(Forecast, tag="forecast.panel"):
     def parts(self, rows: Rows) -> Parts:
         cells, exposure, known = Cells.of(rows), _exposure(rows), self.series
         series = known.positions(cells.series)
-        ahead, effects = cells.steps - known.ends[series], self.effects.at(cells, series)
+        ahead, (effects, noise) = cells.steps - known.ends[series], self.effects.at(cells, series)
+        noise = np.exp(noise.clip(-self.largest_effect, self.largest_effect))
         shared = np.zeros((3, len(rows)))
         if self.common is not None:
             loadings = self.effects.loadings[series]
@@ -126,12 +131,12 @@ class PanelForecast(Forecast, tag="forecast.panel"):
         unsure = np.stack([0 * of_gaps, of_gaps, *shared[1:]])
         effects = effects + shared[0]
 
-        means, variances = self._plainly(series, ahead, effects, unsure, exposure)
+        means, variances = self._plainly(series, ahead, effects, unsure, exposure, noise)
         if self.logs is None:
             return Parts(series, ahead, means, variances + 1e-300)
         shares = known.log_shares[series]
         own = self.logs.forecast(series, ahead, True)
-        unsure[:2] += own.uncertainty, own.noise * known.exposures[series] / exposure
+        unsure[:2] += own.uncertainty, own.noise * noise * known.exposures[series] / exposure
         logs = np.where(shares > 0, own.mean + effects + np.log(exposure), 0).clip(-300, 300)
         centres, variances = _blended(
             means, variances, logs, unsure, shares, known.kinds[series] == Kind.LOG
@@ -139,7 +144,13 @@ class PanelForecast(Forecast, tag="forecast.panel"):
         return Parts(series, ahead, centres, variances + 1e-300)
 
     def _plainly(
-        self, series: Indices, ahead: Indices, effects: Floats, unsure: Floats, exposure: Floats
+        self,
+        series: Indices,
+        ahead: Indices,
+        effects: Floats,
+        unsure: Floats,
+        exposure: Floats,
+        noise: Floats,
     ) -> tuple[Floats, Floats]:
         known, sizes = self.series, exposure
         own: Estimate = self.plain.forecast(series, ahead, False)
@@ -157,7 +168,7 @@ class PanelForecast(Forecast, tag="forecast.panel"):
         # The noise of counts and lumps grows with their mean, and any other's with its size.
         has_events = known.kinds[series] >= Kind.LUMPY
         load = np.where(has_events, means / known.means[series], sizes / usual)
-        variances[:2] += own.uncertainty * sizes**2, own.noise * usual**2 * load
+        variances[:2] += own.uncertainty * sizes**2, own.noise * noise * usual**2 * load
         return means, variances
 
 
