@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from priorflow import DensityEstimator, load
 
 SMALL = {"n_blocks": 1, "hidden_size": 16, "learning_rate": 0.02, "random_state": 0}
-KINDS = pytest.mark.parametrize(("kind", "steps"), [("nsf", 150), ("masked", 20)])
+KINDS = pytest.mark.parametrize(("kind", "steps"), [("nsf", 150), ("masked", 100)])
 
 
 def fit(X, max_steps=150, fit_options=None, **options):

@@ -224,6 +224,8 @@ def test_dates_labels_and_arrays_are_filled_in_their_own_form():
     assert filled.dtypes.equals(X.dtypes) and len(filled["text"][0]) == 10
     assert filled["name"][2] == "nobody"
     assert set(model.sample(3, given={"name": "person 1"})["name"]) == {"person 1"}
+    unique = X.assign(name=[f"person {row}" for row in range(80)])
+    assert fit(unique, 1).impute(unique[:1].assign(name=None))["name"].isna().all()
     array = normal(50, 0).to_numpy()
     assert np.isfinite(fit(array, 3).impute([[0.5, np.nan, None]]).astype(float)).all()
 
@@ -271,3 +273,10 @@ def test_no_number_of_a_row_can_be_read_from_the_masked_model(gaussian):
         curve = variable.margin.curve
         stored = [*curve.value(curve.scores), *variable.margin.atoms, *variable.levels]
         assert np.abs(cells[..., None] - stored).min() > 1e-9
+
+
+def test_a_lone_extreme_is_no_bound():
+    ages = np.append(np.random.default_rng(0).integers(18, 65, 200), 66)
+    model = fit(pd.DataFrame({"age": ages, "pay": ages * 1.5 % 7}), 1)
+    assert model._chain.layout.variables[0].bounds[1] > 66
+    assert model.sample(2, given={"age": 67})["age"].tolist() == [67, 67]

@@ -42,9 +42,7 @@ def run_impute(
             name = f"predicted_{name}"
         written[name] = np.arange(1, n_draws + 1).repeat(len(rows))
     if len(empty := each[0].columns[each[0].isna().any()]):
-        table.sheet.notes.append(
-            f"left {listed(empty, 5)} unfilled: training showed no value there"
-        )
+        table.sheet.notes.append(f"left {listed(empty, 5)} unfilled: no value is common enough")
     for note in table.sheet.notes + write_table(written, output, table.sheet.pandas_types):
         say(f"note: {note}")
     n_filled = int((table.features.isna() & each[0].notna()).to_numpy().sum())

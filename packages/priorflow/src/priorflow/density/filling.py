@@ -1,5 +1,6 @@
 """Between users' tables and conditioning: reading a condition, and writing into gaps."""
 
+import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from priorflow.density.codec import TableCodec
 from priorflow.density.columns import Category
 from priorflow.density.layout import Layout, Mask, middle_scores
 from priorflow.density.variables import Numbers, Reading
+from priorflow.plain import Floats
 from priorflow.table.frames import with_text_names
 from priorflow.table.schema import are_gaps, read_levels
 
@@ -35,6 +37,14 @@ def filled(X: Any, is_gap: Mask, fillings: pd.DataFrame) -> Any:
         if own.any():
             table.isetitem(at, with_fillings(table.iloc[:, at], own, values[own[is_gap.any(1)]]))
     return table.set_axis(X.columns, axis=1) if isinstance(X, pd.DataFrame) else table.to_numpy()
+
+
+def without_stand_ins(table: pd.DataFrame, layout: Layout, values: Floats) -> pd.DataFrame:
+    """A made-up label would pass for data, so a column with only rare labels keeps its gaps."""
+    for name, variable, own in zip(list(table), layout.variables, values.T, strict=True):
+        if not isinstance(variable, Numbers) and variable.has_pool:
+            table[name] = table[name].astype(object).where(own != variable.levels[-1], None)
+    return table
 
 
 def as_row(given: Mapping[str, Any], names: Sequence[str]) -> pd.DataFrame:
@@ -100,7 +110,8 @@ def with_fillings(cells: pd.Series, is_gap: Mask, fillings: pd.Series) -> pd.Ser
         fillings = fillings.dt.tz_localize("UTC")
     merged = cells.astype(object)
     merged.iloc[np.flatnonzero(is_gap)] = fillings.astype(object).to_numpy()
-    if is_gap.all() and not isinstance(cells.dtype, pd.CategoricalDtype):
+    are_floats = types.is_float_dtype(cells) and types.is_float_dtype(fillings)
+    if is_gap.all() and not are_floats and not isinstance(cells.dtype, pd.CategoricalDtype):
         return merged.infer_objects()  # an empty column's type says nothing
     try:
         typed = merged.astype(cells.dtype)
@@ -112,6 +123,8 @@ def with_fillings(cells: pd.Series, is_gap: Mask, fillings: pd.Series) -> pd.Ser
 
 def _dates_like(dates: pd.Series, others: pd.Series) -> pd.Series:
     """Beside dates that are written as text, they are text too."""
+    if len(others) and type(others.iloc[0]) is datetime.date:
+        return dates.dt.date
     if not len(others) or not isinstance(others.iloc[0], str):
         return dates
     return dates.astype(str).mask(dates.isna())

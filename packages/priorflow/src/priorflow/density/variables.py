@@ -120,8 +120,9 @@ class Numbers(Plain, tag="density.numbers"):
         commonest = np.argsort(-counts, kind="stable")[:_MOST_NUMERIC_LEVELS]
         levels = np.sort(values[firsts[commonest[counts[commonest] >= enough]]])
         is_closed = (counts[[0, -1]] >= FEWEST_ROWS_FOR_A_LABEL) | (len(counts) == 1)
-        bounds = _bounds(values, is_closed | (quantity.scale.grid_step is not None), margin.step)
-        if quantity.form == "date" and quantity.scale.grid_step is None:
+        is_rating = quantity.scale.grid_step is not None and len(counts) <= _MOST_NUMERIC_LEVELS
+        bounds = _bounds(values, is_closed | is_rating, margin.step)
+        if quantity.form == "date" and not is_rating:
             bounds = EVERYWHERE
         bounds = max(bounds[0], quantity.support[0]), min(bounds[1], quantity.support[1])
         centre, spread = float(values.mean()), float(values.std()) or 1.0

@@ -195,6 +195,10 @@ class CoupledPredictive:
         values, shape = np.array(y, dtype=np.float64), (len(self), len(self.names))
         if values.shape != shape:
             raise ValueError(f"expected y of shape {shape}, got {values.shape}")
+        if np.isnan(values).any():
+            raise ValueError(
+                f"y has a missing value (NaN) in row {np.isnan(values).any(1).argmax()}"
+            )
         return values
 
 

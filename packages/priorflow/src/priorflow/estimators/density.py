@@ -253,7 +253,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         return frame if self._gives_frames else frame.to_numpy()
 
     def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
-        """`X` with its gaps filled, and all else as it was: a DataFrame for one, else an array.
+        """`X` with its gaps filled, and all else as it was: an array, or pandas' DataFrame.
 
         A number gets its median given the rest of its row, and a category its likeliest label.
         With `n_draws`, the answer is a list of that many tables whose gaps are drawn at random.
@@ -277,8 +277,11 @@ class DensityEstimator(DensityMixin, TableEstimator):
             each = [chain.typical(values, is_known)]
         else:
             each = chain.fillings(values, is_known, n_draws, rng)
-        tables = [self._written(layout.write(self._codec, variables, own, rng)) for own in each]
-        filled = [filling.filled(X, is_gap, table) for table in tables]
+        filled = []
+        for own in each:
+            table = layout.write(self._codec, variables, own, rng)
+            table = filling.without_stand_ins(table, chain.layout, own)
+            filled.append(filling.filled(X, is_gap, self._written(table)))
         return filled[0] if n_draws is None else filled
 
     def cell_anomalies(self, X: Any) -> pd.DataFrame:
