@@ -87,8 +87,13 @@ def looking_ahead(encoder: Encoder, rows: Rows, times: Any) -> Encoder:
         first, last = np.sinh(numbers[order[[0, -1]], slot] * scale + shift)
         reach = (np.arcsinh(last + _FARTHEST * (last - first)) - shift) / (scale or 1e-9)
         box[:, slot] = region.box[0, slot], max(reach, region.box[1, slot])
-    whitening = Familiarity.fit(numbers * ~is_free).whitening * ~is_free[:, None]
-    return replace(encoder, familiarity=Familiarity(box.astype(np.float32), whitening))
+    if not is_free.any():
+        return encoder
+    rest = Familiarity.fit(numbers * ~is_free)
+    # Clusters span all the numbers, so every later row would lie outside them.
+    whitening = rest.whitening * ~is_free[:, None]
+    region = replace(rest, box=box.astype(np.float32), whitening=whitening, clusters=None)
+    return replace(encoder, familiarity=region)
 
 
 def group_codes(column: pd.Series) -> Indices:
