@@ -46,7 +46,7 @@ class PosteriorDraws(Predictor, tag="sampled.draws"):
     outputs: Outputs
 
     def components(self, rows: Rows) -> Components:
-        as_numbers = replace(rows, numbers=self.inputs.of(rows))
+        as_numbers = replace(rows, numbers=self.inputs.of(rows).astype(np.float32))
         return drawn_components(self.outputs, self.networks.outputs(as_numbers))[0]
 
 

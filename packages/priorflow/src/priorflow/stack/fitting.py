@@ -62,9 +62,9 @@ def fit_stack(task: Task, stack: Stack, n_jobs: int | None, rng: np.random.Gener
 
     names = [member.name for member in members]
     weights = {name: float(totals[np.equal(names, name)].sum()) for name in names}
-    for position, (validation, _) in fallbacks:
+    for place, (validation, _) in fallbacks:
         predictor = WithFallback.fit(predictor, answers, validation, task, stack.fallback)
-        name, share = stack.members[position].name, predictor.usual_weight
+        name, share = stack.members[place].name, predictor.usual_weight
         weights = {other: weight * (1 - share) for other, weight in weights.items()}
         weights[name] = weights.get(name, 0.0) + share
     held_out, held = task.held_out(n_folds), task.held_rows(n_folds)

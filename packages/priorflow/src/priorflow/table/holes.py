@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
 
 from priorflow.plain import Floats, Indices, Plain
@@ -36,7 +37,7 @@ class Holes(Plain, tag="training_region.holes"):
         kept = order[n_expected[order].cumsum() <= max(1.0, _SHARE_IN_HOLES * len(numbers))]
         return cls(slots[kept], np.stack([low, high])[:, kept])
 
-    def depths(self, numbers: Floats) -> Floats:
+    def depths(self, numbers: NDArray[np.floating]) -> Floats:
         """(N, H): how far inside each hole a row is, in sds. It is negative outside."""
         values = numbers[:, self.slots]
         return np.minimum(values - self.ends[0], self.ends[1] - values)
@@ -92,7 +93,7 @@ class Clusters(Plain, tag="training_region.clusters"):
         radius = _MARGIN * np.quantile(distances, 1 - _SHARE_BETWEEN_CLUSTERS, method="higher")
         return cls(axes, centres, unsized.whitenings / (radius or 1.0))
 
-    def distances(self, numbers: Floats) -> Floats:
+    def distances(self, numbers: NDArray[np.floating]) -> Floats:
         """(N,): to the nearest ellipsoid's centre, where 1 is its surface."""
         offsets = numbers @ self.axes - self.centres[:, None]
         return np.sqrt(((offsets @ self.whitenings) ** 2).sum(2).min(0))
