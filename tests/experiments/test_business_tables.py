@@ -82,3 +82,26 @@ def test_censored_and_weighted_rows_reach_our_model_and_stop_a_peer(project, tab
     assert "Linear does not take censored outcomes" in project.error()
     project.models["peer"] = {"params": {"order_by": "x"}}
     assert "`order_by` is a key of the data set" in project.error()
+
+
+def test_a_panel_is_forecast_by_series_and_served(project, monkeypatch):
+    rng = np.random.default_rng(0)
+    shop, week = np.divmod(np.arange(6 * 40), 40)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * week, "D")
+    sales = 100 * (1 + shop) + rng.normal(size=(6, 40)).cumsum(1).ravel()
+    table = pd.DataFrame({"shop": [f"shop {each}" for each in shop], "day": days, "sales": sales})
+    table.to_csv("table.csv", index=False)
+    project.models["ours"] = {"params": {"preset": "fast"}}
+    project.dataset.update(
+        target="sales", order_by="day", series_by="shop", splits=1, models=["ours"]
+    )
+    project.run(tracked=True)
+    model = priorflow.load("outputs/train/mine/ours/split-0/model")
+    assert model.series_by_ == ["shop"]
+    assert project.record("evaluate", "ours")["scores"]["rmse"] < 6
+
+    project.run("register", "mine")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.folder}/mlflow.db")
+    later = table[week == 39].drop(columns="sales")
+    served = mlflow.pyfunc.load_model("models:/mine@best").predict(later.astype({"day": str}))
+    np.testing.assert_allclose(served["mean"], model.predict(later))
