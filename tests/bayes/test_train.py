@@ -18,6 +18,7 @@ from bayes import (
     quantile_knots,
     train,
 )
+from bayes.training.loop import run
 from bayes.training.stepper import Stepper
 
 MEMBERS = [Member(frequency=0.5, piecewise=0.5, dropout=0.3), Member(frequency=0, piecewise=1.0)]
@@ -137,3 +138,16 @@ def test_bad_arguments_are_named(line, change, message):
     arguments = {"module": BayesianEnsemble([Member()], n_numbers=2), "X": line[0], "y": line[1]}
     with pytest.raises(ValueError, match=message):
         train(**arguments | change, likelihood=GaussianLikelihood())
+
+
+def test_training_ends_when_its_time_is_up_but_for_a_rounding_error(monkeypatch):
+    readings = iter([0.0, 1 - 1e-12, 2.0, 3.0])
+    monkeypatch.setattr("time.monotonic", lambda: next(readings, 4.0))
+    rates = []
+
+    def take_step(rate):
+        rates.append(rate)
+        return torch.zeros(())
+
+    run(nn.Identity(), take_step, Schedule(steps=100, seconds=1.0))
+    assert len(rates) == 1

@@ -98,7 +98,7 @@ def run(
                 best_state = {name: value.clone() for name, value in module.state_dict().items()}
             elif len(history) - best_check >= patience:
                 break
-        if done >= 1:
+        if n_due == schedule.n_checks:
             break
         module.train()
     if best_state is not None:
