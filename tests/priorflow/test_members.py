@@ -182,7 +182,7 @@ def test_the_kernel_is_scikit_learns_gaussian_process_and_finds_the_column_that_
     [
         ({"members": []}, "must be a list of members"),
         ({"members": [Trees]}, "must be a list of members"),
-        ({"members": ["tree"]}, "networks, trees, linear"),
+        ({"members": ["tree"]}, "networks, sampled, trees"),
         ({"members": [Trees(style="tall")]}, "style"),
         ({"members": [Trees()], "head": "spline"}, "head='spline', members can only be"),
         ({"members": [Trees()], "model": "wide"}, "model='wide', members can only be"),

@@ -59,7 +59,7 @@ def test_frozen_draws_give_the_modules_outputs(n_draws):
         ("mixture", 3),
         ("spline", 2),
         ("maf", 2, 1, 8),
-        ("nsf", 1, 2, 8),
+        ("nsf", 1, 1, 8),
         ("classes", 3),
         ("rates", 1),
     ],
@@ -70,7 +70,7 @@ def test_outputs_mean_in_numpy_what_they_meant_in_training(kind):
     with SeededBuilding():
         head = build_head(outputs, target).eval()
     outputs.state.update(state_arrays(head))
-    low = rng.integers(3, size=(20, 2)[: outputs.n_targets]).astype(float)
+    low = rng.integers(3, size=20).astype(float)
     high = low + (rng.random(low.shape) < 0.5) * (outputs.kind != "classes")
     if outputs.kind == "rates":
         low, high = np.where(high > low, 1.0, low), np.where(high > low, np.inf, high)

@@ -109,13 +109,16 @@ class Fallback(Plain, tag="recipe.fallback"):
     """How the fallback member takes over as a row's novelty goes from 0 to 1.
 
     Novelty is 1 at `full_depth` sds into a hole of a column or past its edge. It also rises over
-    the `cluster_distances`, of which 1 is the edge of the training rows' nearest cluster.
+    the `cluster_distances`, of which 1 is the edge of the training rows' nearest cluster. They
+    move out until at most `outer_rows` lie past the first, since the stack knows where rows abound.
     """
 
     usual_weight: float = 0.4  # the most that held-out rows may give it
+    smallest_weight: float = 0.04  # with less, it serves only novel rows
     far_weight: float = 0.6
     full_depth: float = 0.1
     cluster_distances: tuple[float, float] = (0.5, 1.0)
+    outer_rows: int = 50
     # Short chains of a small network part too little, so the draws are stretched from their mean:
     # by this share at full novelty, and by this much more for each sd of depth, up to the largest.
     far_stretch: float = 0.3

@@ -14,6 +14,7 @@ from priorflow.table.familiarity import Familiarity
 from priorflow.table.rows import Rows
 
 _PRIOR_ROWS = np.array([2.0, 0.1])  # that favour the stack, and the fallback
+_NO_WEIGHT, _MOST_ROWS = 1e-15, 20_000
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,18 @@ class WithFallback(Predictor, tag="stack.fallback"):
         both = answers.take(slice(len(held_out.weights))), cv.answers[0]
         each = np.stack([held_out.log_likelihoods(own) for own in both])
         weight = min(stacking_weights(each, held_out.weights, _PRIOR_ROWS)[1], rules.usual_weight)
+        # A few wide draws would still rule a precise row's variance, and pull its mean.
+        weight = weight if weight >= rules.smallest_weight else _NO_WEIGHT
         rows = task.examples.rows
         n_values = max(1, np.count_nonzero(rows.transforms[1]))
         numbers = rows.numbers[task.training, :n_values]
-        edges = np.stack([numbers.min(0), numbers.max(0)])
-        return cls(stack, cv.learned, float(weight), Familiarity.fit(numbers), edges, rules)
+        edges, region = np.stack([numbers.min(0), numbers.max(0)]), Familiarity.fit(numbers)
+        some = numbers[:: len(numbers) // _MOST_ROWS + 1]
+        outer = np.quantile(region.depths(some)[1], max(0, 1 - rules.outer_rows / len(numbers)))
+        near, far = rules.cluster_distances
+        further = max(0.0, float(outer) - near)
+        rules = replace(rules, cluster_distances=(near + further, far + further))
+        return cls(stack, cv.learned, float(weight), region, edges, rules)
 
     def components(self, rows: Rows) -> Components:
         rules, (depth, novelty) = self.rules, self._novelty(rows)
