@@ -15,7 +15,7 @@ from priorflow.distributions.coupling import Coupling
 from priorflow.distributions.forecasts import Forecast
 from priorflow.distributions.joint import JointForecast
 from priorflow.distributions.predictive import Predictive
-from priorflow.distributions.sharing import Sharing
+from priorflow.distributions.sharing import Sharing, in_order_of, ranks
 from priorflow.distributions.total import Outcomes, Simulated, Total
 from priorflow.plain import Floats
 from priorflow.table.rows import Rows
@@ -128,9 +128,7 @@ class CoupledPredictive:
         for block in self._blocks(n_ranked):
             scores = forecast.coupling.sample(n_ranked, self._rows.take(block), rng)
             alone = [m[block].sample(n_ranked, int(rng.integers(2**31))) for m in self._margins]
-            draws[:, block] = np.take_along_axis(
-                np.sort(np.stack(alone, -1), 0), _ranks(scores)[:n], 0
-            )
+            draws[:, block] = in_order_of(np.stack(alone, -1), scores)[:n]
         return draws
 
     def sum(self, weights: ArrayLike | None = None, random_state: int | None = 0) -> Total:
@@ -146,7 +144,7 @@ class CoupledPredictive:
         # The targets' totals go together as the sums of some rows' scores do.
         some = rng.permutation(np.flatnonzero(factors.any(1)))[: forecast.rows_of_a_total]
         scores = forecast.coupling.sample(n_draws, self._rows.take(some), rng)
-        levels = (_ranks((scores * (factors * self.std)[some]).sum(1)) + 0.5) / n_draws
+        levels = (ranks((scores * (factors * self.std)[some]).sum(1)) + 0.5) / n_draws
         draws = np.sum([t.quantile(own)[0] for t, own in zip(totals, levels.T, strict=True)], 0)
         low, high = np.sum([total._outcomes[:2] for total in totals], 0)
         mean = float(np.sum([total.mean for total in totals]))
@@ -205,7 +203,3 @@ class CoupledPredictive:
 def to_scores(levels: Floats) -> Floats:
     """The normal scores of levels from 0 to 1, kept finite."""
     return ndtri(levels.clip(1e-12, 1 - 1e-12))
-
-
-def _ranks(values: Floats) -> Any:
-    return values.argsort(0).argsort(0)

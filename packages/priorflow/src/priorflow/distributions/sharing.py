@@ -160,6 +160,16 @@ class SharedMoments:
         return unit * variance**0.5, skew, kurtosis, (sds @ sds) ** 2 / (sds**4).sum()
 
 
+def ranks(values: Floats) -> Indices:
+    """From 0, along the first axis."""
+    return values.argsort(0).argsort(0)
+
+
+def in_order_of(draws: Floats, scores: Floats) -> Floats:
+    """Independent `draws`, (n, ...), rearranged to have the ranks of the joint `scores`."""
+    return np.take_along_axis(np.sort(draws, 0), ranks(scores), 0)
+
+
 def _std(moments: Moments) -> Floats:
     return np.maximum(np.hypot(moments.epistemic, moments.aleatoric), 1e-300)
 

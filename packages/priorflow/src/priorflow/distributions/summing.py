@@ -7,7 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from priorflow.distributions.distribution import Distribution
-from priorflow.distributions.sharing import SharedDraws, SharedMoments, Sharing, Structured
+from priorflow.distributions.sharing import (
+    SharedDraws,
+    SharedMoments,
+    Sharing,
+    Structured,
+    in_order_of,
+)
 from priorflow.distributions.total import Curve, Outcomes, Simulated, Total
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
@@ -84,11 +90,7 @@ class Summing(Plain, tag="totals"):
         elif len(rows):
             scores = sharing.correlations(rows).draws(n_draws, rng)
             for block, distribution in addends.blocks():
-                values, ranks = (
-                    np.sort(distribution.sample(n_draws, rng), 0),
-                    scores[:, block].argsort(0).argsort(0),
-                )
-                yield block, np.take_along_axis(values, ranks[:n], 0)
+                yield block, in_order_of(distribution.sample(n_draws, rng), scores[:, block])[:n]
 
 
 def _outcomes(addends: Addends, factors: Floats, examples: Floats) -> Outcomes:

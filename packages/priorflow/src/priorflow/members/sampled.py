@@ -113,7 +113,7 @@ class Sampled(Member, tag="member.sampled"):
         relevance = _relevance(inputs.of(examples.rows.take(some)), examples.columns[some])
         kept = np.argsort(-relevance, kind="stable")[: self.most_inputs]
         inputs = replace(inputs, kept=np.sort(kept))
-        outputs = Outputs.of(examples, self.n_gaussians)
+        outputs = Outputs.of(examples.likelihood, examples.observed, self.n_gaussians)
         networks = sample_networks(
             inputs.of(examples.rows),
             examples,

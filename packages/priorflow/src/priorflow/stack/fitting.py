@@ -41,12 +41,12 @@ def fit_stack(task: Task, stack: Stack, n_jobs: int | None, rng: np.random.Gener
     streams = zip(stack.members, rng.spawn(len(stack.members)), strict=True)
     jobs = [Job(member, "cross_validate", task, (), own) for member, own in streams]
     with workers(n_jobs, len(jobs)) as run:
-        results = sorted(run(jobs, may_skip=True).items())
-        fallbacks = [each for each in results if stack.members[each[0]].is_fallback][:1]
-        fallbacks = fallbacks if len(results) > 1 else []
-        results = [each for each in results if all(each is not own for own in fallbacks)]
-        members = [stack.members[position] for position, _ in results]
-        validations, rngs = zip(*(result for _, result in results), strict=True)
+        results = dict(sorted(run(jobs, may_skip=True).items()))
+        place = next((at for at in results if stack.members[at].is_fallback), None)
+        # With no other member beside it, the fallback is the stack.
+        fallback = results.pop(place)[0] if place is not None and len(results) > 1 else None
+        members = [stack.members[position] for position in results]
+        validations, rngs = zip(*results.values(), strict=True)
         pooling, answers, n_folds = weigh(task, validations, stack.weighing)
         shares = np.split(pooling.weights, np.cumsum([len(cv.answers) for cv in validations])[:-1])
         totals, refits = np.array([own.sum() for own in shares]), []
@@ -62,8 +62,8 @@ def fit_stack(task: Task, stack: Stack, n_jobs: int | None, rng: np.random.Gener
 
     names = [member.name for member in members]
     weights = {name: float(totals[np.equal(names, name)].sum()) for name in names}
-    for place, (validation, _) in fallbacks:
-        predictor = WithFallback.fit(predictor, answers, validation, task, stack.fallback)
+    if place is not None and fallback is not None:
+        predictor = WithFallback.fit(predictor, answers, fallback, task, stack.fallback)
         name, share = stack.members[place].name, predictor.usual_weight
         weights = {other: weight * (1 - share) for other, weight in weights.items()}
         weights[name] = weights.get(name, 0.0) + share

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.cluster.vq import kmeans2
 
 from priorflow.plain import Floats, Indices, Plain
 
@@ -78,6 +77,8 @@ class Clusters(Plain, tag="training_region.clusters"):
 
         `axes`, (F, F), are the principal ones, with the main one last.
         """
+        from scipy.cluster.vq import kmeans2  # a loaded model does not need it
+
         rng, axes = np.random.default_rng(0), axes[:, -_MOST_AXES:]
         first, second = np.array_split(rng.permutation(numbers), 2)
         points, n_clusters = first @ axes, min(len(first) // _ROWS_A_CLUSTER, _MOST_CLUSTERS)

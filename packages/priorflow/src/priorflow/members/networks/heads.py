@@ -31,7 +31,7 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 class Head(Likelihood):
     """A family of distributions, of which a network's `n_params` outputs pick one for each row.
 
-    `log_prob` takes outputs, (..., B, P), and targets, (B, [T,] 3): each outcome's low end, high
+    `log_prob` takes outputs, (..., B, P), and targets, (B, 3): each outcome's low end, high
     end and exposure. `log_prob_and_gradient` is that of `bayes.train`, with the rows last.
     """
 
@@ -184,9 +184,8 @@ class MixtureHead(ScalarHead):
 
 
 def head_targets(observed: Observed) -> Floats:
-    """(N, [T,] 3): the outcomes as a head takes them."""
-    low, high, _, _, exposure = observed
-    return np.stack([low, high, np.broadcast_to(exposure.T, low.T.shape).T], -1)
+    """(N, 3): the outcomes as a head takes them."""
+    return np.stack([observed.low, observed.high, observed.exposure], -1)
 
 
 def build_head(outputs: Outputs, target: Target | None) -> Head:

@@ -14,9 +14,10 @@ from priorflow.distributions.components import (
     Vectors,
     log_sum,
 )
-from priorflow.likelihoods.examples import Examples
+from priorflow.likelihoods.base import Likelihood
 from priorflow.optional import needing_torch
 from priorflow.plain import Arrays, Floats, Plain
+from priorflow.target.observed import Observed
 
 LARGEST_LOG_SCALE = 1.0
 LARGEST_OFFSET = 6.0
@@ -47,16 +48,15 @@ class Outputs(Plain, tag="networks.head"):
     n_conditions: int = N_CONDITIONS
 
     @classmethod
-    def of(cls, examples: Examples, n_gaussians: int) -> "Outputs":
-        """The head without a flow for those `examples`."""
-        likelihood, (low, high, *_) = examples.likelihood, examples.observed
+    def of(cls, likelihood: Likelihood, observed: Observed, n_gaussians: int) -> "Outputs":
+        """The head without a flow for the training rows' `observed` outcomes."""
         if likelihood.head != "density":
             return cls(likelihood.head, likelihood.n_classes or 1)
         # A long tail's map magnifies a stray component, until it rules an odd row's mean.
         has_long_tail = likelihood.scale and likelihood.scale.is_transformed
         is_bounded = has_long_tail and n_gaussians > 1 and not likelihood.is_censored
-        reach = (float(low.min()), float(high.max())) if is_bounded else None
-        return cls("mixture", n_gaussians, likelihood.n_scores, reach=reach)
+        reach = (float(observed.low.min()), float(observed.high.max())) if is_bounded else None
+        return cls("mixture", n_gaussians, reach=reach)
 
     def components(self, params: Floats) -> Components:
         """From D draws' outputs, (D, B, P). The K components of draw d are at d, D + d, ..."""

@@ -82,8 +82,8 @@ def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossVal
 
 def _outputs(task: Task, plan: Plan) -> Outputs:
     if plan.head in ("spline", *FLOW_MODELS):
-        return Outputs(plan.head, plan.head_size, task.likelihood.n_scores, plan.head_width)
-    return Outputs.of(task.examples.take(task.training), plan.head_size)
+        return Outputs(plan.head, plan.head_size, width=plan.head_width)
+    return Outputs.of(task.likelihood, task.examples.observed.take(task.training), plan.head_size)
 
 
 def _first_round(
