@@ -9,7 +9,7 @@ STUDY ?= active
 QUICK_TESTS := flows/test_made.py flows/test_elementwise.py flows/test_models.py bayes/test_kl.py \
 	bayes/test_layers.py priorflow/io priorflow/test_schema.py priorflow/test_metrics.py \
 	priorflow/test_predictive.py priorflow/test_recipe.py priorflow/test_model_file.py \
-	experiments/test_config.py
+	experiments/test_config.py test_figures.py
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DVC_NO_ANALYTICS := 1
@@ -24,7 +24,7 @@ IS_FIT := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, $(
 # One command for all four, or pip would ask the index for the siblings.
 INSTALL := $(VENV) -m pip install --quiet $(addprefix -e ,$(PACKAGES)) -e
 
-.PHONY: install experiment test quick-test docs lint ui benchmark study paper-tables cluster dist
+.PHONY: install experiment test quick-test docs figures lint ui benchmark study paper-tables cluster dist
 
 install: .venv/.installed
 
@@ -49,6 +49,9 @@ quick-test:
 docs: .venv/.installed-docs
 	NO_MKDOCS_2_WARNING=1 $(VENV) -m mkdocs build
 	@echo "The manual: site/index.html"
+
+figures: .venv/.installed
+	$(VENV) -m experiments figures
 
 lint: .venv/.installed-dev
 	$(VENV) -m ruff check .

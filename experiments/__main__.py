@@ -143,6 +143,16 @@ def page(
 
 
 @app.command(cls=_Command)
+def figures() -> None:
+    """Publish new measurements, and refresh the manual's figures."""
+    from experiments.reporting.manual import Manual
+    from experiments.tracking.summaries import publish
+
+    for path in (*publish(Path()), *Manual(Path()).refresh()):
+        print(f"wrote {path}")
+
+
+@app.command(cls=_Command)
 def paper_tables(
     scores: Path = Path("docs/results/scores.csv"), output: Path = Path("outputs/paper-tables")
 ) -> None:

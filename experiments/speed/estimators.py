@@ -11,20 +11,18 @@ import resource
 import sys
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from threadpoolctl import threadpool_limits
 from typer import Option
 
 from experiments.commands import run_script
 from experiments.methods.base import Problem, Rows
 from experiments.methods.lightgbm_trees import LightGBM
 from experiments.metrics import LEVELS, pinball_loss
-from experiments.tracking.measurements import log_measurement
+from experiments.tracking.recording import Run, record
 from priorflow import Classifier, Regressor
 from priorflow.metrics import classification_scores
 
@@ -103,23 +101,24 @@ def _ours(
     return row | regression_scores(dist.mean, dist.quantile(LEVELS), y_new)
 
 
+def runs(sizes: list[int], classes: bool, budgets: list[float]) -> Iterator[Run]:
+    new = table(50_000, 1, classes)
+    for size in sorted(sizes):
+        data = (*table(size, 0, classes), *new, classes)
+        rows = {f"budget {budget}": _ours(*data, budget) for budget in (*budgets, None)}
+        rows = {"priorflow": rows.pop("budget None"), **rows, "LightGBM": _peer(*data)}
+        problem = "classes" if classes else "numbers"
+        for model, values in rows.items():
+            yield {"problem": problem, "rows": size, "model": model}, values
+
+
 def main(
     sizes: list[int],
     classes: Annotated[bool, Option("--classes")] = False,
     time_budget: Annotated[list[float] | None, Option(help="More fits, with these.")] = None,
 ) -> None:
-    new = table(50_000, 1, classes)
-    for size in sorted(sizes):
-        data = (*table(size, 0, classes), *new, classes)
-        rows = {f"budget {budget}": _ours(*data, budget) for budget in (*(time_budget or ()), None)}
-        rows = {"priorflow": rows.pop("budget None"), **rows, "LightGBM": _peer(*data)}
-        print(f"{size:,} rows\n{pd.DataFrame(rows).T.round(4).to_string()}\n", flush=True)
-        for model, values in rows.items():
-            params = {"problem": "classes" if classes else "numbers", "rows": size, "model": model}
-            log_measurement("priorflow-speed", params, values, "experiments.speed.estimators")
+    record("priorflow-speed", __spec__.name, runs(sizes, classes, time_budget or []))
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
-        run_script(main, __doc__)
+    run_script(main, __doc__)

@@ -24,7 +24,7 @@ from experiments import tuning
 from experiments.commands import run_script
 from experiments.engine.cache import Record, read_json
 from experiments.params_file import load_config
-from experiments.tracking.measurements import log_measurement
+from experiments.tracking.recording import record
 
 
 def speedup(folder: Path, n_splits: int) -> dict[str, float]:
@@ -128,7 +128,7 @@ def main(measure: Literal["speedup", "overhead", "driver"], splits: int = 4) -> 
             values = driver()
             del os.environ["PRIORFLOW_CACHE"]
     os.environ.update(own)
-    log_measurement("priorflow-speed", {"problem": measure}, values, "experiments.speed.pipeline")
+    record("priorflow-speed", __spec__.name, [({"problem": measure}, values)])
 
 
 if __name__ == "__main__":

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import typer
 from scipy.special import expit
 
 from experiments.datasets.everyday import everyday_tables
-from experiments.tracking.measurements import log_measurement
+from experiments.tracking.recording import Run, record
 from priorflow import Classifier, Regressor
 
-N_SPLITS, N_TRAINING, N_TEST = 3, 1000, 2000
+N_TRAINING, N_TEST = 1000, 2000
 SIGNS = {"income": -1, "debt": 1, "late": 1}
 SIMULATED = ("classes", "amounts", "little_noise", "steps", "zeros", "counts")
 # Constraints that the subject suggests, though nobody knows that they hold.
@@ -88,17 +89,17 @@ def measure(model: Any, X: pd.DataFrame, y: Any) -> dict[str, float]:
     return {"loss": losses[0] / losses[1], "predicting": times[0] / times[1], "seconds": seconds}
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", UserWarning)
-    results = []
-    for seed in range(N_SPLITS):
+def runs(splits: int) -> Iterator[Run]:
+    for seed in range(splits):
         for name, model, X, y in problems(seed):
-            values = measure(model.set_params(preset="fast", random_state=seed), X, y)
-            where = {"problem": name, "seed": seed}
-            log_measurement("monotonic", where, values, "experiments.studies.monotonic")
-            results.append({"problem": name} | values)
-    print(pd.DataFrame(results).groupby("problem", sort=False).agg(["mean", "sem"]).round(3))
+            model.set_params(preset="fast", random_state=seed)
+            yield {"problem": name, "seed": seed}, measure(model, X, y)
+
+
+def main(splits: int = 3) -> None:
+    warnings.simplefilter("ignore", UserWarning)
+    record("monotonic", __spec__.name, runs(splits))
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -20,7 +20,7 @@ def log_measurement(
 ) -> None:
     """One finished run, however often it is logged. The first of the `modules` is its script.
 
-    Its duration is the value `seconds`.
+    Its duration is the value `seconds`, if there is one.
     """
     key = digest(params, values)
     with connect() as client:
@@ -28,7 +28,7 @@ def log_measurement(
         found = client.search_runs([place], f"tags.`{KEY_TAG}` = '{key}'")
         if found and found[0].info.status == "FINISHED":
             return
-        duration = round(1000 * values["seconds"])
+        duration = round(1000 * values.get("seconds", 0))
         if found:
             run = found[0]
         else:

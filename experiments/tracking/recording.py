@@ -1,19 +1,17 @@
-"""What the libraries' studies and timings share: a CPU timer, and runs that go to MLflow."""
+"""What the libraries' studies and timings share: a CPU timer, and a record of their runs."""
 
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
+from experiments.fitting import _processor
 from experiments.tracking.measurements import log_measurement
+from experiments.tracking.summaries import UNPUBLISHED, Run, add_rows, file_name, summarise
 
-#: A run's settings, and its figures. One of those is `seconds`.
-Run = tuple[dict[str, Any], dict[str, float]]
-_REPEATS = ("seed", "split")
 _Result = TypeVar("_Result")
 
 
@@ -36,21 +34,20 @@ def seconds_in_turns(calls: Mapping[str, Callable[[], object]], budget: float) -
 
 
 def record(experiment: str, script: str, runs: Iterable[Run], *, worst: bool = False) -> None:
-    """Log each of the lazy `runs` as it ends, on one thread, and then print their summary.
+    """Log each of the lazy `runs` to MLflow as it ends, on one thread.
 
-    Runs that differ only in their seed or split share a row, which has their mean and its standard
-    error. With `worst`, it has their median and their greatest value.
+    Their summary, as `summarise` makes it, is printed and kept for `make figures` to publish.
     """
-    settings, figures = [], []
+    finished = []
     torch.set_num_threads(1)
     with threadpool_limits(1):
         for params, values in runs:
             print(*params.values(), *(f"{k}={v:.4g}" for k, v in values.items()), flush=True)
             log_measurement(experiment, params, values, script)
-            settings.append({k: str(v) for k, v in params.items() if k not in _REPEATS})
-            figures.append(values)
-    index = pd.MultiIndex.from_frame(pd.DataFrame(settings).fillna(""))
-    groups = pd.DataFrame(figures, index, dtype=float).groupby(index.names, sort=False)
-    if groups.size().max() > 1:
-        summary = groups.agg(["median", "max"] if worst else ["mean", "sem"])
-        print("\n" + summary.assign(runs=groups.size()).to_string(float_format="{:.4g}".format))
+            finished.append((params, values))
+    if not finished:
+        raise SystemExit("these options leave nothing to measure")
+    summary, path = summarise(finished, _processor(), worst=worst), UNPUBLISHED / file_name(script)
+    add_rows(path, summary)
+    shown = summary.drop(columns="processor").to_string(index=False, float_format="{:.4g}".format)
+    print(f"\n{shown}\n\nwrote {path}", flush=True)

@@ -2,22 +2,20 @@
 
 import inspect
 import re
-import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from threadpoolctl import threadpool_limits
 from typer import Argument, Option
 
 from experiments.commands import one_of, run_script
 from experiments.methods.base import Problem, Rows
 from experiments.methods.lightgbm_trees import LightGBM
-from experiments.tracking.measurements import log_measurement
+from experiments.tracking.recording import Run, record
 from priorflow.table.schema import infer_column_kinds
 
 Study = Callable[[Path], Iterable[dict[str, Any]]]
@@ -54,25 +52,19 @@ def main(description: str | None, *studies: Study) -> None:
         data: Annotated[Path, Option(help="The folder of the tables.")] = Path("data"),
     ) -> None:
         warnings.simplefilter("ignore")
-        torch.set_num_threads(1)
         for name in names or by_name:
-            _print_means(by_name[name], data)
+            script = f"{__package__}.{Path(inspect.getfile(by_name[name])).stem}"
+            record("priorflow-business", script, _runs(by_name[name], data))
 
     run_script(run, description)
 
 
-def _print_means(study: Study, data: Path) -> None:
-    """Of the study's rows, by `table` and `model`. Each is logged with the whole study's time."""
-    start = time.process_time()
-    with threadpool_limits(1):
-        groups = pd.DataFrame(study(data)).groupby(["table", "model"], sort=False)
-    table = groups.mean().assign(runs=groups.size()).round(4)
-    if "nll" in table:
-        table["nll_se"] = groups["nll"].sem().round(4)
-    seconds = time.process_time() - start
-    print(f"{study.__name__} ({seconds:.0f} s)\n{table.to_string()}\n", flush=True)
-    module = f"{__package__}.{Path(inspect.getfile(study)).stem}"
-    for (name, model), values in table.iterrows():
-        params = {"study": study.__name__, "table": name, "model": model}
-        named = {re.sub(r"[^\w ]", "", str(key)): value for key, value in values.items()}
-        log_measurement("priorflow-business", params, named | {"seconds": seconds}, module)
+def _runs(study: Study, data: Path) -> Iterator[Run]:
+    """A study yields one row for each `table`, `model` and split. The other keys are figures."""
+    splits: Counter[tuple[str, str]] = Counter()
+    for row in study(data):
+        table, model = row.pop("table"), row.pop("model")
+        params = {"study": study.__name__, "table": table, "model": model}
+        figures = {"_".join(re.findall(r"\w+", name.lower())): value for name, value in row.items()}
+        yield params | {"split": splits[table, model]}, figures
+        splits[table, model] += 1

@@ -58,7 +58,7 @@ def competitions(data: Path) -> Iterator[dict[str, Any]]:
                 "mase": np.mean(np.abs(errors[:, 4]) / scales.repeat(horizon)),
                 "coverage": covered(dist.interval(0.9), actual.ravel()),
                 "seasonal naive mase": np.mean(np.abs(actual - naive).mean(1) / scales),
-                "cpu seconds": time.process_time() - started,
+                "seconds": time.process_time() - started,
             }
 
 
@@ -124,7 +124,7 @@ def _measured(n_series: int, forecast: Callable[[np.ndarray], Any]) -> dict[str,
     tracemalloc.stop()
     return {
         "table": f"{n_series} series",
-        "cpu seconds": seconds,
+        "seconds": seconds,
         "peak MB": peak / 1e6,
         "mape": np.abs(np.reshape(medians, (n_series, -1)) / values[:, N_PAST:] - 1).mean(),
     }
