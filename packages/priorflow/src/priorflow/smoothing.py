@@ -75,18 +75,10 @@ class Smoothing(Plain, tag="recipe.smoothing"):
     forecasts_tried: int = 4000
     errors_an_origin: float = 1.0
     most_errors: tuple[float, float] = (200.0, 1000.0)  # for the mean, and for the width
+    # In the order of its fields: seven of the mean, and four of the width.
     adjustment_means: tuple[float, ...] = (
-        -0.05,
-        -0.2,
-        0.0,
-        0.0,
-        0.15,
-        2.0,
-        0.3,
-        0.0,
-        0.05,
-        0.6,
-        0.1,
+        *(-0.05, -0.2, 0.0, 0.0, 0.15, 2.0, 0.3),
+        *(0.0, 0.05, 0.6, 0.1),
     )
     adjustment_sds: tuple[float, ...] = (0.1, 0.2, 0.2, 0.1, 0.15, 0.9, 0.15, 0.15, 0.15, 0.3, 0.1)
     tail_share: float = 0.3

@@ -11,7 +11,7 @@ from priorflow.estimators.hints import GROUP_NAME, wanders
 from priorflow.members import Networks
 from priorflow.panels.backtest import Backtest, backtest
 from priorflow.panels.design import Design
-from priorflow.panels.encoder import Cells, PanelEncoder
+from priorflow.panels.encoder import PanelEncoder
 from priorflow.panels.fitting import Outcome, fit_forecast
 from priorflow.panels.forecast import PanelForecast
 from priorflow.panels.history import History
@@ -19,13 +19,11 @@ from priorflow.panels.keys import check_keys, find_keys, named_keys
 from priorflow.panels.seasons import find_period
 from priorflow.plain import Floats, Indices
 from priorflow.recipe import Recipe
-from priorflow.table.columns import Signal
 from priorflow.table.kinds import base_kinds
 from priorflow.table.relations import Relations
 from priorflow.table.schema import read_numbers
 from priorflow.target.atoms import detect_atoms
 
-_PARTS = 10
 _OF_THE_STACK = ("members", "cv", "validation_fraction", "time_budget", "n_jobs", "device")
 IDLE = (
     (*_OF_THE_STACK, *(each.name for each in fields(Networks))),
@@ -48,13 +46,13 @@ def series_keys(
     given, kinds, atoms = recipe.columns.series_by, estimator.column_kinds_, recipe.shape.atoms
     if given is False:
         return None
+    model = estimator.model
     conflicts = {
         "needs order_by, the column of the rows' time": relations.order_by is None,
         "cannot go with groups, whose new rows are all of new series": has_groups,
         "needs a single target": ends.shape[1] > 1,
         "needs exact outcomes": bool((ends[..., 0] < ends[..., 1]).any()),
-        f"fits a state-space model, and not model={estimator.model!r}": estimator.model
-        != "ensemble",
+        f"fits a state-space model, and not model={model!r}": model != "ensemble",
         "knows no atom but zero": not isinstance(atoms, str) and any(atoms or ()),
     }
     conflict = next((reason for reason, holds in conflicts.items() if holds), None)
@@ -124,10 +122,8 @@ def learn_panel(
     y, exposure, settings = ends[:, 0, 0], relations.exposures(frame), recipe.smoothing
     if recipe.preset == "fast":
         settings = replace(settings, backtests=min(settings.backtests, 2))
-    signal = Signal(targets.signal(ends, exposure), np.arange(len(y)) % _PARTS)
-    encoder, rows = PanelEncoder.fit(
-        frame, relations.features(kinds), relations.order_by, keys, signal
-    )
+    features, signal = relations.features(kinds), targets.signal(ends, exposure)
+    encoder, rows = PanelEncoder.fit(frame, features, relations.order_by, keys, signal)
     rows, step = replace(rows, exposure=exposure), recipe.shape.grid
     if isinstance(step, str):
         step = 1.0 if (y % 1 == 0).all() and np.abs(y).max() < 1e12 else None
@@ -140,10 +136,7 @@ def learn_panel(
 
     def fit(used: Indices) -> PanelForecast:
         own = rows.take(used)
-        inputs, _, steps = Cells.of(own)
-        design = Design.fit(
-            encoder.inputs, clock.within(int(np.ptp(steps))), inputs, steps, directions
-        )
+        design = Design.fit(encoder.inputs, clock, own, directions)
         history = History.of(own, y[used], weights[used], clock.period, is_whole)
         return fit_forecast(history, design, outcome, settings)
 

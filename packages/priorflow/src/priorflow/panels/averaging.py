@@ -142,9 +142,7 @@ class Bank:
         return max(int(n_rows * min(1, 40 / work)), 1)
 
     def first(self, n_models: int) -> "Bank":
-        return replace(
-            self, models=self.models.take(slice(n_models)), weights=self.weights[:n_models]
-        )
+        return Bank(self.models.take(slice(n_models)), self.weights[:n_models], self.settings)
 
     def states(self, tracks: Tracks, origins: Indices) -> tuple[States, Indices, Indices]:
         """Each series' states so many steps before its end as its `origins`, (S, K), say.

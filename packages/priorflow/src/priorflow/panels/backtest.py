@@ -8,7 +8,7 @@ import pandas as pd
 
 from priorflow.distributions.predictive import Predictive
 from priorflow.panels.clock import Clock
-from priorflow.panels.encoder import Cells
+from priorflow.panels.encoder import PanelRows
 from priorflow.panels.forecast import PanelForecast
 from priorflow.panels.layout import Layout
 from priorflow.plain import Floats, Indices
@@ -35,7 +35,7 @@ def backtest(
     settings: Smoothing,
 ) -> Backtest:
     """`fit` learns from some of the `rows`. Of a large panel, a sample of the series is used."""
-    _, codes, steps = Cells.of(rows)
+    _, codes, steps, _ = PanelRows.of(rows)
     order, period = np.lexsort([steps, codes]), clock.period
     layout = Layout(np.unique(codes[order], return_inverse=True)[1], steps[order], period)
     n_rows = max(settings.rows_for_a_backtest, _FEWEST_SERIES * int(layout.counts.mean()))
@@ -45,10 +45,8 @@ def backtest(
     tried = {}
     for turn in range(min(settings.backtests, (len(distinct) - 1) // horizon), 0, -1):
         origin, end = distinct[len(distinct) - 1 - horizon * np.array([turn, turn - 1])]
-        past, held = (
-            used[steps[used] <= origin],
-            used[(origin < steps[used]) & (steps[used] <= end)],
-        )
+        past = used[steps[used] <= origin]
+        held = used[(origin < steps[used]) & (steps[used] <= end)]
         held = np.random.default_rng(0).permutation(held[np.isin(codes[held], codes[past])])
         if len(past) < 2 or not len(held := held[:_MOST_SCORED_ROWS]):
             continue
@@ -99,8 +97,7 @@ def _latest(rows: Rows, y: Floats, past: Indices, held: Indices, period: int) ->
 
     The `past` rows are in order. Outcomes are scaled to the row's exposure.
     """
-    _, codes, steps = Cells.of(rows)
-    exposure = np.ones(len(y)) if rows.exposure is None else rows.exposure
+    _, codes, steps, exposure = PanelRows.of(rows)
     rates, found = pd.Series(y[past] / exposure[past]), np.full(len(held), np.nan)
     for keys in (codes * period + steps % period, codes):
         latest = rates.groupby(keys[past]).last().reindex(keys[held]).to_numpy()

@@ -9,7 +9,7 @@ from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.dates import DateColumn, calendar
 from priorflow.table.schema import read_numbers
 
-_LONGEST_PERIOD = 60
+LONGEST_PERIOD = 60
 _DAYS_FOR_A_YEARLY_CURVE = 450
 _YEAR, _SHORTEST_MONTH = 365.2425, 27.5
 _NAMES = {(False, 1 / 24): "hour", (False, 1): "day", (False, 7): "week"}
@@ -107,9 +107,8 @@ class Clock(Plain, tag="panel.clock"):
 
     def _with_its_period(self) -> "Clock":
         cycles = np.array([12] if self.in_months else [1, 7, 364]) / self.size
-        fits = (
-            (np.abs(cycles - cycles.round()) < 0.02) & (cycles > 1.5) & (cycles < _LONGEST_PERIOD)
-        )
+        is_whole = np.abs(cycles - cycles.round()) < 0.02
+        fits = is_whole & (cycles > 1.5) & (cycles < LONGEST_PERIOD)
         return replace(self, period=round(cycles[fits][0]) if fits.any() else 1)
 
 

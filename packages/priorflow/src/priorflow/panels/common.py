@@ -71,23 +71,21 @@ def _fit_common(history: History, link: Link, effects: Floats, settings: Smoothi
         departures = (tracks.values - levels[layout.series]) / gains[layout.series]
         weights = _strengths(history, tracks, gains)[layout.series] * tracks.precisions
         means = np.bincount(steps, weights * departures) / (np.bincount(steps, weights) + 1e-300)
-        is_linear = link.is_additive or link.is_log.all()
-        change = means if is_linear else np.log(np.maximum(1 + means, _SMALLEST_RATIO))
+        change = means if link.is_linear else np.log(np.maximum(1 + means, _SMALLEST_RATIO))
         path = np.interp(np.arange(len(path)), full, (path + change - change[full].mean())[full])
     path -= _jumps(layout, departures - means[steps], weights)
     path = np.interp(np.arange(len(path)), full, path[full] - path[full].mean())
 
     precisions = 2 ** np.log2(counts[full] / counts[full[-1]]).round()
     alone = Layout(0 * full, full + first, layout.period)
-    track = Tracks(
-        alone, path[full], precisions, np.zeros(1, bool), np.array([not link.is_additive])
-    )
+    is_log = not link.is_additive
+    track = Tracks(alone, path[full], precisions, np.array([False]), np.array([is_log]))
     dynamics = fit_dynamics(Bank.of(settings, layout.period), track)
     # One path's variances are rough, and a total has no other series to average that out.
     states = dynamics.states.widened(np.array([settings.caution]))
     states.shocks[:, 0] /= settings.caution  # but every step shows the noise
     dynamics = replace(dynamics, states=states)
-    return Common(path[: full[-1] + 1], int(full[-1] + first), dynamics, not link.is_additive)
+    return Common(path[: full[-1] + 1], int(full[-1] + first), dynamics, is_log)
 
 
 def anchors(history: History, link: Link, effects: Floats) -> Floats:
@@ -139,9 +137,8 @@ def error_factors(layout: Layout, errors: Floats, caution: float) -> Floats:
     is_recent = layout.steps > layout.steps.max() - _RECENT_STEPS
     columns = np.unique(layout.steps[is_recent], return_inverse=True)[1]
     table = np.zeros((len(layout.counts), columns.max() + 1))
-    table[layout.series[is_recent], columns] = errors[is_recent].clip(
-        -_LARGEST_ERROR, _LARGEST_ERROR
-    )
+    table[layout.series[is_recent], columns] = errors[is_recent]
+    table = table.clip(-_LARGEST_ERROR, _LARGEST_ERROR)
     norms = np.linalg.norm(table, axis=1)
     table /= np.maximum(norms, 1e-300)[:, None]
     n_series, squares = np.count_nonzero(norms), table**2

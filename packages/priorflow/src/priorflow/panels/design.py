@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priorflow.panels.clock import Clock
+from priorflow.panels.encoder import PanelRows
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.columns import NumberColumn
 from priorflow.table.encoder import Encoder
@@ -37,13 +38,10 @@ class Design(Plain, tag="panel.design"):
 
     @classmethod
     def fit(
-        cls,
-        encoder: Encoder,
-        clock: Clock,
-        inputs: Rows,
-        steps: Indices,
-        directions: dict[str, int],
+        cls, encoder: Encoder, clock: Clock, rows: Rows, directions: dict[str, int]
     ) -> "Design":
+        inputs, _, steps, _ = PanelRows.of(rows)
+        clock = clock.within(int(np.ptp(steps)))
         some = np.random.default_rng(0).permutation(len(inputs))[:_ROWS_FOR_THE_KNOTS]
         numbers = inputs.straight().astype(np.float64)
         low, high, zeros = numbers.min(0), numbers.max(0), np.full(numbers.shape[1], np.inf)
@@ -55,14 +53,12 @@ class Design(Plain, tag="panel.design"):
                     zeros[slot] = zero
         levels = np.linspace(0.01, 0.99, _PIECES + 1)
         knots = [np.unique(np.quantile(own, levels, method="lower")) for own in numbers[some].T]
-        lowest = np.maximum(
-            2 * low - high, np.where(np.isinf(zeros), -np.inf, low / 4) - 0.75 * zeros
-        )
-        limits, nothing = np.stack([lowest, 2 * high - low]), np.zeros(1)
+        # A number with a logarithm stays above a quarter of its least value.
+        floors = np.where(np.isinf(zeros), -np.inf, low / 4 - 0.75 * zeros)
+        limits = np.stack([np.maximum(2 * low - high, floors), 2 * high - low])
         signs = np.array([directions.get(name or "", 0.0) for name in encoder.sources[: len(low)]])
-        raw = cls(
-            clock, limits, np.median(numbers[some], 0), zeros, knots, signs, nothing, nothing + 1
-        )
+        fills = np.median(numbers[some], 0)
+        raw = cls(clock, limits, fills, zeros, knots, signs, centres=np.zeros(1), sds=np.ones(1))
         terms = raw.terms(inputs.take(some), steps[some])
         # A rare flag keeps a small variance, and so is not taken to have a huge effect.
         return replace(raw, centres=terms.mean(0), sds=np.maximum(terms.std(0), 0.2))
@@ -76,9 +72,8 @@ class Design(Plain, tag="panel.design"):
         numbers = inputs.straight().astype(np.float64)
         numbers = np.where(np.isnan(numbers), self.fills, numbers).clip(*self.limits)
         lines, bends = [], []
-        for slot, (own, zero, knots) in enumerate(
-            zip(numbers.T, self.zeros, self.knots, strict=True)
-        ):
+        for slot, own in enumerate(numbers.T):
+            zero, knots = self.zeros[slot], self.knots[slot]
             lines.append((own[:, None], slot))
             if np.isfinite(zero):
                 lines.append((np.log(own + zero)[:, None], slot))
@@ -87,9 +82,8 @@ class Design(Plain, tag="panel.design"):
         flags, columns = inputs.flags()
         levels = [(flags[:, columns == column], -1) for column in np.unique(columns)]
         calendar = [(group, -1) for group in self.clock.features(steps)]
-        few, many = (
-            [g for g in levels if (g[0].shape[1] <= 4) == is_few] for is_few in (True, False)
-        )
+        few = [group for group in levels if group[0].shape[1] <= 4]
+        many = [group for group in levels if group[0].shape[1] > 4]
         plain = [*numbers.T[self.signs == 0], *(own[:, -1] - 0.5 for own, _ in few)]
         paired = np.array(plain[: self.most_paired]).T
         products = [(paired[:, [i]] * paired[:, :i], -1) for i in range(1, paired.shape[-1])]

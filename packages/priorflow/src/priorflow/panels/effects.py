@@ -23,6 +23,7 @@ _VALUES_IN_A_FILTER, _ROWS_FOR_TERMS = 4_000_000, 20_000
 _ROUNDS_FOR_A_PRIOR, _SERIES_FOR_A_PRIOR = 12, 400
 LASTING_STEPS = 6
 _SMALL_MOVE, _LARGEST_MOVE = 0.03, 1.5  # of an effect that multiplies, in one step
+_NOISE_STEPS, _NOISE_PENALTY, _GAIN_A_TERM, _LEAST_GAIN = 12, 20.0, 4.0, 20.0
 
 
 class Slopes(NamedTuple):
@@ -51,13 +52,11 @@ class Regression:
         """
         rows = np.flatnonzero(np.isin(self.history.layout.series, series))
         slopes, effects = Slopes(start[None], np.zeros(1)), np.zeros(len(self.history.y))
-        effects[rows] = applied(terms, slopes.values, rows, 0 * rows)
+        effects[rows] = applied(terms, start, rows)
         for _ in range(self.settings.steps_of_a_regression[0]):
-            gram = self._pooled_gram(
-                self.history.tracks(self.link, effects), terms, len(groups), series
-            )
+            gram = self._pooled_gram(effects, terms, len(groups), series)
             found = _within_signs(gram, slopes.values, groups, signs)
-            moves = applied(terms, found.values - slopes.values, rows, 0 * rows)
+            moves = applied(terms, (found.values - slopes.values)[0], rows)
             size = self._size(moves)
             share = 1 / max(size / _LARGEST_MOVE, 1)
             effects[rows] += share * moves
@@ -80,16 +79,16 @@ class Regression:
             for block, errors in self._errors_of_terms(tracks, gains, terms, len(groups), None):
                 grams[block.series] = errors @ errors.swapaxes(1, 2)
             grams /= self.scales[:, None, None]
-            shrunk = _shrunk(grams, slopes.values / units, groups)
+            shrunk = _ridge(grams, slopes.values / units, groups)
             slopes, before = shrunk._replace(values=shrunk.values * units), moves
             moves = applied(terms, slopes.values, rows, layout.series)
             if self._size(moves - before) < _LARGEST_MOVE / 5:
                 break
         return slopes
 
-    def errors(self, tracks: Tracks) -> Floats:
+    def errors(self, effects: Floats) -> Floats:
         """(N,): each outcome's error one step ahead, in its series' root mean square."""
-        errors = np.zeros(len(tracks.values))
+        tracks, errors = self.history.tracks(self.link, effects), np.zeros(len(effects))
         for block in tracks.layout.blocks():
             found = self._whitened(tracks, block, block.of(tracks.values)[:, None])
             errors[block.rows[block.rows >= 0]] = found[:, 0][block.rows >= 0]
@@ -98,15 +97,16 @@ class Regression:
 
     def _size(self, moves: Floats) -> float:
         """Of a step towards the slopes. Only ratios need more than one."""
-        is_linear = self.link.is_additive or self.link.is_log.all()
-        return 0.0 if is_linear else float(np.quantile(np.abs(moves - np.median(moves)), 0.995))
+        spread = np.abs(moves - np.median(moves))
+        return 0.0 if self.link.is_linear else float(np.quantile(spread, 0.995))
 
-    def _pooled_gram(self, tracks: Tracks, terms: Terms, n_terms: int, series: Indices) -> Floats:
+    def _pooled_gram(self, effects: Floats, terms: Terms, n_terms: int, series: Indices) -> Floats:
         """(P+1, P+1): the products of the terms' errors and the track's, over the `series`.
 
         Series that err together are worth fewer rows, or any term of the calendar would seem to
         explain what they share. So each step has a random effect.
         """
+        tracks = self.history.tracks(self.link, effects)
         gains, steps = self.history.gains(self.link, tracks), tracks.layout.steps
         # A series that hardly moves must not outvote all the others.
         strengths = gains**2 / self.scales
@@ -117,18 +117,15 @@ class Regression:
         for block, errors in self._errors_of_terms(tracks, gains, terms, n_terms, series):
             columns, positions = np.nonzero(block.rows.T >= 0)
             own, at = block.series[columns], steps[block.rows[positions, columns]]
-            errors, loadings = (
-                errors[columns, :, positions] * weights[own, None],
-                (weights * gains)[own],
-            )
+            errors = errors[columns, :, positions] * weights[own, None]
+            loadings = (weights * gains)[own]
             gram, n_rows = gram + errors.T @ errors, n_rows + len(own)
             np.add.at(sums, at, errors * loadings[:, None])
             np.add.at(sizes, at, loadings**2)
         if len(series) == 1 or not sizes.any():
             return gram
-        left = np.append(
-            -_shrunk(gram[None], np.zeros((1, n_terms)), np.zeros(n_terms, np.intp)).values, 1
-        )
+        rough = _ridge(gram[None], np.zeros((1, n_terms)), np.zeros(n_terms, np.intp))
+        left = np.append(-rough.values, 1)
         shared = (sums @ left)[sizes > 0] / np.sqrt(sizes[sizes > 0])
         noise = left @ gram @ left / n_rows + 1e-300
         variance = max(lasting_variance(shared) / noise - 1, 0) / sizes[sizes > 0].mean()
@@ -154,18 +151,39 @@ class Regression:
         return errors * (block.rows >= 0)[:, None]
 
 
+def noise_slopes(terms: Floats, errors: Floats) -> Floats:
+    """(P,), of the logarithm of the variance of `errors`, (N,), on standardised `terms`, (N, P).
+
+    It is a gamma regression of their squares, and zero unless it gains clearly.
+    """
+    squares = errors**2 / ((errors**2).mean() + 1e-300) + 1e-9
+    design = np.column_stack([terms - terms.mean(0), np.ones(len(errors))])
+    penalties = np.append(np.full(terms.shape[1], _NOISE_PENALTY), 1e-9)
+    curvature, slopes = design.T @ design + np.diag(penalties), np.zeros(len(penalties))
+    for _ in range(_NOISE_STEPS):
+        excess = squares * np.exp(-design @ slopes) - 1
+        step = np.linalg.solve(curvature, design.T @ excess - penalties * slopes)
+        slopes += step / max(np.abs(design @ step).max(), 1)
+    logs = design @ slopes
+    ratios = squares * np.exp(-logs)
+    # Heavy tails make squares vary more than a normal's, whose variance is 2.
+    gain = (len(logs) - (logs + ratios).sum()) / max(ratios.var(), 2)
+    return slopes[:-1] * (gain > _LEAST_GAIN + _GAIN_A_TERM * terms.shape[1])
+
+
 def lasting_variance(values: Floats) -> float:
     """The mean square of successive `values` or, if larger, that of their moving sums."""
     sums = np.convolve(values, np.ones(LASTING_STEPS))
     return float(max(values @ values, sums @ sums / LASTING_STEPS) / len(values))
 
 
-def applied(terms: Terms, slopes: Floats, rows: Indices, owners: Indices) -> Floats:
-    """The effects on `rows`, each of which takes its owner's `slopes`."""
+def applied(terms: Terms, slopes: Floats, rows: Indices, owners: Indices | None = None) -> Floats:
+    """The effects on `rows` of `slopes`, (P,), or with `owners` of each one's own, (S, P)."""
     effects = np.empty(len(rows))
     for start in range(0, len(rows), _ROWS_FOR_TERMS):
         part = slice(start, start + _ROWS_FOR_TERMS)
-        effects[part] = (terms(rows[part]) * slopes[owners[part]]).sum(1)
+        own = slopes if owners is None else slopes[owners[part]]
+        effects[part] = (terms(rows[part]) * own).sum(1)
     return effects
 
 
@@ -174,13 +192,13 @@ def _within_signs(gram: Floats, current: Floats, groups: Indices, signs: Floats)
     gram = gram.copy()
     gram[:-1, -1] += gram[:-1, :-1] @ current[0]
     while True:
-        found = _shrunk(gram[None], 0 * current, groups)
+        found = _ridge(gram[None], 0 * current, groups)
         if (agreement := found.values[0] * signs).min() >= 0:
             return found
         gram[agreement.argmin()] = gram[:, agreement.argmin()] = 0
 
 
-def _shrunk(grams: Floats, current: Floats, groups: Indices) -> Slopes:
+def _ridge(grams: Floats, current: Floats, groups: Indices) -> Slopes:
     """Ridge regressions whose groups' priors maximise the evidence (MacKay 1992).
 
     `grams`, (B, P+1, P+1), are of the terms and of what the `current` slopes, (B, P), leave.
@@ -196,9 +214,8 @@ def _shrunk(grams: Floats, current: Floats, groups: Indices) -> Slopes:
 
     some = slice(None, None, len(grams) // _SERIES_FOR_A_PRIOR + 1)
     information = np.bincount(groups, np.einsum("bpp->p", squares[some])) / np.bincount(groups)
-    typical = np.where(information > 1e-12 * information.max(), information, np.inf) / len(
-        grams[some]
-    )
+    is_informed = information > 1e-12 * information.max()
+    typical = np.where(is_informed, information, np.inf) / len(grams[some])
     variances = 10 / np.maximum(typical, 1e-300)
     for _ in range(_ROUNDS_FOR_A_PRIOR):
         slopes, used = solved(np.sqrt(variances)[groups], some)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from priorflow.panels.clock import Clock
-from priorflow.plain import Indices, Plain
+from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.checksums import Checksums, row_checksums
 from priorflow.table.columns import Signal
 from priorflow.table.encoder import Encoder
@@ -20,15 +20,16 @@ from priorflow.table.rows import Rows
 _PARTS = 10
 
 
-class Cells(NamedTuple):
-    """Encoded rows taken apart: their `inputs`, and their series' codes and steps, (N,)."""
+class PanelRows(NamedTuple):
+    """Encoded rows taken apart: their `inputs`, and their series' codes, steps and exposure."""
 
     inputs: Rows
     series: Indices
     steps: Indices
+    exposure: Floats
 
     @classmethod
-    def of(cls, rows: Rows) -> "Cells":
+    def of(cls, rows: Rows) -> "PanelRows":
         inputs = Rows(
             rows.numbers[:, :-1],
             rows.codes[:, :-1],
@@ -37,7 +38,8 @@ class Cells(NamedTuple):
             most_flags=rows.most_flags,
         )
         steps = np.round(rows.numbers[:, -1]).astype(np.intp)
-        return cls(inputs, rows.codes[:, -1].astype(np.intp), steps)
+        exposure = np.ones(len(rows)) if rows.exposure is None else rows.exposure
+        return cls(inputs, rows.codes[:, -1].astype(np.intp), steps, exposure)
 
 
 @dataclass(frozen=True)
@@ -57,22 +59,20 @@ class PanelEncoder(Plain, tag="panel.columns"):
 
     @classmethod
     def fit(
-        cls,
-        frame: pd.DataFrame,
-        kinds: dict[str, str],
-        order_by: str,
-        keys: list[str],
-        signal: Signal,
+        cls, frame: pd.DataFrame, kinds: dict[str, str], order_by: str, keys: list[str], y: Floats
     ) -> tuple["PanelEncoder", Rows]:
-        """`kinds` are those of the features, the keys and `order_by` among them."""
+        """`kinds` are those of the features, the keys and `order_by` among them.
+
+        `y` is what columns such as text learn from.
+        """
         checksums, series = np.unique(_checksums(frame, keys), return_inverse=True)
         clock = Clock.fit(frame[order_by], kinds[order_by] == "date", series)
         steps = clock.steps(frame[order_by]).astype(np.intp)
         # Of several keys, each says something of a new series: a known shop, with a new product.
         inputs = {name: kind for name, kind in kinds.items() if name not in (order_by, *keys)}
         inputs |= dict.fromkeys(keys if len(keys) > 1 else (), "categorical")
-        parts = series % _PARTS if len(checksums) >= _PARTS else signal.parts
-        encoder, rows = Encoder.fit(frame, inputs, signal._replace(parts=parts))
+        parts = (series if len(checksums) >= _PARTS else np.arange(len(y))) % _PARTS
+        encoder, rows = Encoder.fit(frame, inputs, Signal(y, parts))
         ends = np.full(len(checksums), steps.min())
         np.maximum.at(ends, series, steps)
         encoder = looking_ahead(encoder, rows, steps)
@@ -103,11 +103,8 @@ class PanelEncoder(Plain, tag="panel.columns"):
         steps, is_new = self.clock.steps(frame[name]), codes > len(self.ends)
         ahead = steps - np.where(is_new, 0, self.ends[np.minimum(codes, len(self.ends)) - 1])
         yield Cause(next(iter(self.keys), None), "names a new series", is_new)
-        if (
-            (zone := self.clock.zone) is not None
-            and self.clock.size < 1.5
-            and not self.clock.in_months
-        ):
+        is_daily_or_finer = self.clock.size < 1.5 and not self.clock.in_months
+        if is_daily_or_finer and (zone := self.clock.zone) is not None:
             is_odd = zone.are_odd(zone.local_days(frame[name]))
             yield Cause(name, "has a new kind of date", is_odd)
         yield Cause(name, "has a gap", np.isnan(steps))

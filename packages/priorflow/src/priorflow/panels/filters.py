@@ -33,17 +33,11 @@ class Models(NamedTuple):
     def candidates(cls, settings: Smoothing, period: int) -> "Models":
         """(C,) each, scaled so that a forecast one step ahead has a variance of about one."""
         seasons = settings.seasons if period > 1 else [(0.0, 0.0)]
-        table = np.array(
-            [sum(each, ()) for each in product(settings.levels, settings.trends, seasons)]
-        ).T
+        combinations = product(settings.levels, settings.trends, seasons)
+        table = np.array([(*level, *trend, *season) for level, trend, season in combinations]).T
         n_steps = 3 * max(period, 10)
-        *_, last = run(
-            np.zeros((n_steps, 1, 1)),
-            np.ones((n_steps, 1)),
-            cls(*table[..., None]),
-            settings,
-            period,
-        )
+        values, precisions = np.zeros((n_steps, 1, 1)), np.ones((n_steps, 1))
+        *_, last = run(values, precisions, cls(*table[..., None]), settings, period)
         return cls(*table / last.variances[:, 0])
 
     def take(self, index: object) -> "Models":

@@ -7,8 +7,8 @@ import numpy as np
 
 from priorflow.distributions.forecasts import Forecast
 from priorflow.panels.design import Design
-from priorflow.panels.dynamics import Common, Dynamics, Estimate
-from priorflow.panels.encoder import Cells
+from priorflow.panels.dynamics import Common, Dynamics
+from priorflow.panels.encoder import PanelRows
 from priorflow.panels.outcomes import ByKind, Kind, Shapes
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
@@ -62,7 +62,7 @@ class Effects(Plain, tag="panel.effects"):
     of_noise: Floats
     noise_shift: float
 
-    def at(self, cells: Cells, series: Indices) -> tuple[Floats, Floats]:
+    def at(self, cells: PanelRows, series: Indices) -> tuple[Floats, Floats]:
         """The effects, and the logarithms of the factors on the noise."""
         terms = self.design.terms(cells.inputs, cells.steps)
         is_new = series == len(self.own) - 1
@@ -101,7 +101,7 @@ class PanelForecast(Forecast, tag="forecast.panel"):
         zeros = known.zero_shares[series] ** (centres / known.means[series]).clip(1e-3, 1e3)
         lumps = np.stack([zeros.clip(max=1 - 1e-6), known.spreads[series]])
         kinds = known.kinds[series]
-        parts = self.shapes.distribution(kinds, centres, total, lumps, _exposure(rows))
+        parts = self.shapes.distribution(kinds, centres, total, lumps, PanelRows.of(rows).exposure)
         return ByKind(parts, ((variances[0] + variances[2]) / total).clip(0, 1))
 
     @property
@@ -118,8 +118,8 @@ class PanelForecast(Forecast, tag="forecast.panel"):
         return extremes.clip(0) if (self.series.kinds != Kind.PLAIN).all() else extremes
 
     def parts(self, rows: Rows) -> Parts:
-        cells, exposure, known = Cells.of(rows), _exposure(rows), self.series
-        series = known.positions(cells.series)
+        cells, known = PanelRows.of(rows), self.series
+        series, exposure = known.positions(cells.series), cells.exposure
         ahead, (effects, noise) = cells.steps - known.ends[series], self.effects.at(cells, series)
         noise = np.exp(noise.clip(-self.largest_effect, self.largest_effect))
         shared = np.zeros((3, len(rows)))
@@ -138,9 +138,8 @@ class PanelForecast(Forecast, tag="forecast.panel"):
         own = self.logs.forecast(series, ahead, True)
         unsure[:2] += own.uncertainty, own.noise * noise * known.exposures[series] / exposure
         logs = np.where(shares > 0, own.mean + effects + np.log(exposure), 0).clip(-300, 300)
-        centres, variances = _blended(
-            means, variances, logs, unsure, shares, known.kinds[series] == Kind.LOG
-        )
+        is_log = known.kinds[series] == Kind.LOG
+        centres, variances = _blended(means, variances, logs, unsure, shares, is_log)
         return Parts(series, ahead, centres, variances + 1e-300)
 
     def _plainly(
@@ -153,7 +152,7 @@ class PanelForecast(Forecast, tag="forecast.panel"):
         noise: Floats,
     ) -> tuple[Floats, Floats]:
         known, sizes = self.series, exposure
-        own: Estimate = self.plain.forecast(series, ahead, False)
+        own = self.plain.forecast(series, ahead, False)
         if self.is_additive:
             levels = own.mean + effects
         else:
@@ -188,7 +187,3 @@ def _blended(
     ratios = np.where(is_log, sds / safe / (log_sds + 1e-300), log_sds * safe / (sds + 1e-300))
     widths = 1 + weights * (ratios.clip(0.5, 2) - 1)
     return np.where(is_log, np.log(safe), centres), np.where(is_log, of_logs, variances) * widths**2
-
-
-def _exposure(rows: Rows) -> Floats:
-    return np.ones(len(rows)) if rows.exposure is None else rows.exposure

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from priorflow.panels.averaging import Tracks
-from priorflow.panels.encoder import Cells
+from priorflow.panels.encoder import PanelRows
 from priorflow.panels.layout import Layout
 from priorflow.plain import Floats, Indices
 from priorflow.table.rows import Rows
@@ -28,6 +28,14 @@ class Link(NamedTuple):
     is_additive: bool
     is_log: Any
 
+    @property
+    def is_linear(self) -> bool:
+        return self.is_additive or self.is_log.all()
+
+
+def as_factors(effects: Floats) -> Floats:
+    return np.exp(effects.clip(-LARGEST_EFFECT, LARGEST_EFFECT))
+
 
 @dataclass(frozen=True)
 class History:
@@ -45,11 +53,10 @@ class History:
     @classmethod
     def of(cls, rows: Rows, y: Floats, weights: Floats, period: int, is_whole: bool) -> "History":
         """Rows that share a series and a step count as one, with their mean outcome."""
-        inputs, series, steps = Cells.of(rows)
+        inputs, series, steps, exposure = PanelRows.of(rows)
         codes, series = np.unique(series, return_inverse=True)
         _, firsts, cells = np.unique(series * (np.ptp(steps) + 1) + steps, True, True)
         layout, totals = Layout(series[firsts], steps[firsts], period), np.bincount(cells, weights)
-        exposure = np.ones(len(y)) if rows.exposure is None else rows.exposure
         y, exposure = (np.bincount(cells, weights * each) / totals for each in (y, exposure))
         weights = totals / np.bincount(cells)
         weights = np.round(weights / layout.means(weights)[layout.series], 9).clip(1e-9)
@@ -69,9 +76,8 @@ class History:
 
     @cached_property
     def has_zeros(self) -> Any:
-        return (self.layout.means(self.y == 0) * self.is_amount > 0) | (
-            self.zero_shares > _SOME_ZEROS
-        )
+        shows_zeros = (self.layout.means(self.y == 0) > 0) & self.is_amount
+        return shows_zeros | (self.zero_shares > _SOME_ZEROS)
 
     @cached_property
     def is_count(self) -> Any:
@@ -88,12 +94,18 @@ class History:
     def may_be_log(self) -> Any:
         return ~self.has_zeros & ~self.is_count & self.is_amount
 
+    @property
+    def log_link(self) -> Link:
+        return Link(False, self.may_be_log)
+
+    def plain_link(self, is_additive: bool) -> Link:
+        return Link(is_additive, np.zeros(len(self.codes), bool))
+
     def sizes(self, link: Link, effects: Floats) -> Floats:
         """(N,): what each outcome is divided by."""
         if link.is_additive:
             return self.exposure
-        factors = np.exp(effects.clip(-LARGEST_EFFECT, LARGEST_EFFECT))
-        return self.exposure * np.where(link.is_log[self.layout.series], 1.0, factors)
+        return self.exposure * np.where(link.is_log[self.layout.series], 1.0, as_factors(effects))
 
     def tracks(self, link: Link, effects: Floats) -> Tracks:
         """The series, with the `effects`, (N,), taken out."""
@@ -108,7 +120,7 @@ class History:
         precisions = self.weights * np.where(varies[layout.series], relative, 1.0)
         return Tracks(layout, values, precisions, self.is_sparse, link.is_log)
 
-    def log_slopes(self, link: Link, effects: Floats) -> Floats:
+    def log_jacobians(self, link: Link, effects: Floats) -> Floats:
         """(S,): what takes a log-likelihood of the tracks to one of the outcomes."""
         is_log = link.is_log[self.layout.series]
         logs = -np.log(np.where(is_log, self.y, self.sizes(link, effects)))

@@ -11,12 +11,15 @@ from priorflow.distributions.components import Gaussians, Rates
 from priorflow.distributions.counts import CountDistribution
 from priorflow.distributions.distribution import AmountDistribution, Distribution, Moments
 from priorflow.distributions.steady import SteadyDistribution
+from priorflow.panels.history import History
 from priorflow.plain import Floats, Indices, Plain
 from priorflow.target.target import Target
 
+Mixture = tuple[Floats, Floats]  # the weights and sds of normals around zero
+
 
 class Kind(IntEnum):
-    PLAIN = 0  # a bell curve
+    PLAIN = 0  # a mixture of normals
     LOG = 1  # one in the logarithm
     LUMPY = 2  # zero, or else an amount
     COUNT = 3
@@ -42,12 +45,9 @@ class Shapes(Plain, tag="panel.shapes"):
 
     @classmethod
     def fit(
-        cls,
-        y: Floats,
-        step: float | None,
-        support: tuple[float, float],
-        errors: tuple[Floats, Floats],
+        cls, history: History, step: float | None, support: tuple[float, float], errors: Mixture
     ) -> "Shapes":
+        y, exposure = history.y, history.exposure
         sizes = np.abs(y[y != 0]) if y.any() else np.ones(1)
         typical, origin = float(np.median(sizes)), float(y.min())
         plain = Target(0.0, typical, (0.0, 0.0), 0.0, 1.0, 1e-6 * typical, step, origin, support)
@@ -60,14 +60,16 @@ class Shapes(Plain, tag="panel.shapes"):
         plain = replace(plain, soft_bounds=(low, high), leaks=(below, above))
         # The inverse hyperbolic sine is a logarithm far above its width.
         width = float(sizes.min()) / 1000
-        log = replace(
-            plain, width=width, sd=width, asinh_range=(0.0, 10 * float(sizes.max()) / width)
-        )
-        return cls(plain, log, *errors, 1.0 if is_share else support[1], False)
+        reach = 10 * float(sizes.max()) / width
+        log = replace(plain, width=width, sd=width, asinh_range=(0.0, reach))
+        if (exposure == 1).all():
+            return cls(plain, log, *errors, 1.0 if is_share else support[1], has_trials=False)
+        is_bounded = history.is_whole and (exposure % 1 == 0).all() and (y <= exposure).all()
+        return cls(plain, log, *errors, np.inf, bool(is_bounded and y.sum() > 0.2 * exposure.sum()))
 
     def distribution(
         self, kinds: Indices, centres: Floats, variances: Floats, lumps: Floats, exposure: Floats
-    ) -> dict[int, tuple[Indices, Distribution]]:
+    ) -> list[tuple[Indices, Distribution]]:
         """For each kind, its rows and their distributions.
 
         `centres` and `variances` are of the outcome, or for `Kind.LOG` of its logarithm. `lumps`,
@@ -75,16 +77,12 @@ class Shapes(Plain, tag="panel.shapes"):
         lumpy row's past suggests.
         """
         most = np.where(self.has_trials, exposure, self.most)
-        is_steady = (kinds == Kind.COUNT) & (
-            np.isfinite(most) | (variances < self.steady * centres)
-        )
-        kinds, parts = np.where(is_steady, Kind.STEADY, kinds), {}
+        is_steady = np.isfinite(most) | (variances < self.steady * centres)
+        kinds, parts = np.where(is_steady & (kinds == Kind.COUNT), Kind.STEADY, kinds), []
         for kind in np.unique(kinds).tolist():
             rows = np.flatnonzero(kinds == kind)
-            parts[kind] = (
-                rows,
-                self._of(kind, centres[rows], variances[rows], lumps[:, rows], most[rows]),
-            )
+            own = self._of(kind, centres[rows], variances[rows], lumps[:, rows], most[rows])
+            parts.append((rows, own))
         return parts
 
     def _of(
@@ -94,23 +92,21 @@ class Shapes(Plain, tag="panel.shapes"):
         match kind:
             case Kind.PLAIN:
                 scale = np.sqrt(variances) / self.plain.width
-                return _bells(self.plain, centres, scale, self.weights, self.sds)
+                return _normals(self.plain, centres, scale, self.weights, self.sds)
             case Kind.LOG:
                 medians = np.exp(centres.clip(-300, 300))
-                return _bells(self.log, medians, np.sqrt(variances), self.weights, self.sds)
+                return _normals(self.log, medians, np.sqrt(variances), self.weights, self.sds)
             case Kind.COUNT:
                 burst = np.maximum(variances / centres - 1, 1e-4)[None]
-                rates = Rates(
-                    nothing, nothing, np.zeros(1, np.intp), burst, nothing, self.rate_limits
-                )
+                draw = np.zeros(1, np.intp)
+                rates = Rates(nothing, nothing, draw, burst, nothing, self.rate_limits)
                 return CountDistribution(rates, centres)
             case Kind.STEADY:
                 most = np.where(np.isfinite(most), np.floor(most), np.ceil(1000 * (centres + 1)))
                 means = np.minimum(centres, most - 1e-3)
                 # Rounding adds a variance of its own.
-                return SteadyDistribution(
-                    most, means, np.maximum(variances - 1 / 6, variances / 20), nothing
-                )
+                unrounded = np.maximum(variances - 1 / 6, variances / 20)
+                return SteadyDistribution(most, means, unrounded, nothing)
         # Zeros by chance bring variance. If there is far too little, and zero is not the rule,
         # the past's zeros were foreseeable, such as a shop's closed days.
         whole, of_zeros = np.log1p(variances / centres**2), -np.log1p(-lumps[0]) + 1e-6
@@ -118,12 +114,12 @@ class Shapes(Plain, tag="panel.shapes"):
         spread = np.maximum(whole - of_zeros, np.minimum(lumps[1] / 2, whole))
         odds, spread = np.expm1(of_zeros).clip(1e-6), spread.clip(1e-6, 3)
         medians = centres * (1 + odds) * np.exp(-spread / 2)
-        amounts = _bells(self.log, medians, np.sqrt(spread), np.ones(1), np.ones(1))
+        amounts = _normals(self.log, medians, np.sqrt(spread), np.ones(1), np.ones(1))
         chances = np.stack([odds, 1 + 0 * odds]) / (1 + odds)
         return AtomDistribution(np.zeros(1), np.ones(1), chances[None], amounts)
 
 
-def _bells(
+def _normals(
     target: Target, medians: Floats, scale: Floats, weights: Floats, sds: Floats
 ) -> Distribution:
     ones = np.ones((len(weights), len(medians)))
@@ -138,7 +134,7 @@ class ByKind(Distribution):
 
     size = 8
 
-    def __init__(self, parts: dict[int, tuple[Indices, Distribution]], epistemic: Floats) -> None:
+    def __init__(self, parts: list[tuple[Indices, Distribution]], epistemic: Floats) -> None:
         self.parts, self.epistemic = parts, epistemic
 
     def log_prob(self, y: Floats) -> Floats:
@@ -158,13 +154,13 @@ class ByKind(Distribution):
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         draws = np.empty((n, len(self.epistemic)))
-        for rows, part in self.parts.values():
+        for rows, part in self.parts:
             draws[:, rows] = part.sample(n, rng)
         return draws
 
     def moments(self) -> Moments:
         mean, std = np.empty((2, len(self.epistemic)))
-        for rows, part in self.parts.values():
+        for rows, part in self.parts:
             own = part.moments()
             mean[rows], std[rows] = own.mean, np.hypot(own.epistemic, own.aleatoric)
         epistemic, aleatoric = np.sqrt([self.epistemic, 1 - self.epistemic]) * std
@@ -172,6 +168,6 @@ class ByKind(Distribution):
 
     def _each(self, method: str, *values: Any) -> Floats:
         answers = np.empty(len(self.epistemic))
-        for rows, part in self.parts.values():
+        for rows, part in self.parts:
             answers[rows] = getattr(part, method)(*(each[rows] for each in values))
         return answers

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.special import logsumexp
 
 from priorflow.panels.averaging import Bank
+from priorflow.panels.clock import LONGEST_PERIOD
 from priorflow.panels.history import History, Link
 from priorflow.smoothing import Smoothing
 
-_USUAL_PERIODS, _LONGEST_PERIOD = (4, 7, 12, 24, 52), 60
+_USUAL_PERIODS = (4, 7, 12, 24, 52)
 _ROWS_FOR_A_PERIOD, _CLEAR_GAIN = 15_000, 4.0
 
 
@@ -18,7 +19,7 @@ def find_period(history: History, settings: Smoothing) -> int:
     layout = history.layout
     link, some = Link(not history.is_amount, history.may_be_log), layout.some(_ROWS_FOR_A_PERIOD)
     tracks = history.tracks(link, np.zeros(len(history.y)))
-    lags = np.arange(2, min(np.quantile(layout.counts, 0.75) // 2, _LONGEST_PERIOD) + 1).astype(int)
+    lags = np.arange(2, min(np.quantile(layout.counts, 0.75) // 2, LONGEST_PERIOD) + 1).astype(int)
     if not len(lags):
         return 1
     repeats = np.zeros(len(lags))

@@ -4,14 +4,14 @@ An error is a sum of independent shocks: to a series' state, and to its noise, l
 and season at each step ahead. The common path has such shocks too.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from priorflow.distributions.sharing import Structured
 from priorflow.panels.dynamics import Dynamics, States
-from priorflow.panels.encoder import Cells
+from priorflow.panels.encoder import PanelRows
 from priorflow.panels.forecast import PanelForecast
 from priorflow.panels.outcomes import Kind
 from priorflow.plain import Floats, Indices
@@ -41,12 +41,11 @@ class Paths:
         states, (slope, cycle) = dynamics.states.take(series), dynamics.decays
         self.owners, self.ahead = owners, ahead
         self.anchors, self.factors = factors[:, :1], factors[:, 1:]
+        self._left = np.sqrt(1 - self.anchors**2)  # the sd that anchoring leaves of a shock
         self.alone = np.sqrt((1 - (self.factors**2).sum(1, keepdims=True)).clip(0))
         self.period, self.n_steps = states.seasons.shape[1], int(ahead.max()) + 1
         uncertainty = dynamics.outlook(series[owners], ahead).uncertainty
-        self.of_state = np.divide(
-            sds[0], np.sqrt(uncertainty), 0 * uncertainty, where=uncertainty > 0
-        )
+        self.of_state = sds[0] / np.sqrt(np.where(uncertainty > 0, uncertainty, np.inf))
         self.of_noise = sds[1]
         values, axes = np.linalg.eigh(states.covariances)
         self.roots = axes * np.sqrt(values.clip(0))[:, None]
@@ -76,14 +75,9 @@ class Paths:
         for part in np.split(draws, range(size, n, size)):
             shared = rng.standard_normal((len(part), self.factors.shape[1], self.shape[1]))
             own = rng.standard_normal((len(part), *self.shape))
-            part[:] = self._spread(
-                self._anchored(self.alone * own + self.factors @ shared) / self._left
-            )
+            shocks = self.alone * own + self.factors @ shared
+            part[:] = self._spread(self._anchored(shocks) / self._left)
         return draws
-
-    @property
-    def _left(self) -> Floats:
-        return np.sqrt(1 - self.anchors**2)
 
     def _anchored(self, shocks: Floats) -> Floats:
         """Less their weighted mean, which the common path holds and would else count twice."""
@@ -122,7 +116,7 @@ class Ties:
     """The correlations of the `rows`' errors."""
 
     def __init__(self, forecast: PanelForecast, rows: Rows) -> None:
-        cells, known = Cells.of(rows), forecast.series
+        cells, known = PanelRows.of(rows), forecast.series
         each = [
             forecast.parts(rows.take(slice(start, start + _ROWS_AT_ONCE)))
             for start in range(0, len(rows), _ROWS_AT_ONCE)
@@ -133,16 +127,15 @@ class Ties:
         dynamics = forecast.plain
         if forecast.logs is not None:  # one set of states, in which the logarithms' come second
             both = States.joined([dynamics.states, forecast.logs.states])
-            dynamics = Dynamics(both, dynamics.decays, dynamics.horizon, dynamics.adjustments)
+            dynamics = replace(dynamics, states=both)
         _, firsts, owners = np.unique(cells.series, return_index=True, return_inverse=True)
         states = (series + is_log * len(known.ends))[firsts]
         self.each = [Paths(dynamics, states, owners, ahead, sds[:2], known.factors[series[firsts]])]
         if (common := forecast.common) is not None:
             shared = sds[2:] * np.sign(forecast.effects.loadings[series])
             later, alone = (cells.steps - common.end).clip(0), np.zeros((1, 1))
-            self.each.append(
-                Paths(common.dynamics, owners[:1] * 0, owners * 0, later, shared, alone)
-            )
+            same = np.zeros_like(owners)  # the path is one series, which owns every row
+            self.each.append(Paths(common.dynamics, same[:1], same, later, shared, alone))
 
     def times(self, weights: Floats) -> Floats:
         return sum((paths.times(weights) for paths in self.each), 0 * weights)

@@ -1,4 +1,4 @@
-"""A series that training never saw: like the others, as far as its fixed inputs suggest."""
+"""What a model keeps of each series beside its state, and its stand-in for a new series."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,15 +8,74 @@ import numpy as np
 from priorflow.panels.dynamics import Dynamics, States
 from priorflow.panels.filters import LEVEL
 from priorflow.panels.forecast import PanelForecast, Series
+from priorflow.panels.history import History
 from priorflow.panels.outcomes import Kind
 from priorflow.plain import Floats, Indices
 
+_EVENTS_AGAINST_POISSON = 20
 _PENALTIES = np.geomspace(0.01, 1e6, 17)
 _FEWEST_SERIES, _WIDEST_LOG = 8, 3.0
 
 
+def summarise(
+    history: History, sizes: Floats, log_shares: Floats, factors: Floats, has_atoms: bool
+) -> Series:
+    """`sizes`, (N,), are what each outcome was divided by."""
+    layout, y = history.layout, history.y
+    is_lumpy = history.has_zeros & has_atoms & history.is_amount
+    kinds = np.select(
+        [history.is_count, is_lumpy, log_shares > 0.5],
+        [Kind.COUNT, Kind.LUMPY, Kind.LOG],
+        Kind.PLAIN,
+    )
+    usual_sizes, floors = layout.means(sizes), np.full(len(kinds), -np.inf)
+    means = np.abs(layout.means(y)) + 1e-300
+    if y.min() >= 0:  # a third of an event in all its rows, or less if its values show less
+        events = layout.means(y, y > 0)
+        events[events == 0] = np.median(events[events > 0]) if events.any() else 1.0
+        least = np.minimum.reduceat(np.where(y > 0, y, np.inf), layout.firsts)
+        floors = np.minimum(events, least) / layout.counts / 3 / usual_sizes
+        means = np.maximum(means, floors * usual_sizes)
+    return Series(
+        codes=history.codes,
+        ends=layout.ends,
+        kinds=kinds,
+        log_shares=log_shares,
+        means=means,
+        exposures=layout.means(history.exposure),
+        sizes=usual_sizes,
+        floors=floors,
+        zero_shares=history.zero_shares,
+        spreads=_spreads(history, sizes),
+        factors=factors,
+    )
+
+
+def _spreads(history: History, sizes: Floats) -> Floats:
+    """(S,): the variance of the logarithms of a series' positive values, from their changes."""
+    rows, n_series = np.flatnonzero(history.y > 0), len(history.codes)
+    series, logs = history.layout.series[rows], np.log(history.y[rows] / sizes[rows])
+    is_pair = np.diff(series) == 0
+    halves, owners = np.diff(logs)[is_pair] ** 2 / 2, series[1:][is_pair]
+    usual = np.median(halves) if len(halves) else 1.0
+    sums, counts = np.bincount(owners, halves, n_series), np.bincount(owners, None, n_series)
+    return (sums + usual) / (counts + 1)
+
+
+def as_noisy_as_counts(history: History, series: Series, dynamics: Dynamics) -> Dynamics:
+    """It takes many events to show that counts vary less than Poisson's."""
+    layout, shocks = history.layout, dynamics.states.shocks.copy()
+    n_events = layout.counts * np.minimum(series.means, 1)
+    shortfall = (series.means / series.sizes**2 - shocks[:, 0]).clip(0) * history.is_count
+    shocks[:, 0] += shortfall * _EVENTS_AGAINST_POISSON / (n_events + _EVENTS_AGAINST_POISSON)
+    return replace(dynamics, states=replace(dynamics.states, shocks=shocks))
+
+
 def with_new_series(known: PanelForecast, statics: Indices, terms: Floats) -> PanelForecast:
-    """`known`, with one more series. `terms`, (S, K), are the design's `statics`, (K,)."""
+    """`known`, with one more series: like the others, as far as its fixed inputs suggest.
+
+    `terms`, (S, K), are the design's `statics`, (K,).
+    """
     series, states, effects = known.series, known.plain.states, known.effects
     levels = np.maximum(states.parts[:, LEVEL], series.floors)
     if not known.is_additive:
