@@ -1,9 +1,6 @@
 """Mixing a flow into the masked model, where the columns are smooth enough for one to help."""
 
-from collections.abc import Callable
-
 import numpy as np
-import pandas as pd
 
 from priorflow.density.layout import Layout
 from priorflow.density.variables import Numbers
@@ -31,18 +28,3 @@ def best_share(of_chain: Floats, of_flow: Floats, weights: Floats) -> float:
     """The flow's share under which held-out rows with these log-densities are likeliest."""
     means = np.array([np.average(mixed(of_chain, of_flow, s), weights=weights) for s in _SHARES])
     return float(_SHARES[means.argmax()]) if means.max() - means[0] > _LEAST_GAIN else 0.0
-
-
-def lawful_draws(
-    n: int,
-    draw: Callable[[int], pd.DataFrame],
-    is_lawful: Callable[[pd.DataFrame], np.ndarray],
-    n_rounds: int,
-) -> list[pd.DataFrame]:
-    """Up to `n` of the draws that keep the rules, in several parts."""
-    parts: list[pd.DataFrame] = []
-    while n and len(parts) < n_rounds:
-        drawn = draw(n)
-        parts.append(drawn[is_lawful(drawn)])
-        n -= len(parts[-1])
-    return parts

@@ -50,29 +50,22 @@ class Chain(Plain, tag="density.chain"):
     ) -> Floats:
         """`values` with the other cells drawn. Fillings are no gaps, and no made-up labels."""
 
-        def attempt(rows: Indices) -> Floats:
-            return self._fill(values[rows], is_known[rows], lambda c: c.draw(rng), as_fillings)
+        def choose(cell: _CellDistribution) -> Floats:
+            return (cell.as_filling() if as_fillings else cell).draw(rng)
 
         drawn, rows = values.copy(), np.arange(len(values))
         allowed = self.layout.n_breaches(values, is_known)
         # A cell can leave a later one no value that keeps all the rules.
         for _ in range(self.most_redraws):
-            drawn[rows] = attempt(rows)
+            drawn[rows] = self._fill(values[rows], is_known[rows], choose)
             n_breaches = self.layout.n_breaches(drawn[rows], np.ones_like(is_known[rows]))
             if not len(rows := rows[n_breaches > allowed[rows]]):
                 break
         return drawn
 
-    def fillings(
-        self, values: Floats, is_known: Mask, n_draws: int, rng: np.random.Generator
-    ) -> list[Floats]:
-        """Several plausible tables."""
-        values, is_known = np.tile(values, (n_draws, 1)), np.tile(is_known, (n_draws, 1))
-        return np.split(self.draw(values, is_known, rng, as_fillings=True), n_draws)
-
     def typical(self, values: Floats, is_known: Mask) -> Floats:
         """`values` with each other cell's median or likeliest label, given the known cells."""
-        return self._fill(values, is_known, _Cell.typical, True, sees_fillings=False)
+        return self._fill(values, is_known, lambda c: c.as_filling().typical(), sees_fillings=False)
 
     def surprises(self, values: Floats, is_known: Mask) -> Floats:
         """(N, D): −log₁₀ of the chance of a cell as extreme, alone or given the rest of its row."""
@@ -84,7 +77,7 @@ class Chain(Plain, tag="density.chain"):
                 for is_seen in (others, np.zeros_like(others)):
                     answer = self._answer(sheet.cells, is_seen, column)
                     kept, leaked = (
-                        _Cell(self, sheet, rows, column, own).tail()
+                        _CellDistribution(self, sheet, rows, column, own).tail()
                         for own in (answer, self.network.without_rules(answer))
                     )
                     tail = (1 - leak) * kept + leak * leaked
@@ -103,8 +96,7 @@ class Chain(Plain, tag="density.chain"):
         self,
         values: Floats,
         is_known: Mask,
-        choose: Callable[["_Cell"], Floats],
-        as_fillings: bool,
+        choose: Callable[["_CellDistribution"], Floats],
         sees_fillings: bool = True,
     ) -> Floats:
         filled = values.copy()
@@ -115,8 +107,8 @@ class Chain(Plain, tag="density.chain"):
                 if len(rows := np.flatnonzero(~is_settled[:, column])):
                     cells = sheet.cells.take(rows)
                     answer = self._answer(cells, is_seen[rows], column, is_settled[rows])
-                    cell = _Cell(self, sheet, rows, column, answer)
-                    sheet.write(rows, column, choose(cell.as_filling() if as_fillings else cell))
+                    cell = _CellDistribution(self, sheet, rows, column, answer)
+                    sheet.write(rows, column, choose(cell))
                     is_settled[rows, column] = True
             filled[block] = sheet.values
         return filled
@@ -134,7 +126,7 @@ class Chain(Plain, tag="density.chain"):
             yield block, Sheet(self.layout, values[block])
 
 
-class _Cell:
+class _CellDistribution:
     """One column's distribution in some `rows` of a sheet."""
 
     def __init__(
@@ -156,7 +148,7 @@ class _Cell:
             guesses = self.variable.margin.snap(guesses)
         self.values = np.hstack([np.broadcast_to(levels, (len(rows), len(levels))), guesses])
 
-    def as_filling(self) -> "_Cell":
+    def as_filling(self) -> "_CellDistribution":
         """Without the gap and the rare labels, unless the column has nothing else."""
         self.points = self.points * np.where(np.isnan(self.values), 1e-200, 1.0)
         if isinstance(self.variable, Labels) and self.variable.has_pool:

@@ -38,14 +38,12 @@ class TableCodec(Plain, tag="density.table"):
     def fit(
         cls, frame: pd.DataFrame, kinds: dict[str, str], supports: dict[str, Limits]
     ) -> "TableCodec":
-        return cls(
-            {
-                name: Category.fit(frame[name])
-                if kind == "categorical"
-                else Quantity.fit(frame[name], kind, supports.get(name, EVERYWHERE))
-                for name, kind in kinds.items()
-            }
-        )
+        def fitted(name: str, kind: str) -> Category | Quantity:
+            if kind == "categorical":
+                return Category.fit(frame[name])
+            return Quantity.fit(frame[name], kind, supports.get(name, EVERYWHERE))
+
+        return cls({name: fitted(name, kind) for name, kind in kinds.items()})
 
     @property
     def state_counts(self) -> list[int]:
@@ -79,13 +77,9 @@ class TableCodec(Plain, tag="density.table"):
 
     def decode(self, states: Tensor, coordinates: Tensor, rng: np.random.Generator) -> pd.DataFrame:
         state_slots, coordinate_slots = iter(states.numpy().T), iter(coordinates.numpy().T)
-        return pd.DataFrame(
-            {
-                name: column.decode(
-                    next(state_slots) if column.n_states > 1 else np.zeros(len(states), np.intp),
-                    next(coordinate_slots) if column.has_coordinate else None,
-                    rng,
-                ).reset_index(drop=True)
-                for name, column in self.columns.items()
-            }
-        )
+        decoded = {}
+        for name, column in self.columns.items():
+            own = next(state_slots) if column.n_states > 1 else np.zeros(len(states), np.intp)
+            z = next(coordinate_slots) if column.has_coordinate else None
+            decoded[name] = column.decode(own, z, rng).reset_index(drop=True)
+        return pd.DataFrame(decoded)

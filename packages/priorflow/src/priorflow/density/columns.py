@@ -29,7 +29,7 @@ _SECONDS_OF_PANDAS_DATES, _SECONDS_OF_YEARS_1_TO_9999 = 9e9, (-62135596800, 2534
 _VALUES_FOR_A_SCALE = 10
 
 
-class Cells(NamedTuple):
+class EncodedColumn(NamedTuple):
     """A column's encoded cells. `offset` takes the model's score to the column's own units."""
 
     states: States  # -1: none that training knew
@@ -72,12 +72,12 @@ class Category(Plain, tag="density.category"):
             min(n_own + 1, len(levels)),
         )
 
-    def encode(self, column: pd.Series) -> Cells:
+    def encode(self, column: pd.Series) -> EncodedColumn:
         positions = self.levels.positions(column)
         pooled, is_new = self.n_states - 1, positions < 0
         log_shares = np.concatenate([np.zeros(pooled), np.log(self._pool_shares()), [0.0]])
         offset = log_shares[positions] + log_novelty(is_new, sum(self.counts))
-        return Cells(np.minimum(positions, pooled), offset)
+        return EncodedColumn(np.minimum(positions, pooled), offset)
 
     def decode(self, states: States, z: Floats | None, rng: np.random.Generator) -> pd.Series:
         shares, in_pool = self._pool_shares(), states == self.n_states - 1
@@ -172,7 +172,7 @@ class Quantity(Plain, tag="density.quantity"):
     def read(self, column: pd.Series) -> Floats:
         return _read(column, self.form)
 
-    def encode(self, column: pd.Series) -> Cells:
+    def encode(self, column: pd.Series) -> EncodedColumn:
         values = self.read(column)
         is_gap = np.isnan(values)
         states = pd.Index(self.atoms, dtype=float).get_indexer(values)
@@ -191,10 +191,11 @@ class Quantity(Plain, tag="density.quantity"):
             offset = offset + np.log(np.maximum(high - low, 1e-300))
         edges = np.stack([low, high], 1).clip(-self.largest_coordinate, self.largest_coordinate)
         if self.has_coordinate:
-            return Cells(states, offset * is_other, np.where(is_other[:, None], edges, np.nan))
+            edges = np.where(is_other[:, None], edges, np.nan)
+            return EncodedColumn(states, offset * is_other, edges)
         # Training showed no value but the atoms, so any other gets a plain normal's density.
         offset = offset - 0.5 * (edges[:, 0] ** 2 + math.log(2 * math.pi))
-        return Cells(states, offset * is_other + log_novelty(is_other, self.n_rows))
+        return EncodedColumn(states, offset * is_other + log_novelty(is_other, self.n_rows))
 
     def decode(self, states: States, z: Floats | None, rng: np.random.Generator) -> pd.Series:
         values = np.array([*self.atoms, np.nan, np.nan])[states]

@@ -148,7 +148,7 @@ def fit_variables(codec: TableCodec, frame: pd.DataFrame) -> list[Variable]:
     ]
 
 
-def _paired(codec: TableCodec, variables: Sequence[Variable]) -> Iterator[tuple[str, Any, Any]]:
+def paired(codec: TableCodec, variables: Sequence[Variable]) -> Iterator[tuple[str, Any, Any]]:
     """Each column's name, its entry in the codec, and its variable."""
     return zip(codec.columns, codec.columns.values(), variables, strict=True)
 
@@ -158,28 +158,15 @@ def independent_log_prob(
 ) -> Floats:
     """(N,): the rows' log-densities if their columns were independent."""
     total = np.zeros(len(frame))
-    for name, column, variable in _paired(codec, variables):
+    for name, column, variable in paired(codec, variables):
         values, is_known, offset = variable.read(column, frame[name])
         total += np.where(is_known, variable.log_prob(column, values), 0.0) + offset
     return total
 
 
-def write(
-    codec: TableCodec, variables: Sequence[Variable], values: Floats, rng: np.random.Generator
-) -> pd.DataFrame:
-    """The inverse of `read`."""
-    each = zip(_paired(codec, variables), values.T, strict=True)
-    return pd.DataFrame(
-        {
-            name: variable.write(column, own, rng).reset_index(drop=True)
-            for (name, column, variable), own in each
-        }
-    )
-
-
 def read(codec: TableCodec, variables: Sequence[Variable], frame: pd.DataFrame) -> Reading:
     """All the columns of `frame`, (N, D) each."""
-    readings = [own.read(column, frame[name]) for name, column, own in _paired(codec, variables)]
+    readings = [own.read(column, frame[name]) for name, column, own in paired(codec, variables)]
     return Reading(*(np.column_stack(part) for part in zip(*readings, strict=True)))
 
 

@@ -109,9 +109,8 @@ class Margin(Plain, tag="density.margin"):
             heaps, masses = _find_heaps(curve, indices, smooth, zero, is_rounded)
             expected = smooth.sum() * _band_masses(curve, indices, heaps, masses.shape[1])
             expected = expected @ masses.ravel()
-            is_atom = is_frequent & (
-                (counts > expected + 3 * np.sqrt(expected)) | is_frequent.all()
-            )
+            has_surplus = counts > expected + 3 * np.sqrt(expected)
+            is_atom = is_frequent & (has_surplus | is_frequent.all())
             smooth = np.where(is_atom, np.minimum(expected, counts - 1.0), counts)
             if is_frequent.all() or not is_atom.any():
                 break
@@ -225,15 +224,9 @@ def _find_heaps(
         some = np.random.default_rng(0).permutation(len(indices))[::stride]
         indices, counts = indices[some], counts[some]
     span = np.subtract(*curve.value(np.array([1.5, -1.5])))
-    options = np.array(
-        [
-            (period, remainder)
-            for period in _PERIODS
-            if period < span / 2
-            for remainder in _remainders(indices, period, round(zero))
-        ],
-        float,
-    ).reshape(-1, 2)
+    periods = [period for period in _PERIODS if period < span / 2]
+    pairs = [(each, rest) for each in periods for rest in _remainders(indices, each, round(zero))]
+    options = np.array(pairs, float)
     of_options = _band_masses(curve, indices, options, 1) if len(options) else None
     while of_options is not None and len(heaps) <= _MOST_HEAPS:
         ratios = of_options / (_band_masses(curve, indices, heaps, 1) @ masses)[:, None]

@@ -54,9 +54,8 @@ class Answer(NamedTuple):
         width = width.nan_to_num().clamp(min=1e-20)[..., None] / self.scale
         log_masses = F.logsigmoid(low + width) + F.logsigmoid(-low) + (-torch.expm1(-width)).log()
         of_curves = (self.log_weight + log_masses).logsumexp(2).masked_fill(start.isnan(), -1e4)
-        hits = torch.zeros_like(of_curves).index_add(
-            1, self.owners, self.points.exp() * self.is_hit
-        )
+        on_the_value = self.points.exp() * self.is_hit
+        hits = torch.zeros_like(of_curves).index_add(1, self.owners, on_the_value)
         of_points = hits.clamp(min=1e-30).log().masked_fill(hits == 0, -1e30)
         return torch.logaddexp(of_curves, of_points)
 

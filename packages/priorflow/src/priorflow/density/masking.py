@@ -2,11 +2,10 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,29 +14,19 @@ from bayes.training.loop import Adam, Schedule, run, shuffled_batches
 from priorflow.density.cells import Cells, Sheet
 from priorflow.density.chain import Chain
 from priorflow.density.codec import TableCodec
+from priorflow.density.fitting import BATCH_SIZE, MAX_GRADIENT_NORM, N_CHECKS, Settings, Split
 from priorflow.density.layout import Layout, read
 from priorflow.density.masked import MaskedNetwork
 from priorflow.members.networks.freezing import state_arrays
-from priorflow.plain import Floats, Indices
 from priorflow.progress import Progress
 
-_N_CHECKS, _PATIENCE = 25, 3
+_PATIENCE = 3
 _MASKS_TO_VALIDATE = 4096
 _ROWS_A_MASK = 4  # rows that share a mask share the copula's regression
 _SHARE_OF_CHAIN = 0.5  # of the masks, those that scores and draws meet
 _SHARE_OF_REFIT = 0.3
 _SPANS_OF_THE_MEAN = 40  # the running mean remembers about one such part of the steps
 _ROWS_OF_A_LARGE_TABLE = 5000
-
-
-class Part(NamedTuple):
-    """Some rows of a table, with their weights."""
-
-    frame: pd.DataFrame
-    weights: Floats
-
-    def take(self, rows: Indices) -> "Part":
-        return Part(self.frame.iloc[rows], self.weights[rows])
 
 
 class Examples(NamedTuple):
@@ -53,44 +42,37 @@ class Examples(NamedTuple):
 
 
 class Trainer:
-    """Keeps the network that learns, and a running mean of its weights, which is the model.
-
-    `options` are the estimator's keywords.
-    """
+    """Keeps the network that learns, and a running mean of its weights, which is the model."""
 
     def __init__(
-        self, codec: TableCodec, rows: Part, options: Mapping[str, Any], rng: np.random.Generator
+        self, codec: TableCodec, rows: Split, settings: Settings, rng: np.random.Generator
     ) -> None:
         self.layout = layout = Layout.fit(codec, rows.frame, rows.weights, rng)
-        self.codec, self.options, self.rng, n_rows = codec, options, rng, layout.n_rows
-        self.device = torch.device(options["device"])
+        self.codec, self.settings, self.rng, n_rows = codec, settings, rng, layout.n_rows
+        self.device = torch.device(settings.device)
         is_large = n_rows >= _ROWS_OF_A_LARGE_TABLE
         self.sizes = {
-            "hidden_size": options["hidden_size"] or (192 if is_large else 128),
-            "n_blocks": options["n_blocks"] or 2,
+            "hidden_size": settings.hidden_size or (192 if is_large else 128),
+            "n_blocks": settings.n_blocks or 2,
             "n_curves": 6,
             "n_ramps": 8 if is_large else 4,
         }
         with SeededBuilding(int(rng.integers(2**31))):
             self.mean = MaskedNetwork(layout, **self.sizes).to(self.device, torch.float32)
-        self.steps = options["max_steps"] or int(np.clip(n_rows // 2, 1500, 8000))
-        self.rate = options["learning_rate"] or 4e-3
-        self.dropout, self.decay = (
-            0.0 if is_large else 0.25,
-            min(300 / n_rows, 0.5) * (1 if is_large else 3),
-        )
-        self.ranks = torch.tensor(np.argsort(layout.chain), device=options["device"])
+        self.steps = settings.max_steps or int(np.clip(n_rows // 2, 1500, 8000))
+        self.rate = settings.learning_rate or 4e-3
+        self.dropout = 0.0 if is_large else 0.25
+        self.decay = min(300 / n_rows, 0.5) * (1 if is_large else 3)
+        self.ranks = torch.tensor(np.argsort(layout.chain), device=settings.device)
 
     def chain(self) -> Chain:
         return Chain(self.layout, self.sizes, state_arrays(self.mean))
 
-    def fit(
-        self, training: Part, held: Part, callback: Callable[[Progress], None]
-    ) -> list[Progress]:
-        """Train until the held rows stop gaining, and keep the best weights."""
-        patience = self.options["patience"] or _PATIENCE
+    def fit(self, training: Split, held: Split, callback: Callable[[Progress], None]) -> int:
+        """Train until the held rows stop gaining. Keeps the best weights, and gives their step."""
+        patience = self.settings.patience or _PATIENCE
         schedule = Schedule(
-            steps=self.steps, learning_rate=self.rate, n_checks=_N_CHECKS, patience=patience
+            steps=self.steps, learning_rate=self.rate, n_checks=N_CHECKS, patience=patience
         )
         with seeded_training(int(self.rng.integers(2**31)), self.device):
             n_masks = min(_MASKS_TO_VALIDATE, 32 * len(held.weights))
@@ -103,23 +85,22 @@ class Trainer:
                 lambda: float(self._nll(self.mean, rows, *masks)),
                 lambda check: callback(Progress(*check)),
             )
-        return [Progress(*check) for check in checks]
+        return min(checks, key=lambda check: check.validation_loss).step
 
-    def refit(self, everyone: Part, history: list[Progress]) -> None:
+    def refit(self, everyone: Split, best_step: int) -> None:
         """Go on with the held rows too, for a share of the steps that did best."""
-        best = min(history, key=lambda check: check.validation_loss)
-        self.train(everyone, math.ceil(_SHARE_OF_REFIT * best.step), self.rate / 2)
+        self.train(everyone, math.ceil(_SHARE_OF_REFIT * best_step), self.rate / 2)
 
-    def train(self, rows: Part, n_steps: int, rate: float) -> None:
+    def train(self, rows: Split, n_steps: int, rate: float) -> None:
         with seeded_training(int(self.rng.integers(2**31)), self.device):
             schedule = Schedule(steps=n_steps, learning_rate=rate, n_checks=1)
             run(self.mean, self._steps(self._examples(rows), n_steps), schedule)
 
-    def _examples(self, rows: Part) -> Examples:
+    def _examples(self, rows: Split) -> Examples:
         values, is_known, offset = read(self.codec, self.layout.variables, rows.frame)
         numbers = (rows.weights / rows.weights.mean(), offset)
         return Examples(
-            Sheet(self.layout, values).cells.to(self.options["device"], torch.float32),
+            Sheet(self.layout, values).cells.to(self.settings.device, torch.float32),
             torch.tensor(is_known, device=self.device),
             *(torch.tensor(each, dtype=torch.float32, device=self.device) for each in numbers),
         )
@@ -129,12 +110,10 @@ class Trainer:
         network.dropout = self.dropout
         weights: list[Tensor] = list(network.parameters())
         means: list[Tensor] = list(self.mean.parameters())
-        matrices: list[Tensor] = [
-            w for name, w in network.named_parameters() if name.endswith("weight")
-        ]
-        optimiser = Adam(weights, max_gradient_norm=5.0)
+        matrices: list[Tensor] = [w for n, w in network.named_parameters() if n.endswith("weight")]
+        optimiser = Adam(weights, max_gradient_norm=MAX_GRADIENT_NORM)
         everyone = torch.arange(len(rows.weights), device=rows.weights.device)
-        size = self.options["batch_size"] or 256
+        size = self.settings.batch_size or BATCH_SIZE
         # A small table fills a batch by meeting several masks.
         batches = shuffled_batches(everyone.repeat(math.ceil(size / len(everyone))), size)
         pull = min(1.0, _SPANS_OF_THE_MEAN / n_steps)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
 
 from priorflow.plain import Floats
 from priorflow.table.kinds import base_kinds, read_columns
@@ -33,7 +33,7 @@ def judge_density(estimator: Any, frame: Any, seed: int = 0) -> Judgement:
     shuffled = pd.DataFrame(
         {name: own.array[rng.permutation(len(own))] for name, own in drawn.items()}
     )
-    aucs = (_detection(real, table, kinds, seed) for table in (drawn, shuffled))
+    aucs = (detection_auc(real, table, kinds, seed) for table in (drawn, shuffled))
     return Judgement(estimator._independent_log_probs(real), *aucs)
 
 
@@ -49,27 +49,20 @@ def detection_auc(
     >>> detection_auc(rows[:300], rows[300:]) < 0.6 < detection_auc(rows[:300], rows[300:].round())
     True
     """
-    kinds = infer_column_kinds(real, kinds)
-    return _detection(
-        read_columns(real, kinds), read_columns(drawn, kinds), base_kinds(kinds), seed
-    )
-
-
-def _detection(real: pd.DataFrame, drawn: pd.DataFrame, kinds: dict[str, str], seed: int) -> float:
     import lightgbm
 
+    kinds = infer_column_kinds(real, kinds)
     rng, n_rows = np.random.default_rng(seed), min(len(real), len(drawn), _MOST_ROWS)
     if n_rows < _FEWEST_ROWS:
         return float("nan")
     tables = [table.iloc[rng.permutation(len(table))[:n_rows]] for table in (real, drawn)]
-    numbers, is_label = as_numbers(tables, kinds)
+    numbers, is_label = _as_numbers(tables, kinds)
     for column in np.flatnonzero(is_label):
         codes = np.nan_to_num(numbers[:, column], nan=-1).astype(np.intp) + 1
         counts = np.bincount(codes)
         # Both tables are counted, so that the pooling itself gives neither away.
-        numbers[:, column] = np.where(
-            counts[codes] < 2 * FEWEST_ROWS_FOR_A_LABEL, len(counts), codes
-        )
+        is_rare = counts[codes] < 2 * FEWEST_ROWS_FOR_A_LABEL
+        numbers[:, column] = np.where(is_rare, len(counts), codes)
     is_drawn, folds = np.arange(2 * n_rows) >= n_rows, np.arange(2 * n_rows) % n_rows % _N_FOLDS
     options = {"objective": "binary", "verbose": -1, "num_threads": 1, "seed": seed}
     odds, labelled = np.empty(2 * n_rows), np.flatnonzero(is_label).tolist()
@@ -77,7 +70,7 @@ def _detection(real: pd.DataFrame, drawn: pd.DataFrame, kinds: dict[str, str], s
         is_held = folds == fold
         rows = lightgbm.Dataset(numbers[~is_held], is_drawn[~is_held], categorical_feature=labelled)
         odds[is_held] = lightgbm.train(options, rows, 100).predict(numbers[is_held], num_threads=1)
-    return float((rankdata(odds)[is_drawn].mean() - (n_rows + 1) / 2) / n_rows)
+    return float(roc_auc_score(is_drawn, odds))
 
 
 def nearer_to_training(
@@ -91,7 +84,7 @@ def nearer_to_training(
     kinds, n_rows = infer_column_kinds(training, kinds), min(len(training), len(held))
     n_rows = min(n_rows, _MOST_ROWS_TO_COMPARE)
     tables = [training[:n_rows], held[:n_rows], drawn[:_MOST_ROWS_TO_COMPARE]]
-    numbers, is_label = as_numbers([read_columns(t, kinds) for t in tables], base_kinds(kinds))
+    numbers, is_label = _as_numbers(tables, kinds)
     real, draws = np.split((numbers / np.where(is_label, 1, _sds(numbers))).T, [2 * n_rows], 1)
     nearest = []
     for block in np.array_split(draws, draws.shape[1] // 200 + 1, axis=1):
@@ -118,28 +111,26 @@ def imputation_error(
     """
     kinds = infer_column_kinds(rows, kinds)
     is_hidden = np.random.default_rng(seed).random(rows.shape) < share
-    tables = [read_columns(table, kinds) for table in (rows, impute(rows.mask(is_hidden)))]
-    numbers, is_label = as_numbers(tables, base_kinds(kinds))
+    numbers, is_label = _as_numbers([rows, impute(rows.mask(is_hidden))], kinds)
     truth, filled = np.split(numbers, 2)
     errors = np.where(is_label, truth != filled, np.abs(truth - filled) / _sds(truth))
     return float(errors[is_hidden & ~np.isnan(truth)].mean())
 
 
-def as_numbers(tables: list[pd.DataFrame], kinds: Mapping[str, str]) -> tuple[Floats, Any]:
+def _as_numbers(tables: list[pd.DataFrame], kinds: dict[str, str]) -> tuple[Floats, Any]:
     """The tables, one below the other, with labels as codes; and which columns hold labels."""
-    columns = []
-    for name, kind in kinds.items():
-        if kind in ("numeric", "date"):
-            read = read_numbers if kind == "numeric" else read_days
+    tables, columns, is_label = [read_columns(table, kinds) for table in tables], [], []
+    for name, kind in base_kinds(kinds).items():
+        read = {"numeric": read_numbers, "date": read_days}.get(kind)
+        is_label.append(read is None)
+        if read is not None:
             columns.append(np.concatenate([read(table[name]) for table in tables]))
         else:
             codes, levels = read_levels(pd.concat([table[name].astype(object) for table in tables]))
             # In sorted order, so that a code does not tell in which table a label came first.
             ranks = np.where(np.array(levels) == "", np.nan, np.argsort(np.argsort(levels)))
             columns.append(ranks[codes])
-    return np.column_stack(columns), np.array(
-        [k not in ("numeric", "date") for k in kinds.values()]
-    )
+    return np.column_stack(columns), np.array(is_label)
 
 
 def _sds(numbers: Floats) -> Floats:

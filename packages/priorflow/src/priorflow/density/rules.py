@@ -134,9 +134,8 @@ def find_lookups(values: Floats, variables: Sequence[Variable]) -> Iterator[Look
         is_fixed = is_frequent & (entries == groups.max())
         explained = (is_telling.groupby(by_key).sum() * is_fixed).sum()
         cover = explained / is_telling.sum().clip(lower=1)
-        for target in cover.index[(cover >= 0.3) & (explained >= FEWEST_BREAKS)].drop(
-            source, errors="ignore"
-        ):
+        is_target = (cover >= 0.3) & (explained >= FEWEST_BREAKS) & (cover.index != source)
+        for target in cover.index[is_target]:
             fixed = entries[target][is_fixed[target]]
             # Where other keys vary, some of these are constant by luck.
             share = 1.0 if is_fixed[target].equals(is_frequent[target]) else 0.9

@@ -23,10 +23,11 @@ from priorflow.constraints import COUNT, Interval, StrOptions
 from priorflow.density import blend, filling, layout
 from priorflow.density.chain import Chain
 from priorflow.density.codec import EncodedRows, TableCodec
-from priorflow.density.fitting import WeightedRows, fit_density
-from priorflow.density.masking import Part, Trainer
+from priorflow.density.fitting import Settings, Split, fit_flow
+from priorflow.density.masking import Trainer
 from priorflow.density.network import RowDensity, StateModel
 from priorflow.density.support import check_inside, read_supports
+from priorflow.density.tables import MaskedModel, as_row
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.supervised import SHARED_CONSTRAINTS
@@ -43,15 +44,8 @@ from priorflow.table.kinds import KINDS, base_kinds
 
 MAX_MASKED_COLUMNS = 100
 
-_OF_FLOWS = (
-    "n_hidden",
-    "bins",
-    "lu",
-    "actnorm",
-    "batch_norm",
-    "mixture_components",
-    "weight_decay",
-)
+_LAYERS = ("lu", "actnorm", "batch_norm")
+_OF_FLOWS = ("n_hidden", "bins", *_LAYERS, "mixture_components", "weight_decay")
 _DRAWS_FOR_A_STUDENT, _STEPS_OF_A_STUDENT = 10_000, 1000
 _MODELS = ("auto", "masked", "maf", "realnvp", "nsf", "nsf_coupling")
 _MOST_VALIDATION_ROWS = 4000
@@ -103,7 +97,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
 
     _parameter_constraints: dict[str, Any] = {  # noqa: RUF012
         **{name: SHARED_CONSTRAINTS[name] for name in _SHARED},
-        **{name: ["boolean"] for name in ("lu", "actnorm", "batch_norm")},
+        **{name: ["boolean"] for name in _LAYERS},
         "model": [StrOptions(set(_MODELS))],
         "n_blocks": COUNT,
         "column_support": [dict, None],
@@ -192,7 +186,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         checked_device(self.device)
         self._warn_of_idle(validation_data is not None)
         used = np.flatnonzero(weights)
-        everyone = training = Part(frame.iloc[used], trimmed(weights[used]))
+        everyone = training = Split(frame.iloc[used], trimmed(weights[used]))
         if validation_data is None:
             splitter = Splitter(Validation(fraction=self.validation_fraction), rng)
             training, held = map(everyone.take, splitter.hold_out(np.arange(len(used))))
@@ -201,7 +195,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
             if not len(held_frame):
                 raise ValueError("validation_data has no rows")
             check_inside(held_frame, supports, "validation_data")
-            held = Part(held_frame, np.ones(len(held_frame)))
+            held = Split(held_frame, np.ones(len(held_frame)))
         held = held.take(rng.permutation(len(held.frame))[:_MOST_VALIDATION_ROWS])
 
         is_masked = self.model in ("auto", "masked") and len(kinds) <= MAX_MASKED_COLUMNS
@@ -225,7 +219,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         frame = self._read_table(X)
         if self._chain is None:
             return self._flow_log_prob(frame)
-        of_chain = self._chain_log_prob(self._chain, frame)
+        of_chain = self._masked().log_prob(frame)
         if self._network is None:
             return of_chain
         return blend.mixed(of_chain, self._flow_log_prob(frame), self.flow_share_)
@@ -249,7 +243,11 @@ class DensityEstimator(DensityMixin, TableEstimator):
         if not isinstance(given, Mapping | None):
             raise TypeError(f"given must be a dict from column names to values, got {given!r}")
         rng = np.random.default_rng(random_state)
-        frame = self._written(self._draw_given(n, given, rng) if given else self._draw(n, rng))
+        if given := {str(name): value for name, value in (given or {}).items()}:
+            row = self._read_table(as_row(given, list(self.column_kinds_)))
+            frame = self._written(self._masked().draw_given(n, given, row, rng))
+        else:
+            frame = self._written(self._draw(n, rng))
         return frame if self._gives_frames else frame.to_numpy()
 
     def impute(self, X: Any, n_draws: int | None = None, random_state: Any = None) -> Any:
@@ -267,21 +265,12 @@ class DensityEstimator(DensityMixin, TableEstimator):
         check_is_fitted(self)
         if n_draws is not None and (not isinstance(n_draws, Integral) or n_draws < 1):
             raise ValueError(f"n_draws must be None or a whole number from 1, got {n_draws!r}")
-        X, rng, chain = as_pandas(X), np.random.default_rng(random_state), self._conditioner()
-        frame, variables = self._read_table(X), chain.layout.variables
+        X, rng, model = as_pandas(X), np.random.default_rng(random_state), self._masked()
+        frame = self._read_table(X)
         is_gap = filling.gaps(frame)
         rows = np.flatnonzero(is_gap.any(1))
-        values, is_known, _ = layout.read(self._codec, variables, frame.iloc[rows])
-        is_known &= ~is_gap[rows]
-        if n_draws is None:
-            each = [chain.typical(values, is_known)]
-        else:
-            each = chain.fillings(values, is_known, n_draws, rng)
-        filled = []
-        for own in each:
-            table = layout.write(self._codec, variables, own, rng)
-            table = filling.without_stand_ins(table, chain.layout, own)
-            filled.append(filling.filled(X, is_gap, self._written(table)))
+        tables = model.fill(frame.iloc[rows], is_gap[rows], n_draws, rng)
+        filled = [filling.filled(X, is_gap, self._written(table)) for table in tables]
         return filled[0] if n_draws is None else filled
 
     def cell_anomalies(self, X: Any) -> pd.DataFrame:
@@ -291,9 +280,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
         alone and given the rest of the row, and the smaller one counts.
         """
         check_is_fitted(self)
-        frame, chain = self._read_table(X), self._conditioner()
-        values, is_known, _ = layout.read(self._codec, chain.layout.variables, frame)
-        return pd.DataFrame(chain.surprises(values, is_known), frame.index, frame.columns)
+        frame = self._read_table(X)
+        return pd.DataFrame(self._masked().surprises(frame), frame.index, frame.columns)
 
     def anomaly_scores(self, X: Any) -> Floats:
         """(N,): how odd each row is, on the scale of `cell_anomalies`. Higher is odder.
@@ -324,12 +312,12 @@ class DensityEstimator(DensityMixin, TableEstimator):
         keywords.warn_of_idle(self, reasons)
 
     def _fit_masked(
-        self, everyone: Part, training: Part, held: Part, rng: Generator, recorder: Recorder
+        self, everyone: Split, training: Split, held: Split, rng: Generator, recorder: Recorder
     ) -> float:
         """Fit the chain, and a flow if one may help. Returns the held rows' NLL."""
-        trainer = Trainer(self._codec, everyone, self.get_params(), rng)
-        history = trainer.fit(training, held, recorder)
-        log_probs, self.flow_share_ = self._chain_log_prob(trainer.chain(), held.frame), 0.0
+        trainer = Trainer(self._codec, everyone, self._settings(), rng)
+        best_step, self.flow_share_ = trainer.fit(training, held, recorder), 0.0
+        log_probs = MaskedModel(self._codec, trainer.chain()).log_prob(held.frame)
         if self.model == "auto" and blend.suits_a_flow(trainer.layout):
             self._fit_flow(training, held, rng, recorder)
             of_flow = self._flow_log_prob(held.frame)
@@ -338,23 +326,19 @@ class DensityEstimator(DensityMixin, TableEstimator):
         if not self.flow_share_:
             self._network = self._architecture = None
         if training is not everyone:
-            trainer.refit(everyone, history)
+            trainer.refit(everyone, best_step)
         self._chain = trainer.chain()
         return -float(np.average(log_probs, weights=held.weights))
 
-    def _fit_flow(self, training: Part, held: Part, rng: Generator, recorder: Recorder) -> float:
+    def _fit_flow(self, training: Split, held: Split, rng: Generator, recorder: Recorder) -> float:
         self._architecture, device = self._choose_architecture(), torch.device(self.device)
         with SeededBuilding(int(rng.integers(2**31))):
-            network = self._build_network(_N_POINTS).to(device, torch.float32)
-        parts = [WeightedRows(self._codec.encode(p.frame), p.weights) for p in (training, held)]
+            self._network = network = self._build_network(_N_POINTS).to(device, torch.float32)
         with seeded_training(int(rng.integers(2**31)), device):
-            history = fit_density(network, parts[0], parts[1], self.get_params(), recorder)
-        self._network = network
-        return min(check.validation_loss for check in history)
+            return fit_flow(network, self._codec, training, held, self._settings(), recorder)
 
-    def _chain_log_prob(self, chain: Chain, frame: pd.DataFrame) -> Floats:
-        values, is_known, offset = layout.read(self._codec, chain.layout.variables, frame)
-        return chain.log_prob(values, is_known) + offset.sum(1)
+    def _settings(self) -> Settings:
+        return Settings(*(getattr(self, name) for name in Settings._fields))
 
     def _flow_log_prob(self, frame: pd.DataFrame) -> Floats:
         rows = self._codec.encode(frame).to(self.device, torch.float64)
@@ -364,22 +348,20 @@ class DensityEstimator(DensityMixin, TableEstimator):
     def _independent_log_probs(self, frame: pd.DataFrame) -> Floats:
         if self._chain is not None:
             return layout.independent_log_prob(self._codec, self._chain.layout.variables, frame)
-        variables = layout.fit_variables(self._codec, self._lessons(np.random.default_rng(0)).frame)
+        drawn = self._draw_from_flow(_DRAWS_FOR_A_STUDENT, np.random.default_rng(0))
+        variables = layout.fit_variables(self._codec, drawn)
         return layout.independent_log_prob(self._codec, variables, frame)
 
     def _draw(self, n: int, rng: Generator) -> pd.DataFrame:
-        if (chain := self._chain) is None:
+        if self._chain is None:
             return self._draw_from_flow(n, rng)
-
-        def is_lawful(drawn: pd.DataFrame) -> NDArray[np.bool_]:
-            values, is_known, _ = layout.read(self._codec, chain.layout.variables, drawn)
-            return chain.layout.n_breaches(values, is_known) == 0
-
-        n_of_flow, draw = rng.binomial(n, self.flow_share_), partial(self._draw_from_flow, rng=rng)
-        parts = blend.lawful_draws(n_of_flow, draw, is_lawful, chain.most_redraws)
-        shape = n - sum(map(len, parts)), self.n_features_in_
-        values = chain.draw(np.full(shape, np.nan), np.zeros(shape, bool), rng)
-        parts.append(layout.write(self._codec, chain.layout.variables, values, rng))
+        model, n_due, parts = self._masked(), rng.binomial(n, self.flow_share_), []
+        # A flow knows no rules, so it draws again for each row that breaks one.
+        while n_due and len(parts) < self._chain.most_redraws:
+            drawn = self._draw_from_flow(n_due, rng)
+            parts.append(drawn[model.keeps_the_rules(drawn)])
+            n_due -= len(parts[-1])
+        parts.append(model.draw(n - sum(map(len, parts)), rng))
         frame = pd.concat([part for part in parts if len(part)] or parts[-1:])
         return frame.iloc[rng.permutation(n)].reset_index(drop=True)
 
@@ -389,35 +371,22 @@ class DensityEstimator(DensityMixin, TableEstimator):
             states, coordinates = self._in_float64().sample(n, generator)
         return self._codec.decode(states.cpu(), coordinates.cpu(), rng)
 
-    def _draw_given(self, n: int, given: Mapping[Any, Any], rng: Generator) -> pd.DataFrame:
-        names, given = list(self.column_kinds_), {str(name): v for name, v in given.items()}
-        row = self._read_table(filling.as_row(given, names))
-        chain = self._conditioner()
-        reading = layout.read(self._codec, chain.layout.variables, row)
-        filling.check_condition(chain.layout, names, given, reading)
-        is_given = np.isin(names, list(given))
-        values = chain.draw(reading.values.repeat(n, 0), np.tile(is_given, (n, 1)), rng)
-        drawn = layout.write(self._codec, chain.layout.variables, values, rng)
-        return filling.with_rare_labels(drawn, row[list(given)], self._codec)
-
     def _written(self, frame: pd.DataFrame) -> pd.DataFrame:
         kinds = self.column_kinds_
         return pd.DataFrame({name: KINDS[kind].write(frame[name]) for name, kind in kinds.items()})
 
-    def _conditioner(self) -> Chain:
+    def _masked(self) -> MaskedModel:
         """A flow has no conditionals, so on first need a masked network learns from its draws."""
-        if self._chain is None and self._student is None:
+        if (chain := self._chain or self._student) is None:
             _check_width(self.n_features_in_, "conditioning on cells")
             rng = np.random.default_rng(0)
-            lessons, options = self._lessons(rng), DensityEstimator().get_params()
-            options["max_steps"] = min(self.max_steps or _STEPS_OF_A_STUDENT, _STEPS_OF_A_STUDENT)
-            trainer = Trainer(self._codec, lessons, options, rng)
-            trainer.train(lessons, trainer.steps, trainer.rate)
-            self._student = trainer.chain()
-        return self._chain or self._student  # type: ignore[return-value]
-
-    def _lessons(self, rng: Generator) -> Part:
-        return Part(self._draw_from_flow(_DRAWS_FOR_A_STUDENT, rng), np.ones(_DRAWS_FOR_A_STUDENT))
+            drawn = self._draw_from_flow(_DRAWS_FOR_A_STUDENT, rng)
+            rows = Split(drawn, np.ones(len(drawn)))
+            n_steps = min(self.max_steps or _STEPS_OF_A_STUDENT, _STEPS_OF_A_STUDENT)
+            trainer = Trainer(self._codec, rows, Settings(), rng)
+            trainer.train(rows, n_steps, trainer.rate)
+            chain = self._student = trainer.chain()
+        return MaskedModel(self._codec, chain)
 
     def _in_float64(self) -> RowDensity:
         """A private copy in which rounding no longer ties a row's score to its batch."""
@@ -435,9 +404,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
             "hidden_size": self.hidden_size or max(64, min(2 * n_columns, 512), n_columns),
             "n_hidden": 1 if self.n_hidden is None else self.n_hidden,
             "cond_label_size": sum(self._codec.state_counts) or None,
-            "lu": self.lu,
-            "actnorm": self.actnorm,
-            "batch_norm": self.batch_norm,
+            **{name: getattr(self, name) for name in _LAYERS},
             "mixture_components": n_components or None,
         }
 
@@ -450,9 +417,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
     def _build_network(self, n_points: int) -> RowDensity:
         counts, n_columns = self._codec.state_counts, self._codec.n_coordinates
         state_model = StateModel(counts, self._architecture["hidden_size"]) if counts else None
-        return RowDensity(
-            state_model, self._build_flow(n_columns) if n_columns else None, n_columns, n_points
-        )
+        flow = self._build_flow(n_columns) if n_columns else None
+        return RowDensity(state_model, flow, n_columns, n_points)
 
     def _state(self) -> dict[str, Any]:
         arrays = None if self._network is None else state_arrays(self._network)
