@@ -8,9 +8,8 @@ from priorflow import Classifier, DensityEstimator, Regressor, load
 from priorflow.io import read_table
 from priorflow.io.reader import read_for_fit, read_for_model
 from priorflow.report.evaluation import Evaluation
-from priorflow.report.memory import memory_of
+from priorflow.report.memory import find_overlap, memory_of
 from priorflow.report.novelty import Unfamiliar
-from priorflow.report.overlap import find_overlap
 from priorflow.report.page import write_report
 from priorflow.table.columns import CategoryColumn, NumberColumn
 from priorflow.table.kinds import KINDS
@@ -144,6 +143,6 @@ def test_files_and_the_report_take_the_kinds(table, tmp_path):
     model = linear().fit(training.features, training.target)
     X.assign(y=y, angle=X["angle"] + 360).to_csv(path, index=False)
     later = read_for_model(path, model.column_kinds_, "regression", memory_of(training), target="y")
-    assert find_overlap(later, later.memory["rows"]).is_seen.all()
+    assert find_overlap(later).is_seen.all()
     write_report(Evaluation.of(model, later), "m", tmp_path / "report.html")
     assert "Scores by segment: grade" in (tmp_path / "report.html").read_text()

@@ -239,9 +239,9 @@ def test_classes_get_an_auc_and_a_confusion_matrix():
 def test_rows_that_err_together_are_worth_fewer():
     errors = np.random.default_rng(0).normal(size=40) + 0.1
     groups = np.arange(2000) // 50
-    assert chance.independent_rows(errors[groups], groups) == pytest.approx(40, abs=1)
-    assert chance.p_value(errors[groups], groups) == pytest.approx(
-        chance.p_value(errors, None), 0.1
+    assert chance.effective_sample_size(errors[groups], groups) == pytest.approx(40, abs=1)
+    assert chance.Estimate.of(errors[groups], groups).p_value == pytest.approx(
+        chance.Estimate.of(errors, None).p_value, 0.1
     )
 
 

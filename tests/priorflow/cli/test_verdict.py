@@ -77,7 +77,7 @@ def verdict(model, table):
 @pytest.fixture(scope="module", autouse=True)
 def folder(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("verdict")), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "panels", lambda *_: [])  # the figures take most of the time
+        patch.setattr(page, "charts", lambda *_: [])  # the figures take most of the time
         yield
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from priorflow.plain import Floats
 from priorflow.target import survival
 from priorflow.target.censoring import has_ranges, known_values, read_ranges
 
@@ -25,8 +26,6 @@ __all__ = [
     "pit",
     "regression_scores",
 ]
-
-Floats = NDArray[np.float64]
 
 _CRPS_NODES = 97
 _NODES_AT_ONCE = 16
@@ -276,13 +275,12 @@ def classification_scores(
     >>> round(scores["brier"], 3), scores["accuracy"]
     (0.2, 0.5)
     """
-    log_probs = class_log_probs(probabilities, labels, classes)
+    confidence, accuracy, counts = confidence_bins(probabilities, labels, classes)
     probabilities, is_label = _one_hot(probabilities, labels, classes)
     of_label = (probabilities * is_label).sum(axis=1)
     squared_error = (probabilities**2).sum(axis=1) - 2 * of_label + 1
-    confidence, accuracy, counts = _confidence_bins(probabilities, is_label, 15)
     return {
-        "nll": -float(np.mean(np.maximum(log_probs, np.log(_SMALLEST_PROBABILITY)))),
+        "nll": -float(np.mean(np.log(np.maximum(of_label, _SMALLEST_PROBABILITY)))),
         "brier": float(np.mean(squared_error) / (2 if probabilities.shape[1] == 2 else 1)),
         "ece": float(np.average(np.abs(accuracy - confidence), weights=counts)),
         "accuracy": float(np.average(accuracy, weights=counts)),
@@ -316,12 +314,7 @@ def confidence_bins(
     probabilities: ArrayLike, labels: ArrayLike, classes: ArrayLike, n_bins: int = 15
 ) -> tuple[Floats, Floats, NDArray[np.intp]]:
     """The top class's mean probability, its accuracy and the row count, in each occupied bin."""
-    return _confidence_bins(*_one_hot(probabilities, labels, classes), n_bins)
-
-
-def _confidence_bins(
-    probabilities: Floats, is_label: NDArray[np.bool_], n_bins: int
-) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    probabilities, is_label = _one_hot(probabilities, labels, classes)
     confidence = probabilities.max(axis=1)
     correct = is_label[np.arange(len(is_label)), probabilities.argmax(axis=1)]
     bins = np.minimum((confidence * n_bins).astype(int), n_bins - 1)

@@ -66,11 +66,9 @@ def column_advice(table: TypedTable) -> Iterator[Advice]:
 
 def _is_identifier(column: pd.Series, kind: str) -> bool:
     present = column.dropna()
-    if (
-        kind in ("date", "text")
-        or len(present) < _FEWEST_ROWS
-        or present.nunique() < 0.95 * len(present)
-    ):
+    if kind in ("date", "text") or len(present) < _FEWEST_ROWS:
+        return False
+    if present.nunique() < 0.95 * len(present):
         return False
     if kind == "categorical":
         return True

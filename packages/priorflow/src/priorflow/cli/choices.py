@@ -1,15 +1,22 @@
 """From the options of `priorflow fit` to an estimator."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import priorflow
 from priorflow.cli.messages import flag_for
-from priorflow.cli.saved import ESTIMATORS
 from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable
 from priorflow.io.roles import RELATIONS
 from priorflow.table.levels import level_key
+
+ESTIMATORS = {
+    "regression": "Regressor",
+    "classification": "Classifier",
+    "density": "DensityEstimator",
+}
+_SIGNS = {"1": 1, "+1": 1, "up": 1, "-1": -1, "down": -1}
 
 
 def read_choices(choices: dict[str, Any]) -> dict[str, Any]:
@@ -18,13 +25,41 @@ def read_choices(choices: dict[str, Any]) -> dict[str, Any]:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", parameters["device"]):
         raise InputError(f"--device takes cpu or cuda; got {quoted(parameters['device'])}")
     for name, (read, form) in _READERS.items():
-        try:
-            if parameters.get(name, "auto") != "auto":
-                parameters[name] = read(parameters[name])
-        except ValueError:
-            given = listed([choices[name]] if isinstance(choices[name], str) else choices[name])
-            raise InputError(f"{flag_for(name)} takes {form}; got {given}") from None
+        if (text := parameters.get(name, "auto")) != "auto":
+            parameters[name] = _read(name, text, read, form)
+    for name in _PAIRS:
+        if name in parameters:
+            parameters[name] = read_pairs(name, parameters[name])
     return parameters
+
+
+def read_pairs(option: str, texts: list[str]) -> dict[str, Any] | str:
+    """The values of a repeated option, by name.
+
+    >>> read_pairs("monotonic", ["income=down", "debt=1"])
+    {'income': -1, 'debt': 1}
+    """
+    if option == "class_weight" and texts == ["balanced"]:
+        return "balanced"
+    read_value, form = _PAIRS[option]
+
+    def read_pair(text: str) -> tuple[str, Any]:
+        name, value = text.rsplit("=", 1)
+        return name, read_value(value.strip())
+
+    pairs: dict[str, Any] = {}
+    for name, value in (_read(option, text, read_pair, form) for text in texts):
+        if name in pairs and pairs[name] != value:
+            raise InputError(f"{flag_for(option)} names {quoted(name)} twice")
+        pairs[name] = value
+    return pairs
+
+
+def _read(option: str, text: str, read: Callable[[str], Any], form: str) -> Any:
+    try:
+        return read(text)
+    except (KeyError, ValueError):
+        raise InputError(f"{flag_for(option)} takes {form}; got {quoted(text)}") from None
 
 
 def new_estimator(table: TypedTable, parameters: dict[str, Any]) -> Any:
@@ -63,13 +98,10 @@ def _support(text: str) -> tuple[float | None, float | None]:
     return low, high
 
 
-def _class_weights(texts: list[str]) -> str | dict[str, float]:
-    if texts == ["balanced"]:
-        return "balanced"
-    weights = {label: float(weight) for label, weight in (text.rsplit("=", 1) for text in texts)}
-    if not all(0 <= weight < float("inf") for weight in weights.values()):
-        raise ValueError(weights)
-    return weights
+def _weight(text: str) -> float:
+    if not 0 <= float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
 
 
 def _atoms(text: str) -> list[float] | None:
@@ -81,5 +113,9 @@ _READERS: dict[str, tuple[Any, str]] = {
     "grid": (lambda text: None if text == "none" else float(text), "a step or 'none'"),
     "atoms": (_atoms, "numbers such as 0,500, or 'none'"),
     "members": (lambda text: [name.strip() for name in text.split(",")], "names"),
-    "class_weight": (_class_weights, "CLASS=WEIGHT or 'balanced'"),
+}
+_PAIRS: dict[str, tuple[Any, str]] = {
+    "class_weight": (_weight, "CLASS=WEIGHT or 'balanced'"),
+    "costs": (float, "CLASS=COST, such as fraud=20"),
+    "monotonic": (lambda text: _SIGNS[text.lower()], "COLUMN=up or COLUMN=down"),
 }

@@ -5,10 +5,11 @@ from typing import Any
 
 from priorflow import metrics
 from priorflow.cli.saved import SavedModel, blaming
-from priorflow.cli.shell import say
+from priorflow.cli.shell import say, say_notes
 from priorflow.io.errors import InputError
 from priorflow.io.writer import check_output
-from priorflow.report.evaluation import Evaluation, figure
+from priorflow.report.evaluation import Evaluation
+from priorflow.report.words import figure
 
 
 def run_conformalize(
@@ -25,8 +26,7 @@ def run_conformalize(
             raise InputError(f"{data}: the guarantee needs fresh rows, but {before.flattery}")
         after = estimator.conformalize(table.features, table.outcomes).predict_dist(table.features)
     estimator.save(output)
-    for note in [*table.sheet.notes, *before.caveats]:
-        say(f"note: {note}")
+    say_notes([*table.sheet.notes, *before.caveats])
     for when, dist in (("Before", before.prediction), ("Now", after)):
         say(f"{when}: {_describe(dist, before.outcomes)}", aside=False)
     say(f"Wrote {output}, calibrated on {len(table.features):,} rows", aside=False)

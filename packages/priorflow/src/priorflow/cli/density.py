@@ -11,7 +11,8 @@ from pandas.api import types
 from pandas.tseries.api import guess_datetime_format
 
 from priorflow.cli.saved import SavedModel, blaming
-from priorflow.cli.shell import say
+from priorflow.cli.shell import say, say_notes
+from priorflow.distributions.answers import beside
 from priorflow.io.errors import InputError, check_limit, listed
 from priorflow.io.passthrough import rows_to_write
 from priorflow.io.reader import TypedTable
@@ -24,11 +25,7 @@ def run_impute(
 ) -> None:
     check_table_output(output, model, data)
     saved = SavedModel(model)
-    if saved.task != "density":
-        raise InputError(
-            f"{model}: impute needs a model of whole rows, and this is a {saved.task} model; "
-            "fit one with --task density"
-        )
+    saved.require("density", "impute needs a model of whole rows", "; fit one with --task density")
     table = saved.read(data, **reading)
     check_limit("--draws", (n_draws or 1) * table.sheet.cells.size, "cells")
     check_shape(output, (n_draws or 1) * len(table.features), table.sheet.cells.shape[1] + 1)
@@ -37,14 +34,11 @@ def run_impute(
     rows, each = rows_to_write(table, output.suffix.lower()), filled if n_draws else [filled]
     written = pd.concat([_with_fillings(rows, table, own) for own in each])
     if n_draws:
-        name = "imputation"
-        while name in written:
-            name = f"predicted_{name}"
-        written[name] = np.arange(1, n_draws + 1).repeat(len(rows))
+        numbers = np.arange(1, n_draws + 1).repeat(len(rows))
+        written = beside(written, pd.DataFrame({"imputation": numbers}))
     if len(empty := each[0].columns[each[0].isna().any()]):
         table.sheet.notes.append(f"left {listed(empty, 5)} unfilled: no value is common enough")
-    for note in table.sheet.notes + write_table(written, output, table.sheet.pandas_types):
-        say(f"note: {note}")
+    say_notes(table.sheet.notes + write_table(written, output, table.sheet.pandas_types))
     n_filled = int((table.features.isna() & each[0].notna()).to_numpy().sum())
     copies = f", in each of {n_draws:,} tables" if n_draws else ""
     say(f"Filled {n_filled:,} gap{'s' * (n_filled != 1)}{copies}, and wrote {output}", aside=False)
@@ -62,8 +56,7 @@ def write_synthetic_rows(
     with blaming(saved.path):
         drawn = saved.estimator.sample(n_draws, seed, given=condition)
     rows = pd.DataFrame(drawn, columns=names).infer_objects()
-    for note in write_table(rows.apply(_whole_numbers), output):
-        say(f"note: {note}")
+    say_notes(write_table(rows.apply(_whole_numbers), output))
     say(f"Wrote {n_draws:,} synthetic rows to {output}", aside=False)
 
 
@@ -102,9 +95,8 @@ def _whole_numbers(column: pd.Series) -> pd.Series:
     if not types.is_float_dtype(column):
         return column
     numbers = column.dropna()
-    return (
-        column.astype("Int64") if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else column
-    )
+    are_whole = (numbers % 1 == 0) & (numbers.abs() < 2**53)
+    return column.astype("Int64") if are_whole.all() else column
 
 
 def _spelled(fillings: pd.Series, texts: pd.Series, values: pd.Series) -> pd.Series:
@@ -113,9 +105,7 @@ def _spelled(fillings: pd.Series, texts: pd.Series, values: pd.Series) -> pd.Ser
         with warnings.catch_warnings(action="ignore"):
             forms = [guess_datetime_format(texts.iloc[0], first) for first in (False, True)]
         for form in filter(None, forms):
-            if (
-                pd.to_datetime(texts, format=form, errors="coerce", utc=True).array
-                == pd.to_datetime(values, utc=True).array
-            ).all():
+            parsed = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+            if (parsed.array == pd.to_datetime(values, utc=True).array).all():
                 return fillings.dt.strftime(form)
     return exact_text(fillings)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from priorflow.cli.saved import SavedModel, blaming
-from priorflow.cli.shell import say, say_table
+from priorflow.cli.shell import say, say_notes, say_table
 from priorflow.io.writer import check_output
 from priorflow.report.evaluation import Evaluation
 from priorflow.report.novelty import describe_drift
@@ -20,7 +20,7 @@ def run_evaluate(
     report: Path | None,
     as_json: bool,
     by: list[str],
-    costs: dict[str, float] | None,
+    costs: list[str] | None,
     reading: dict[str, Any],
 ) -> None:
     if report is not None:
@@ -36,8 +36,7 @@ def run_evaluate(
             from priorflow.report.page import write_report
 
             verdict = write_report(evaluation, model.name, report, segments=segments)
-    for note in [*table.sheet.notes, *evaluation.caveats]:
-        say(f"note: {note}")
+    say_notes([*table.sheet.notes, *evaluation.caveats])
     if evaluation.flattery:
         say(f"warning: {evaluation.flattery}")
     if drift := describe_drift(saved.estimator, table.features):

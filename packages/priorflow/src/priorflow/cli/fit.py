@@ -11,11 +11,12 @@ from priorflow.cli.hold_out import hold_out
 from priorflow.cli.messages import fit_warnings
 from priorflow.cli.progress import showing_progress
 from priorflow.cli.saved import blaming, remember
-from priorflow.cli.shell import end_start_up, say
+from priorflow.cli.shell import end_start_up, say, say_notes
 from priorflow.io.errors import InputError, listed, quoted
 from priorflow.io.reader import TypedTable, read_for_fit
 from priorflow.io.writer import check_output
-from priorflow.report.evaluation import Evaluation, figure
+from priorflow.report.evaluation import Evaluation
+from priorflow.report.words import figure
 from priorflow.table.kinds import KINDS
 
 _MEANINGS = {
@@ -61,8 +62,7 @@ def run_fit(
             trial = _fit(new_estimator(table, parameters), training, give_advice)
             evaluation = Evaluation.of(trial, held)
             say_scores(evaluation)
-            for note in evaluation.caveats:
-                say(f"note: {note}")
+            say_notes(evaluation.caveats)
             say(f"Fitting again, on all {len(table.features):,} rows", aside=False)
         _fit(estimator, table, give_advice)
     remember(estimator, table, give_advice.said)

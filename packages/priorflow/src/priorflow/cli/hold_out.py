@@ -38,9 +38,8 @@ def hold_out(table: TypedTable, seed: int) -> tuple[TypedTable, TypedTable, str]
     sides = splitter.hold_out(np.unique(originals))
     training, held = (np.flatnonzero(np.isin(originals, side)) for side in sides)
     ways = {"the latest by": relations.order_by, "whole groups of": relations.group_by}
-    way = (
-        ", and ".join(f"{how} {quoted(name)}" for how, name in ways.items() if name) or "at random"
-    )
+    phrases = [f"{how} {quoted(name)}" for how, name in ways.items() if name]
+    way = ", and ".join(phrases) or "at random"
     if labels is not None and not (known := labels.iloc[held].isin(labels.iloc[training])).all():
         held, way = held[known], f"{way}, less {(~known).sum():,} of classes that the others lack"
         if not len(held):

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from priorflow.cli.decisions import read_costs, read_monotonic
 from priorflow.cli.shell import TableCommand
 
 app = typer.Typer(
@@ -169,9 +168,9 @@ def fit(
         "members": members,
         "atoms": atoms,
         "class_weight": class_weight or None,
-        "costs": read_costs(cost),
+        "costs": cost or None,
         "series_by": series_by or None,
-        "monotonic": read_monotonic(monotonic),
+        "monotonic": monotonic or None,
         "conformal": conformal or None,
         "max_steps": max_steps,
         "device": device,
@@ -235,7 +234,7 @@ def predict(
         context.fail("Missing option '--output' / '-o'.")
     else:
         reasons = (explain, explain_output, explain_only) if explain else None
-        asked = Asked(level, quantiles, reasons, read_costs(cost), sets or per_class, per_class)
+        asked = Asked(level, quantiles, reasons, cost, sets or per_class, per_class)
         run_predict(model, data, output, asked, context.obj)
 
 
@@ -302,7 +301,7 @@ def evaluate(
 
     reading = context.obj | {"skip_missing_target": skip_missing_target}
     reading["censoring"] = {"event": event, "upper": upper}
-    run_evaluate(model, data, target, report, as_json, by or [], read_costs(cost), reading)
+    run_evaluate(model, data, target, report, as_json, by or [], cost, reading)
 
 
 @app.command(cls=TableCommand)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from priorflow.cli.density import write_synthetic_rows
 from priorflow.cli.saved import SavedModel, blaming
-from priorflow.cli.shell import say, say_table
+from priorflow.cli.shell import say, say_notes, say_table
 from priorflow.distributions.answers import (
     beside,
     percent,
@@ -21,8 +21,9 @@ from priorflow.io.passthrough import rows_to_write
 from priorflow.io.reader import TypedTable
 from priorflow.io.text import as_text
 from priorflow.io.writer import check_shape, check_table_output, write_table
-from priorflow.report.evaluation import describe_threshold, figure, is_conformal
+from priorflow.report.evaluation import describe_threshold, is_conformal
 from priorflow.report.novelty import Unfamiliar, describe_drift
+from priorflow.report.words import figure
 
 _MOST_PRINTED_TOTALS = 50
 
@@ -33,7 +34,7 @@ class Asked(NamedTuple):
     level: float
     quantiles: list[float]
     reasons: tuple[int, str | None, str | None] | None
-    costs: dict[str, float] | None
+    costs: list[str] | None
     sets: bool
     per_class: bool
 
@@ -46,8 +47,8 @@ def run_predict(
     saved = SavedModel(model)
     if asked.reasons and saved.task == "density":
         raise InputError(f"{model}: --explain needs a target, and a density model has none")
-    if asked.sets and saved.task != "classification":
-        raise InputError(f"{model}: sets are of classes, and this is a {saved.task} model")
+    if asked.sets:
+        saved.require("classification", "sets are of classes")
     saved.set_costs(asked.costs)
     table, estimator = saved.read(data, **reading), saved.estimator
     check_shape(output, *table.sheet.cells.shape)
@@ -88,8 +89,7 @@ def run_totals(
         check_table_output(output, model, data)
     _check_levels(level, quantiles)
     saved = SavedModel(model)
-    if saved.task != "regression":
-        raise InputError(f"{model}: --total adds up numbers, and this is a {saved.task} model")
+    saved.require("regression", "--total adds up numbers")
     table, estimator = saved.read(data, **reading), saved.estimator
     names = list(dict.fromkeys(table.sheet.find_column(name) for name in by))
     with blaming(data, table.sheet.unit):
@@ -105,8 +105,7 @@ def run_totals(
         say(f"Expected totals, with their {percent(level)}% ranges", aside=False)
         say_table([*names, "rows", *shown], cells)
     if output is None:
-        for note in table.sheet.notes:
-            say(f"note: {note}")
+        say_notes(table.sheet.notes)
     else:
         n_notes = len(table.sheet.notes)
         rows = rows_to_write(table, output.suffix.lower())[names].iloc[totals.index]
@@ -160,6 +159,5 @@ def _write(table: TypedTable, rows: pd.DataFrame, answers: pd.DataFrame, output:
     for name, new_name in zip(answers, answered.columns[rows.shape[1] :], strict=True):
         if new_name != name:
             table.sheet.notes.append(f"the file has a column {name!r}; the new one is {new_name!r}")
-    for note in table.sheet.notes + write_table(answered, output, table.sheet.pandas_types):
-        say(f"note: {note}")
+    say_notes(table.sheet.notes + write_table(answered, output, table.sheet.pandas_types))
     say(f"Wrote {len(rows):,} row{'s' * (len(rows) > 1)} to {output}", aside=False)

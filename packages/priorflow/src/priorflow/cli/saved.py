@@ -2,22 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import priorflow
+from priorflow.cli.choices import ESTIMATORS, read_pairs
 from priorflow.cli.messages import in_our_terms
 from priorflow.cli.shell import end_start_up
 from priorflow.io.columns import ColumnReader
 from priorflow.io.errors import InputError
 from priorflow.io.reader import TypedTable, read_for_model
-from priorflow.io.roles import RELATIONS
-
-ESTIMATORS = {
-    "regression": "Regressor",
-    "classification": "Classifier",
-    "density": "DensityEstimator",
-}
+from priorflow.table.relations import Relations
 
 _KEY = "training_file"
 
@@ -44,33 +40,28 @@ class SavedModel:
         self.task = {name: task for task, name in ESTIMATORS.items()}[type(self.estimator).__name__]
         self._memory = self.estimator.metadata_.get(_KEY, {})
 
-    def set_costs(self, costs: dict[str, float] | None) -> None:
+    def require(self, task: str, why: str, remedy: str = "") -> None:
+        if self.task != task:
+            raise InputError(f"{self.path}: {why}, and this is a {self.task} model{remedy}")
+
+    def set_costs(self, texts: list[str] | None) -> None:
         """In place of the model's own, if any are given."""
-        if costs is None:
-            return
-        if self.task != "classification":
-            raise InputError(f"{self.path}: --cost is for classes, and this is a {self.task} model")
-        with blaming(self.path):
-            self.estimator.set_params(costs=costs)._cost_matrix()
+        if texts:
+            self.require("classification", "--cost is for classes")
+            with blaming(self.path):
+                self.estimator.set_params(costs=read_pairs("costs", texts))._cost_matrix()
 
     def read(self, data: Path, **options: Any) -> TypedTable:
         kinds = self.estimator.column_kinds_
         memory = {"target": self.estimator.target_name_} | self._memory
-        relations = {
-            role: getattr(getattr(self.estimator, "_relations", None), role, None)
-            for role in RELATIONS
-        }
-        roles = {role: str(name) for role, name in relations.items() if name is not None}
+        relations = getattr(self.estimator, "_relations", Relations())
+        roles = {role: name for role, name in asdict(relations).items() if name is not None}
         memory["roles"] = memory.get("roles", {}) | roles
         table = read_for_model(data, kinds, self.task, memory, **options)
         with blaming(data, table.sheet.unit):
-            is_joint = (
-                self.task == "regression" and self.estimator.predict(table.features[:1]).size > 1
-            )
-        if is_joint:
-            raise InputError(
-                f"{self.path}: a model of several targets can be used from Python only"
-            )
+            if self.task == "regression" and self.estimator.predict(table.features[:1]).size > 1:
+                problem = "a model of several targets can be used from Python only"
+                raise InputError(f"{self.path}: {problem}")
         return table
 
     def read_with_outcomes(self, data: Path, target: str | None, **options: Any) -> TypedTable:

@@ -69,6 +69,11 @@ def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in text)
 
 
+def say_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        say(f"note: {note}")
+
+
 def say(message: str, *, aside: bool = True) -> None:
     """Print one line, with no control character from a user's file. Asides go to stderr."""
     typer.echo(_printable(message), err=aside)

@@ -57,15 +57,15 @@ class Horizon:
     def means(self, parts: Indices) -> pd.DataFrame:
         """The `actual` share, allowing for censoring, and the `expected` one, in each part."""
         expected = pd.Series(self.risk).groupby(parts).mean()
-        actual = [
-            self._ended(self.low[parts == at], self.high[parts == at]) for at in expected.index
-        ]
+        each, times = [parts == at for at in expected.index], np.array([self.time])
+        actual = [1 - known_survival(self.low[rows], self.high[rows], times)[0] for rows in each]
         return pd.DataFrame({"actual": actual, "expected": expected})
 
-    def _ended(self, low: Floats, high: Floats) -> float:
-        [left] = observed_survival(low, high, np.array([self.time]))
-        # Past its last row a curve is unknown, unless it has fallen to zero.
-        return 1 - left if left == 0 or self.time <= known_values(low, high).max() else np.nan
+
+def known_survival(low: Floats, high: Floats, times: Floats) -> Floats:
+    """The observed survival curve. Past its last row it is NaN, unless it has fallen to zero."""
+    left = observed_survival(low, high, times)
+    return np.where((times <= known_values(low, high).max()) | (left == 0), left, np.nan)
 
 
 def horizons_of(evaluation: Evaluation) -> list[Horizon]:
@@ -84,9 +84,8 @@ def of_class(evaluation: Evaluation, position: int) -> Actuals:
     dist = evaluation.prediction
     label, chances = dist.classes[position], dist.probabilities[:, position]
     actual, ones = (evaluation.outcomes == label) * 1.0, np.ones(len(chances))
-    return Actuals(
-        f"share of {quoted(label)}", actual, chances, chances, ones, chances * (1 - chances)
-    )
+    variances = chances * (1 - chances)
+    return Actuals(f"share of {quoted(label)}", actual, chances, chances, ones, variances)
 
 
 def actuals_of(evaluation: Evaluation) -> Actuals | Horizon | None:
@@ -98,8 +97,7 @@ def actuals_of(evaluation: Evaluation) -> Actuals | Horizon | None:
         return of_class(evaluation, evaluation.rare_class) if len(dist.classes) == 2 else None
     if evaluation.ends is not None:
         return horizons_of(evaluation)[-1]
-    ones = np.ones(len(y))
-    quantity, exposure = f"mean {table.target.name}", ones
+    quantity, exposure = f"mean {table.target.name}", np.ones(len(y))
     if name := table.roles.get("exposure"):
         quantity, exposure = f"{table.target.name} per {name}", table.features[name].to_numpy()
     return Actuals(quantity, y, dist.mean, dist.mean / exposure, exposure, dist.std**2)

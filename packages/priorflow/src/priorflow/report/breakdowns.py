@@ -9,9 +9,9 @@ import pandas as pd
 
 from priorflow.io.errors import quoted
 from priorflow.plain import Indices
-from priorflow.report.actuals import Actuals, Horizon, bands
-from priorflow.report.evaluation import Evaluation, figure
-from priorflow.report.words import brief, plain, share
+from priorflow.report.actuals import actuals_of, bands
+from priorflow.report.evaluation import Evaluation
+from priorflow.report.words import brief, figure, plain, share
 
 _N_COLUMNS, _N_BANDS, _MOST_PARTS = 2, 4, 8
 _FEWEST_ROWS, _MOST_CLASSES, _CLASSES_WITH_NAMES = 30, 10, 3
@@ -70,18 +70,13 @@ def periods_of(evaluation: Evaluation) -> Parts | None:
     return Parts.of(table.features[name], _MOST_PARTS)
 
 
-def breakdowns(
-    evaluation: Evaluation,
-    actuals: Actuals | Horizon | None,
-    periods: Parts | None,
-    ranked: Sequence[str],
-) -> Iterator[Breakdown]:
+def breakdowns(evaluation: Evaluation, ranked: Sequence[str]) -> Iterator[Breakdown]:
     """`ranked` are the columns, the most important first."""
-    table = evaluation.table
+    table, periods = evaluation.table, periods_of(evaluation)
     if table.task == "classification":
         yield _confusion(evaluation)
     if periods is not None:
-        yield scores_by(f"Scores over time, by {periods.column}", evaluation, actuals, periods)
+        yield scores_by(f"Scores over time, by {periods.column}", evaluation, periods)
     if table.target is None or len(table.features) < _FEWEST_ROWS:
         return
     names = [name for name in ranked if table.written_as(name) in ("categorical", "numeric")]
@@ -90,19 +85,17 @@ def breakdowns(
     levels = [name for name in names if table.written_as(name) == "categorical"]
     for name in list(dict.fromkeys([*levels[:1], *names]))[:_N_COLUMNS]:
         segments = Parts.of(table.features[name], _N_BANDS)
-        yield scores_by(f"Scores by segment: {name}", evaluation, actuals, segments)
+        yield scores_by(f"Scores by segment: {name}", evaluation, segments)
 
 
-def scores_by(
-    title: str, evaluation: Evaluation, actuals: Actuals | Horizon | None, parts: Parts
-) -> Breakdown:
+def scores_by(title: str, evaluation: Evaluation, parts: Parts) -> Breakdown:
     dist, y, notes = evaluation.prediction, evaluation.outcomes, []
 
     def means(values: np.ndarray) -> pd.Series:
         return pd.Series(values).groupby(parts.codes).mean()
 
     columns = {"rows": pd.Series(np.bincount(parts.codes)).map("{:,}".format)}
-    if actuals is not None:
+    if (actuals := actuals_of(evaluation)) is not None:
         columns |= dict(actuals.means(parts.codes).map(_cell).items())
         notes.append(f"Actual and expected are the {actuals.quantity}.")
     if evaluation.table.task == "classification":

@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
         n_clusters = len(values) if clusters is None else len(np.unique(clusters))
         if n_clusters < 2 or not np.isfinite(values).all():
             return cls(0.0, np.inf, 1)
-        variance = values.var(ddof=1) / independent_rows(values, clusters)
+        variance = values.var(ddof=1) / effective_sample_size(values, clusters)
         error = np.sqrt(max(variance, least_variance / len(values)))
         return cls(float(values.mean()), float(error) + 1e-300, n_clusters - 1)
 
@@ -39,13 +39,11 @@ class Estimate(NamedTuple):
         return self._replace(mean=-self.mean).is_above(-value, chance)
 
 
-def p_value(gains: Floats, clusters: Indices | None) -> float:
-    """Of a t-test that the mean of `gains`, (N,), is zero."""
-    return Estimate.of(gains, clusters).p_value
+def effective_sample_size(values: Floats, clusters: Indices | None) -> int:
+    """How many independent rows would fix the mean of `values` as closely as these N do.
 
-
-def independent_rows(values: Floats, clusters: Indices | None) -> int:
-    """How many independent rows would fix the mean of `values` as closely as these N do."""
+    It is from the cluster-robust variance, which assumes nothing of how a cluster's rows relate.
+    """
     if clusters is None or not values.std():
         return len(values)
     codes = np.unique(clusters, return_inverse=True)[1]

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import entr
 
 from priorflow.io.errors import listed, quoted
 from priorflow.plain import Floats, Indices
 from priorflow.report import leaks
-from priorflow.report.actuals import Actuals, Horizon, of_class
+from priorflow.report.actuals import Actuals, Horizon, actuals_of, of_class
 from priorflow.report.amounts import Amounts
-from priorflow.report.breakdowns import Parts
+from priorflow.report.breakdowns import periods_of
 from priorflow.report.chance import Estimate
-from priorflow.report.coverage import Coverage
 from priorflow.report.evaluation import Evaluation
 from priorflow.report.words import plain, rounded, share
 
@@ -53,9 +53,8 @@ def is_too_narrow(misses: Floats, expected: float, clusters: Indices | None, cha
     return bool(excess.p_value < chance and misses.mean() > too_many)
 
 
-def on_average(
-    evaluation: Evaluation, actuals: Actuals | Horizon | None, periods: Parts | None
-) -> Check:
+def on_average(evaluation: Evaluation) -> Check:
+    actuals, periods = actuals_of(evaluation), periods_of(evaluation)
     if isinstance(actuals, Horizon):
         return _events_on_average(evaluation, actuals)
     if evaluation.table.task == "classification":
@@ -78,7 +77,8 @@ def on_average(
         return Check(_AVERAGE, "passed", f"Yes, as far as these rows show. {figures}")
     is_ratio = actuals.actual.min() >= 0 and actual > 0
     size = share(abs(expected / actual - 1)) if is_ratio else rounded(abs(expected - actual))
-    return Check(_AVERAGE, "failed", f"No. It is biased: {_side(sign)} by {size}{when}. {figures}")
+    side = bias_in_words(sign)
+    return Check(_AVERAGE, "failed", f"No. It is biased: {side} by {size}{when}. {figures}")
 
 
 def _classes_on_average(evaluation: Evaluation) -> Check:
@@ -97,7 +97,7 @@ def _classes_on_average(evaluation: Evaluation) -> Check:
     if not signs[worst]:
         which = " No class is further off." * (len(each) > 1)
         return Check(_AVERAGE, "passed", f"Yes, as far as these rows show. {figures}{which}")
-    side = _side(signs[worst])
+    side = bias_in_words(signs[worst])
     return Check(_AVERAGE, "failed", f"No. It is biased: its chances are {side}. {figures}")
 
 
@@ -115,22 +115,21 @@ def _events_on_average(evaluation: Evaluation, horizon: Horizon) -> Check:
     return Check(_AVERAGE, "passed", f"Yes, as far as these rows show. {figures}")
 
 
-def _side(sign: int) -> str:
+def bias_in_words(sign: int) -> str:
     return "too high" if sign > 0 else "too low"
 
 
-def honesty(evaluation: Evaluation, coverage: Coverage | None, amounts: Amounts | None) -> Check:
+def honesty(evaluation: Evaluation) -> Check:
     if evaluation.table.task == "classification":
         return _honesty_of_classes(evaluation)
-    clusters, expected = evaluation.clusters, 0.1
-    if coverage is None:
+    clusters, amounts, expected = evaluation.clusters, Amounts.of(evaluation), 0.1
+    if not evaluation.has_exact_numbers:
         misses = _chances_outside(evaluation.pit_ranges)
         figures = f"Its 90% ranges hold about {share(1 - misses.mean())} of the outcomes."
     else:
-        misses, expected = (
-            np.where(evaluation.is_inside, 0.0, 1.0),
-            max(1 - coverage.expected, 1e-3),
-        )
+        coverage = evaluation.coverages[0.9]
+        misses = np.where(evaluation.is_inside, 0.0, 1.0)
+        expected = max(1 - coverage.expected, 1e-3)
         figures = f"Its 90% ranges hold {share(coverage.held)} of the outcomes"
         figures += f", where it expects {share(coverage.expected)}" * (expected < 0.09) + "."
     is_narrow = is_too_narrow(misses, expected, clusters, CHANCE)
@@ -179,9 +178,9 @@ def _honesty_of_classes(evaluation: Evaluation) -> Check:
     return Check(_HONEST, "note", f"It is more cautious than it need be. {figures}")
 
 
-def leakage(evaluation: Evaluation, rises: Floats, ranked: list[str]) -> Iterator[Check]:
-    """`ranked` are the columns, the most important first, and `rises` their importances."""
-    table = evaluation.table
+def leakage(evaluation: Evaluation, rises: pd.Series) -> Iterator[Check]:
+    """`rises` are the columns' importances, the largest first."""
+    table, ranked = evaluation.table, list(rises.index)
     assert table.target is not None
     some = leaks.thinned(len(table.features))
     features, target = table.features.iloc[some], table.target.iloc[some]
@@ -190,11 +189,12 @@ def leakage(evaluation: Evaluation, rises: Floats, ranked: list[str]) -> Iterato
     used = [name for name in ranked if name not in known]
     copies = [name for name in used if leaks.is_copy(features[name], target, _COPY_CORRELATION)]
     terms = leaks.terms_of_target(features, target) if evaluation.has_exact_numbers else []
+    rests_on_one = rises.iloc[0] > _ONE_COLUMN * rises.clip(0).sum()
     if copies:
         seen = f"{listed(copies[:1])} looks like a copy of the outcome"
     elif len(terms) > 1:
         seen = f"the outcome is a weighted sum of {listed(terms, 5)}"
-    elif used[:1] == ranked[:1] and _is_nearly_perfect(evaluation) and _rests_on_one(rises):
+    elif used[:1] == ranked[:1] and _is_nearly_perfect(evaluation) and rests_on_one:
         seen = f"it is almost never wrong, and owes that to {quoted(ranked[0])} alone"
     else:
         return
@@ -212,7 +212,3 @@ def _is_nearly_perfect(evaluation: Evaluation) -> bool:
     if "rmse" in ours:
         return ours["rmse"] < (1 - _NEARLY_ALL) * theirs["rmse"]
     return ours.get("concordance", 0.0) > (1 + _NEARLY_ALL) / 2
-
-
-def _rests_on_one(rises: Floats) -> bool:
-    return bool(rises[0] > _ONE_COLUMN * rises.clip(0).sum())

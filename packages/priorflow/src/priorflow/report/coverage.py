@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from priorflow import metrics
 from priorflow.plain import Floats, Indices
-from priorflow.report.chance import independent_rows
+from priorflow.report.chance import effective_sample_size
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
 
@@ -28,11 +28,11 @@ class Coverage:
 
     @classmethod
     def of(
-        cls, dist: Any, y: Floats, level: float, is_conformal: bool, clusters: Indices | None
+        cls, level: float, dist: Any, y: Floats, is_conformal: bool, clusters: Indices | None
     ) -> "Coverage":
         low, high = dist.interval(level)
         is_inside = metrics.is_inside(y, low, high, dist.grid_step).astype(np.float64)
-        held, n_rows = float(is_inside.mean()), independent_rows(is_inside, clusters)
+        held, n_rows = float(is_inside.mean()), effective_sample_size(is_inside, clusters)
         if is_conformal:  # its promise does not rest on the model's own probabilities
             return cls(level, level, held, n_rows)
         mass = np.mean(dist.cdf(high) - dist.cdf_below(low))
@@ -47,9 +47,3 @@ class Coverage:
     @property
     def is_as_expected(self) -> bool:
         return bool(self.chance[0] <= self.held <= self.chance[1])
-
-
-def coverages(
-    dist: Any, y: Floats, is_conformal: bool, clusters: Indices | None = None
-) -> dict[float, Coverage]:
-    return {level: Coverage.of(dist, y, level, is_conformal, clusters) for level in LEVELS}

@@ -15,8 +15,9 @@ from priorflow.distributions.classes import ClassPredictive
 from priorflow.io.errors import listed, quoted
 from priorflow.io.reader import TypedTable
 from priorflow.plain import Floats, Indices
-from priorflow.report.memory import is_the_training_table, rows_before_the_end, rows_of_known_groups
-from priorflow.report.overlap import Overlap, find_overlap
+from priorflow.report import memory
+from priorflow.report.coverage import LEVELS, Coverage
+from priorflow.report.words import figure
 from priorflow.table.levels import level_key
 from priorflow.table.relations import Relations
 from priorflow.target.censoring import read_ranges
@@ -78,10 +79,8 @@ class Evaluation:
     def of(cls, estimator: Any, table: TypedTable) -> "Evaluation":
         n_rows, outcomes, baseline = len(table.features), None, None
         if table.task == "regression":
-            is_exact = table.ranges is None
-            outcomes = (
-                _in_support(table, table.target, estimator.support) if is_exact else table.ranges
-            )
+            if (outcomes := table.ranges) is None:
+                outcomes = _in_support(table, table.target, estimator.support)
             exposure = table.features.get(table.roles.get("exposure"))
             baseline = estimator.baseline_dist(n_rows, exposure)
         elif table.task == "classification":
@@ -154,6 +153,16 @@ class Evaluation:
         low, high = self.prediction.interval(0.9)
         return metrics.is_inside(self.outcomes, low, high, self.prediction.grid_step)
 
+    @cached_property
+    def coverages(self) -> dict[float, Coverage]:
+        """Of exact outcomes, by level."""
+        rows = self.prediction, self.outcomes, is_conformal(self.estimator), self.clusters
+        return {level: Coverage.of(level, *rows) for level in LEVELS}
+
+    @property
+    def target_name(self) -> str:
+        return "Whole rows" if self.table.target is None else str(self.table.target.name)
+
     @property
     def has_exact_numbers(self) -> bool:
         return self.table.task == "regression" and self.table.ranges is None
@@ -196,9 +205,9 @@ class Evaluation:
     def advantages(self) -> list[str]:
         """Where these rows are easier than those to come."""
         table, found = self.table, []
-        if n_known := rows_of_known_groups(table):
+        if n_known := memory.rows_of_known_groups(table):
             found.append(f"{n_known:,} rows are of groups that the model was trained on")
-        if n_early := rows_before_the_end(table):
+        if n_early := memory.rows_before_the_end(table):
             found.append(f"{n_early:,} rows are no later than the last training row")
         return found
 
@@ -207,15 +216,13 @@ class Evaluation:
         return self.prediction.log_prob(self.outcomes)
 
     @cached_property
-    def overlap(self) -> Overlap | None:
-        """None for a model that has no checksums of its training rows."""
-        memory = self.table.memory.get("rows")
-        return find_overlap(self.table, memory) if memory else None
+    def overlap(self) -> memory.Overlap | None:
+        return memory.find_overlap(self.table)
 
     @cached_property
     def flattery(self) -> str | None:
         """A warning, if the model was trained on some of these rows."""
-        if is_the_training_table(self.table):
+        if memory.is_the_training_table(self.table):
             return "these are the training rows, so the scores flatter the model"
         if self.overlap is None and (share := self._share_seen()):
             seen = f"about {share:.0%} of these rows are among the training rows"
@@ -273,15 +280,8 @@ def describe_threshold(estimator: Any) -> str | None:
         return None
     (first, second), threshold = estimator.classes_, estimator.threshold_
     label, least = (second, threshold) if threshold <= 0.5 else (first, 1 - threshold)
-    return (
-        f"by the costs, the prediction is {quoted(label)} where its probability is over {least:.1%}"
-    )
-
-
-def figure(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e12 else f"{value:#.4g}"
+    rule = f"the prediction is {quoted(label)} where its probability is over {least:.1%}"
+    return f"by the costs, {rule}"
 
 
 def _in_support(table: TypedTable, values: pd.Series, support: Any) -> Floats:

@@ -6,39 +6,37 @@ import numpy as np
 from scipy import stats
 
 from priorflow.io.errors import quoted
-from priorflow.plain import Floats
-from priorflow.report import chance, words
-from priorflow.report.actuals import Actuals, Horizon
+from priorflow.plain import Floats, Indices
+from priorflow.report.actuals import Actuals, actuals_of
+from priorflow.report.chance import Estimate
 from priorflow.report.coverage import Coverage
-from priorflow.report.evaluation import Evaluation, describe_threshold, figure, is_conformal
+from priorflow.report.evaluation import Evaluation, describe_threshold, is_conformal
 from priorflow.report.novelty import Unfamiliar
+from priorflow.report.words import figure, sentence
 
 _MOST_ROWS_FOR_A_RANGE = 200_000  # a total's range is simulated, row by row
 _SIGNIFICANCE = 0.05
 _WORTH_A_REASON = 0.91  # a fine grid adds less, and would be taken for the cause of any excess
 
 
-def findings(
-    evaluation: Evaluation, coverages: Mapping[float, Coverage], actuals: Actuals | Horizon | None
-) -> Iterator[str]:
+def findings(evaluation: Evaluation) -> Iterator[str]:
     table, overlap = evaluation.table, evaluation.overlap
     if table.target is not None:
         objection = evaluation.objection
         if objection:
             yield f"{objection}, so these figures come with no test."
-        if isinstance(actuals, Actuals):
+        if isinstance(actuals := actuals_of(evaluation), Actuals):
             yield _total(evaluation, actuals)
         if evaluation.has_exact_numbers:
-            yield from coverage_findings(
-                coverages, is_conformal(evaluation.estimator), not objection
-            )
+            conformal = is_conformal(evaluation.estimator)
+            yield from coverage_findings(evaluation.coverages, conformal, not objection)
         if threshold := describe_threshold(evaluation.estimator):
-            yield words.sentence(threshold)
+            yield sentence(threshold)
         yield from _against_the_baseline(evaluation, not objection)
         if evaluation.clusters is not None and not objection:
             rows = "in one group" if len(table.needed) < len(table.kinds) else "close in time"
             yield f"The tests allow for rows that err together because they are {rows}."
-    yield from map(words.sentence, evaluation.caveats)
+    yield from map(sentence, evaluation.caveats)
     if overlap is not None and overlap.is_seen.any() and not evaluation.flattery:
         yield (
             f"{overlap}. That may be chance: {overlap.repeat_share:.1%} of the training rows "
@@ -55,16 +53,12 @@ def _total(evaluation: Evaluation, actuals: Actuals) -> str:
         label = dist.classes[evaluation.rare_class]
         found = f"The class {quoted(label)} occurs in {actual:,.0f} of the rows"
         return f"{found}, where the model expects {expected:,.1f}{ratio}."
-    sentence = (
-        f"The outcomes add up to {figure(actual)}, where the model expects {figure(expected)}"
-    )
+    found = f"The outcomes add up to {figure(actual)}, where the model expects {figure(expected)}"
     if len(dist) > _MOST_ROWS_FOR_A_RANGE:
-        return f"{sentence}{ratio}."
+        return f"{found}{ratio}."
     [low], [high] = dist.sum().interval(0.9)
     side = "inside" if low <= actual <= high else "outside"
-    return (
-        f"{sentence}{ratio}. That is {side} the total's 90% range, {figure(low)} to {figure(high)}."
-    )
+    return f"{found}{ratio}. That is {side} the total's 90% range, {figure(low)} to {figure(high)}."
 
 
 def coverage_findings(
@@ -102,29 +96,31 @@ def _against_the_baseline(evaluation: Evaluation, judges: bool) -> Iterator[str]
     """Probabilities and single answers are judged apart: either can be good without the other."""
     ours, theirs, y = evaluation.prediction, evaluation.baseline, evaluation.outcomes
     scores, baseline_scores = evaluation.scores, evaluation.baseline_scores
-    clusters = evaluation.clusters
 
-    def sentence(subject: str, name: str, score: str, gains: Floats, p_value: float) -> str:
+    def compared(subject: str, name: str, score: str, gains: Floats) -> str:
         spell = "{:.1%}".format if name == "accuracy" else figure
         figures = f"{score} is {spell(scores[name])} against {spell(baseline_scores[name])}"
         if not judges:
             return f"{figures[0].upper()}{figures[1:]} for a baseline that ignores the features."
         verdict = "beats" if gains.mean() > 0 else "is worse than"
-        if not p_value < _SIGNIFICANCE:
+        if not _p_value(gains, evaluation.clusters, are_wins=name == "accuracy") < _SIGNIFICANCE:
             verdict = "cannot be told from"
             figures += f", a gap that chance could give on {len(y):,} rows"
         return f"In {subject}, it {verdict} a baseline that ignores the features: {figures}."
 
-    gains = evaluation.log_probs - theirs.log_prob(y)
-    yield sentence("its probabilities", "nll", "NLL", gains, chance.p_value(gains, clusters))
+    yield compared("its probabilities", "nll", "NLL", evaluation.log_probs - theirs.log_prob(y))
     if evaluation.has_exact_numbers:
-        gains = (theirs.mean - y) ** 2 - (ours.mean - y) ** 2
-        yield sentence("its means", "rmse", "RMSE", gains, chance.p_value(gains, clusters))
+        yield compared("its means", "rmse", "RMSE", (theirs.mean - y) ** 2 - (ours.mean - y) ** 2)
     elif evaluation.table.task == "classification":
-        gains = (ours.mode == y).astype(float) - (theirs.mode == y)
-        # McNemar's test: only the rows that exactly one of the two gets right say anything.
-        n_wins, n_decided = int((gains > 0).sum()), int(np.count_nonzero(gains))
-        p_value = stats.binomtest(n_wins, n_decided).pvalue if n_decided else 1.0
-        if clusters is not None:
-            p_value = max(p_value, chance.p_value(gains, clusters))
-        yield sentence("its likeliest classes", "accuracy", "accuracy", gains, p_value)
+        wins = (ours.mode == y).astype(float) - (theirs.mode == y)
+        yield compared("its likeliest classes", "accuracy", "accuracy", wins)
+
+
+def _p_value(gains: Floats, clusters: Indices | None, are_wins: bool) -> float:
+    of_the_mean = Estimate.of(gains, clusters).p_value
+    if not are_wins:
+        return of_the_mean
+    # McNemar's test: only the rows that exactly one of the two gets right say anything.
+    n_wins, n_decided = int((gains > 0).sum()), int(np.count_nonzero(gains))
+    exact = stats.binomtest(n_wins, n_decided).pvalue if n_decided else 1.0
+    return exact if clusters is None else max(exact, of_the_mean)

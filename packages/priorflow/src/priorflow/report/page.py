@@ -11,17 +11,14 @@ from jinja2 import Environment, StrictUndefined
 
 from priorflow.atomic import atomic_path
 from priorflow.io.text import as_text
-from priorflow.report import words
-from priorflow.report.actuals import actuals_of
-from priorflow.report.amounts import Amounts
-from priorflow.report.breakdowns import backtest_table, breakdowns, periods_of
-from priorflow.report.coverage import coverages
-from priorflow.report.evaluation import Evaluation, ScoreRow, figure, is_conformal
+from priorflow.report.breakdowns import backtest_table, breakdowns
+from priorflow.report.charts import charts
+from priorflow.report.evaluation import Evaluation, ScoreRow
 from priorflow.report.findings import findings
 from priorflow.report.importance import importances
-from priorflow.report.panels import panels
 from priorflow.report.segments import Segments
 from priorflow.report.verdict import Verdict, verdict_of
+from priorflow.report.words import figure, plain, rounded
 
 _SURPRISING_ROWS = 6
 _SHOWN_COLUMNS = 10
@@ -40,43 +37,28 @@ def write_report(
 
     `saved` is the model in the file, with its fit's warnings, if a trial fit was evaluated for it.
     """
-    table, ranked, by_level = evaluation.table, importances(evaluation), {}
-    actuals, amounts, periods = (
-        actuals_of(evaluation),
-        Amounts.of(evaluation),
-        periods_of(evaluation),
-    )
-    if evaluation.has_exact_numbers:
-        dist, conformal = evaluation.prediction, is_conformal(evaluation.estimator)
-        by_level = coverages(dist, evaluation.outcomes, conformal, evaluation.clusters)
+    table, ranked = evaluation.table, importances(evaluation)
     notes = (evaluation.estimator if saved is None else saved).metadata_
     backtest, names = notes.get("backtest"), list(ranked.rises.index)
-    verdict = verdict_of(
-        evaluation,
-        actuals=actuals,
-        amounts=amounts,
-        coverage=by_level.get(0.9),
-        periods=periods,
-        importances=ranked,
-        backtest=backtest,
-    )
-    tables = [*([backtest_table(backtest)] if backtest else []), *(s.table() for s in segments)]
-    tables += breakdowns(evaluation, actuals, periods, [] if segments else names)
+    verdict = verdict_of(evaluation, ranked, backtest)
+    tables = [backtest_table(backtest)] if backtest else []
+    tables += [each.table() for each in segments]
+    tables += breakdowns(evaluation, [] if segments else names)
     template = files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
     html = page.render(
-        subject="Whole rows" if table.target is None else table.target.name,
+        subject=evaluation.target_name,
         task=table.task,
         model_file=model_name,
         data_file=table.sheet.source.path.name,
         n_rows=len(table.features),
         verdict=verdict,
         warnings=notes.get("warnings", ()),
-        findings=findings(evaluation, by_level, actuals),
+        findings=findings(evaluation),
         origin=origin,
         exposure=table.roles.get("exposure"),
         scores=_score_rows(evaluation),
-        panels=panels(evaluation, by_level, ranked, actuals, amounts, periods),
+        charts=charts(evaluation, ranked),
         breakdowns=tables,
         surprises=_surprises(evaluation, names[:_SHOWN_COLUMNS]),
     )
@@ -90,8 +72,7 @@ def _score_rows(evaluation: Evaluation) -> list[ScoreRow]:
     if evaluation.table.target is not None:
         return rows
     independent, auc, independent_auc = evaluation.judgement
-    if independent is not None:
-        rows = [rows[0]._replace(baseline=figure(-independent.mean()))]
+    rows = [rows[0]._replace(baseline=figure(-independent.mean()))]
     if not np.isnan(auc):
         meaning = "how well a detector tells draws from these rows; 0.5 is right"
         rows.append(ScoreRow("", "Detection AUC", figure(auc), figure(independent_auc), meaning))
@@ -127,15 +108,15 @@ def _surprises(evaluation: Evaluation, names: list[str]) -> list[list[Any]]:
 def _odds(chance: float) -> str:
     if chance > 0.1:
         return f"{chance:.0%}"
-    return f"1 in {words.rounded(1 / chance, 2)}" if chance > 1e-6 else "under 1 in a million"
+    return f"1 in {rounded(1 / chance, 2)}" if chance > 1e-6 else "under 1 in a million"
 
 
 def _range(low: float, high: float) -> str:
     if np.isinf(high - low):
-        return f"over {words.plain(low)}" if np.isinf(high) else f"at most {words.plain(high)}"
-    return " to ".join(dict.fromkeys(map(words.plain, (low, high))))
+        return f"over {plain(low)}" if np.isinf(high) else f"at most {plain(high)}"
+    return " to ".join(dict.fromkeys(map(plain, (low, high))))
 
 
 def _shown(column: pd.Series) -> pd.Series:
     is_numeric = column.dtype.kind == "f"
-    return as_text(column.map(words.plain, na_action="ignore") if is_numeric else column)
+    return as_text(column.map(plain, na_action="ignore") if is_numeric else column)

@@ -44,7 +44,7 @@ class Segments(NamedTuple):
 
     def table(self) -> Breakdown:
         title = f"Scores by segment: {self.parts.column}"
-        table = scores_by(title, self.evaluation, actuals_of(self.evaluation), self.parts)
+        table = scores_by(title, self.evaluation, self.parts)
         if not any(self.faults):
             return table
         rows = [[*row, fault] for row, fault in zip(table.rows, self.faults, strict=True)]
@@ -77,10 +77,9 @@ def _faults(evaluation: Evaluation, actuals: Any, rows: Indices, chance: float) 
     found, clusters = [], None if evaluation.clusters is None else evaluation.clusters[rows]
     if clusters is not None and len(np.unique(clusters)) == 1:  # the segment is one of them
         clusters = None
-    if isinstance(actuals, Actuals) and (
-        sign := checks.bias_sign(actuals.take(rows), clusters, chance)
-    ):
-        found.append("too high" if sign > 0 else "too low")
+    if isinstance(actuals, Actuals):
+        sign = checks.bias_sign(actuals.take(rows), clusters, chance)
+        found += [checks.bias_in_words(sign)] if sign else []
     if evaluation.has_exact_numbers:
         misses = np.where(evaluation.is_inside[rows], 0.0, 1.0)
         found += ["too narrow"] * checks.is_too_narrow(misses, 0.1, clusters, chance)

@@ -34,15 +34,14 @@ def skill(evaluation: Evaluation) -> Check:
     """Against a baseline that ignores the features."""
     y, clusters = evaluation.outcomes, evaluation.clusters
     gain = _gain(evaluation, evaluation.baseline.log_prob(y))
-    unit = float(entr([rare := min(evaluation.rare_share, 0.5), 1 - rare]).sum() / np.log(2))
+    rare = min(evaluation.rare_share, 0.5)
+    unit = float(entr([rare, 1 - rare]).sum() / np.log(2))  # the outcome's entropy, in bits
     order = Estimate.of(_agreements(evaluation), clusters)
     # A better shape for the outcomes' spread can gain a little without any help from the columns.
     enough = _USEFUL_GAIN if order.is_above(0, _SIGNIFICANCE) else _PLAIN_GAIN
     is_better = gain.is_above(0, _SIGNIFICANCE) and gain.mean > enough * unit
     if evaluation.has_exact_numbers:
-        ours, theirs = (
-            (each.mean - y) ** 2 for each in (evaluation.prediction, evaluation.baseline)
-        )
+        ours, theirs = (evaluation.prediction.mean - y) ** 2, (evaluation.baseline.mean - y) ** 2
         saved = Estimate.of(theirs - ours, clusters)
         is_better |= saved.is_above(0, _SIGNIFICANCE) and saved.mean > _USEFUL_SHARE * theirs.mean()
     status: Status = "passed"
@@ -148,18 +147,17 @@ def against_naive_forecasts(backtest: Mapping[str, Any]) -> Check:
 def of_whole_rows(evaluation: Evaluation) -> Iterator[Check]:
     judgement = evaluation.judgement
     status: Status = "unknown"
-    if judgement.independent_log_probs is not None:
-        gain = _gain(evaluation, judgement.independent_log_probs)
-        if gain.is_above(0, _SIGNIFICANCE) and gain.mean > _PLAIN_GAIN:
-            status = "passed"
-        elif gain.is_below(2 * _PLAIN_GAIN, _SIGNIFICANCE):
-            status = "useless"
-        yield Check(
-            "Has it learned how the columns go together?",
-            status,
-            f"{_OPENINGS[status]} It finds a typical real row {rounded(np.exp(gain.mean), 2)} "
-            "times as likely as a model of independent columns does.",
-        )
+    gain = _gain(evaluation, judgement.independent_log_probs)
+    if gain.is_above(0, _SIGNIFICANCE) and gain.mean > _PLAIN_GAIN:
+        status = "passed"
+    elif gain.is_below(2 * _PLAIN_GAIN, _SIGNIFICANCE):
+        status = "useless"
+    yield Check(
+        "Has it learned how the columns go together?",
+        status,
+        f"{_OPENINGS[status]} It finds a typical real row {rounded(np.exp(gain.mean), 2)} times as "
+        "likely as a model of independent columns does.",
+    )
     if np.isnan(auc := judgement.auc):
         return
     # The standard error of an AUC of two samples that are alike.

@@ -3,14 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from priorflow.report import checks, skill
-from priorflow.report.actuals import Actuals, Horizon
-from priorflow.report.amounts import Amounts
-from priorflow.report.breakdowns import Parts
 from priorflow.report.checks import Check
-from priorflow.report.coverage import Coverage
 from priorflow.report.evaluation import Evaluation
 from priorflow.report.importance import Importances
 from priorflow.report.novelty import describe_drift
@@ -30,14 +24,7 @@ class Verdict(NamedTuple):
 
 
 def verdict_of(
-    evaluation: Evaluation,
-    *,
-    actuals: Actuals | Horizon | None,
-    amounts: Amounts | None,
-    coverage: Coverage | None,
-    periods: Parts | None,
-    importances: Importances,
-    backtest: Mapping[str, Any] | None,
+    evaluation: Evaluation, importances: Importances, backtest: Mapping[str, Any] | None
 ) -> Verdict:
     table, objection, found = evaluation.table, evaluation.objection, []
     if evaluation.flattery:
@@ -46,13 +33,8 @@ def verdict_of(
     if len(table.features) >= _ROWS_FOR_A_FAULT and table.target is None:
         found = list(skill.of_whole_rows(evaluation))
     elif len(table.features) >= _ROWS_FOR_A_FAULT:
-        rises = importances.rises
-        found = [
-            skill.skill(evaluation),
-            checks.on_average(evaluation, actuals, periods),
-            checks.honesty(evaluation, coverage, amounts),
-            *checks.leakage(evaluation, np.asarray(rises), list(rises.index)),
-        ]
+        found = [skill.skill(evaluation), checks.on_average(evaluation), checks.honesty(evaluation)]
+        found += checks.leakage(evaluation, importances.rises)
     if objection:  # few rows can show that a model is wrong, though not that it is right
         found = [check for check in found if check.status == "failed"]
     if backtest:
@@ -67,9 +49,9 @@ def verdict_of(
 
 def _conclude(found: list[Check], objection: str | None) -> Verdict:
     statuses = {check.status for check in found}
+    # That a guess is right on average, and knows that it is a guess, is no comfort.
+    shown = [check for check in found if check.status != "passed"]
     if "useless" in statuses:
-        # That a guess is right on average, and knows that it is a guess, is no comfort.
-        shown = [check for check in found if check.status != "passed"]
         advice = "Do not use this model. On these rows, a plain guess does as well or better."
         return Verdict("useless", "Useless", advice, shown)
     if "failed" in statuses:
@@ -78,7 +60,6 @@ def _conclude(found: list[Check], objection: str | None) -> Verdict:
     if objection or not found or "unknown" in statuses:
         reason = objection or "These rows cannot show whether the model is any good"
         advice = f"{reason}. Evaluate it on more rows before you rely on it."
-        shown = [check for check in found if check.status != "passed"]
         return Verdict("unknown", "Too little data to tell", advice, shown)
     advice = (
         "This model passed its checks on rows that it had not seen. Use it for rows like these."

@@ -30,6 +30,13 @@ def rounded(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 and value % 1 == 0 else plain(value, digits)
 
 
+def figure(value: float | None) -> str:
+    """For a table of scores: four digits, or all those before the point."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e12 else f"{value:#.4g}"
+
+
 def brief(value: float, digits: int = 4) -> str:
     """For a narrow cell.
 
