@@ -240,6 +240,31 @@ def test_times_become_successive_steps(times, name, period):
     assert clock.steps(column).tolist() == list(range(-23, 7))
 
 
+@pytest.mark.parametrize(
+    ("freq", "rows", "days_late", "period"),
+    [
+        ("MS", [5], 5, 12),
+        ("MS", range(60), np.random.default_rng(0).integers(10, size=60), 12),
+        ("D", [59], 0.5, 7),
+        ("W", [59], 3.5, 52),
+    ],
+    ids=["one month", "every month", "the last day", "the last week"],
+)
+def test_late_rows_move_no_other_row_and_keep_the_season(freq, rows, days_late, period):
+    on_time = pd.Series(pd.date_range("2020-01-01", periods=70, freq=freq))
+    dates = on_time[:60].copy()
+    dates[rows] += pd.to_timedelta(days_late, "D")
+    clock = Clock.fit(dates, True, np.zeros(60, int))
+    assert clock.period == period
+    assert (np.diff(clock.steps(on_time)) == 1).all()
+
+
+def test_a_stray_row_within_a_month_keeps_the_season():
+    months = pd.date_range("2020-01-01", periods=60, freq="MS")
+    dates = pd.Series(months.insert(3, pd.Timestamp("2020-03-15")))
+    assert Clock.fit(dates, True, np.zeros(61, int)).period == 12
+
+
 def test_series_are_told_from_tables_that_merely_have_a_date():
     rng = np.random.default_rng(6)
     grid = pd.MultiIndex.from_product(

@@ -10,6 +10,7 @@ from priorflow.table.dates import DateColumn, calendar
 from priorflow.table.schema import read_numbers
 
 LONGEST_PERIOD = 60
+MOST_REPEATS = 0.02  # the share of rows whose series has another row at that time
 _DAYS_FOR_A_YEARLY_CURVE = 450
 _YEAR, _SHORTEST_MONTH = 365.2425, 27.5
 _NAMES = {(False, 1 / 24): "hour", (False, 1): "day", (False, 7): "week"}
@@ -18,7 +19,7 @@ _NAMES |= {(True, 1): "month", (True, 3): "quarter", (True, 12): "year"}
 
 @dataclass(frozen=True)
 class Clock(Plain, tag="panel.clock"):
-    """Step 0 is the last training time, `origin`, and a step is `size` long.
+    """Step 0 is the last one of training, at `origin`, and a step is `size` long.
 
     Both are in the column's own unit, in days, or `in_months`. A column of dates has its `zone`;
     numbers such as 202403 are read as dates by their `code`. A season has `period` steps. Each of
@@ -42,15 +43,16 @@ class Clock(Plain, tag="panel.clock"):
         clock = cls(str(column.name), zone, None if is_date else _code(read_numbers(column)))
         times = clock._times(column)
         gaps = _gaps(times, series)
-        if clock.is_dated and gaps.min() > _SHORTEST_MONTH:
+        if clock.is_dated and np.median(gaps) > _SHORTEST_MONTH:
             in_months = replace(clock, in_months=True)
-            # Steps of four weeks would put two dates in one month.
-            if len(_gaps(in_months._times(column), series)) == len(gaps):
+            # Steps of four weeks would often put two dates in one month.
+            if len(_gaps(in_months._times(column), series)) >= (1 - MOST_REPEATS) * len(gaps):
                 clock, times = in_months, in_months._times(column)
                 gaps = _gaps(times, series)
         size = float(np.quantile(gaps, 0.2, method="lower"))
         alike = gaps[np.abs(gaps / size - 1) < 0.1]  # times may be rounded, or a little late
-        clock = replace(clock, origin=float(times.max()), size=float(alike.mean()))
+        size = float(alike.mean())
+        clock = replace(clock, origin=_origin(times, size), size=size)
         return clock._with_its_period() if clock.is_dated else clock
 
     @property
@@ -110,6 +112,13 @@ class Clock(Plain, tag="panel.clock"):
         is_whole = np.abs(cycles - cycles.round()) < 0.02
         fits = is_whole & (cycles > 1.5) & (cycles < LONGEST_PERIOD)
         return replace(self, period=round(cycles[fits][0]) if fits.any() else 1)
+
+
+def _origin(times: Floats, size: float) -> float:
+    """The last time or, if that is out of step with the others, the nearest time that is not."""
+    turns = np.exp(2j * np.pi * (times - times.max()) / size)
+    offset = np.angle(turns.mean()) / (2 * np.pi)  # their circular mean, in steps
+    return float(times.max() + offset * size * (abs(offset) > 0.1))
 
 
 def _gaps(times: Floats, series: Indices) -> Floats:

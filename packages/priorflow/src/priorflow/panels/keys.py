@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorflow.panels.clock import Clock
+from priorflow.panels.clock import MOST_REPEATS, Clock
 from priorflow.plain import Floats, Indices
 from priorflow.table.schema import read_levels, read_numbers
 
 _MOST_KEYS, _MOST_CANDIDATES, _ROWS_FOR_A_TRIAL = 3, 12, 20_000
-_MOST_REPEATS = 0.02  # the share of rows whose series has another row at that time
 _FEWEST_ROWS_A_SERIES, _FEWEST_ROWS_ALONE = 3, 12
 _LEAST_FILL = 0.4  # of the steps between a series' first and last, those that have a row
 
@@ -29,7 +28,7 @@ def named_keys(series_by: Any, kinds: dict[str, str], taken: list[str | None]) -
 def check_keys(frame: pd.DataFrame, keys: list[str], times: Floats) -> None:
     series = _joined([read_levels(frame[name])[0] for name in keys], len(frame))
     is_repeat = _are_repeats(series, pd.factorize(times)[0])
-    if is_repeat.mean() > _MOST_REPEATS:
+    if is_repeat.mean() > MOST_REPEATS:
         raise ValueError(
             f"series_by needs one row for each series and time, but {is_repeat.sum():,} rows "
             f"repeat an earlier row's, as row {frame.index[is_repeat.argmax()]} does: name all "
@@ -49,14 +48,14 @@ def find_keys(
 
     def fill(codes: list[Indices]) -> float:
         series = _joined(codes, len(frame))
-        if _are_repeats(series, moments).mean() > _MOST_REPEATS:
+        if _are_repeats(series, moments).mean() > MOST_REPEATS:
             return 0.0
         n_series = series.max() + 1
         if len(frame) < max(_FEWEST_ROWS_A_SERIES * n_series, _FEWEST_ROWS_ALONE):
             return 0.0
         clock = Clock.fit(frame[order_by], kinds[order_by] == "date", series)
         steps = pd.Series(clock.steps(frame[order_by]))
-        if _are_repeats(series, pd.factorize(steps)[0]).mean() > _MOST_REPEATS:
+        if _are_repeats(series, pd.factorize(steps)[0]).mean() > MOST_REPEATS:
             return 0.0
         by_series = steps.groupby(series)
         return float(len(frame) / (by_series.max() - by_series.min() + 1).sum())
@@ -82,7 +81,7 @@ def find_keys(
 
 
 def _may_be_keys(codes: list[Indices], moments: Indices) -> bool:
-    return bool(_are_repeats(_joined(codes, len(moments)), moments).mean() <= 5 * _MOST_REPEATS)
+    return bool(_are_repeats(_joined(codes, len(moments)), moments).mean() <= 5 * MOST_REPEATS)
 
 
 def _are_whole(column: pd.Series) -> bool:
