@@ -93,6 +93,34 @@ def test_a_saved_panel_keeps_no_label_and_answers_each_row_alone(shops, tmp_path
     assert (reasons["promoted"] > 0).all()
 
 
+def test_the_outcome_of_a_series_with_one_row_leaves_no_trace_in_the_file(tmp_path):
+    X, y, steps = table(np.random.default_rng(0).lognormal(3, 0.2, (5, 12)))
+    is_alone, files = (X["shop"] == "shop 0").to_numpy(), []
+    rows = ~is_alone | (steps == 11)
+    for outcome in (15.25, 25.5):
+        with pytest.warns(UserWarning, match="1 of the 5 series have fewer than 2 rows"):
+            model = fitted(X[rows], np.where(is_alone, outcome, y)[rows], random_state=0)
+        model.save(tmp_path / "m")
+        files.append((tmp_path / "m").read_bytes())
+    assert files[0] == files[1]
+    later = X[steps == 11].assign(date=X["date"].max() + pd.Timedelta(days=1))
+    assert model.is_unfamiliar(later).tolist() == [True, False, False, False, False]
+    assert model.predict(later)[0] == model.predict(later.assign(shop="new"))[0]
+
+
+def test_the_recipe_says_how_short_a_series_may_be():
+    X, y, steps = table(np.random.default_rng(0).lognormal(3, 0.2, (5, 12)))
+    rows = (X["shop"] != "shop 0").to_numpy() | (steps == 11)
+
+    def fitted_with(fewest_rows):
+        recipe = Recipe(smoothing=replace(QUICK.smoothing, fewest_rows=fewest_rows))
+        return Regressor(order_by="date", recipe=recipe).fit(X[rows], y[rows])
+
+    assert fitted_with(1).predict(X[11:12])[0] == pytest.approx(y[11], rel=0.05)
+    with pytest.raises(ValueError, match="needs a series with rows at 13 times"):
+        fitted_with(13)
+
+
 def test_past_far_and_missing_dates_are_answered_but_flagged(shops):
     model, X, *_ = shops
     odd = X[:3].assign(date=pd.to_datetime(["2023-01-01", "2200-01-01", None]))

@@ -13,6 +13,8 @@ class Smoothing(Plain, tag="recipe.smoothing"):
     variances are relative, since each series has a scale of its own.
     """
 
+    # A series with fewer rows is left out of the fit, since its state would spell them.
+    fewest_rows: int = 2
     # The variances of the noise, and of a step of the level and of the cycle.
     levels: tuple[tuple[float, float, float], ...] = (
         (1.0, 0.0, 0.0),

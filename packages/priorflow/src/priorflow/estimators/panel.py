@@ -1,5 +1,6 @@
 """When a `Regressor` takes its table as a panel of series, and how it then learns."""
 
+import warnings
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from priorflow.panels.encoder import PanelEncoder
 from priorflow.panels.fitting import Outcome, fit_forecast
 from priorflow.panels.forecast import PanelForecast
 from priorflow.panels.history import History
-from priorflow.panels.keys import check_keys, find_keys, named_keys
+from priorflow.panels.keys import check_keys, find_keys, named_keys, series_codes
 from priorflow.panels.seasons import find_period
 from priorflow.plain import Floats, Indices
 from priorflow.recipe import Recipe
@@ -95,11 +96,37 @@ def _is_a_measure(column: pd.Series, y: Floats) -> bool:
 
 def _has_a_shared_atom(frame: pd.DataFrame, keys: list[str], y: Floats) -> bool:
     """Such as a cap, which only the stack can give a probability. A constant series is none."""
-    series = frame.groupby(keys, dropna=False, observed=True).ngroup() if keys else 0 * y
-    shares = (
-        pd.Series(y == atom).groupby(np.asarray(series)).mean() for atom in detect_atoms(y) if atom
-    )
+    series = series_codes(frame, keys)
+    shares = (pd.Series(y == atom).groupby(series).mean() for atom in detect_atoms(y) if atom)
     return any(((own > 0) & (own < 1)).mean() >= 0.5 for own in shares)
+
+
+def without_short_series(
+    estimator: Any, keys: list[str], frame: pd.DataFrame, weights: Floats
+) -> Floats:
+    """`weights`, (N,), with zeros for each series whose state would give its rows away.
+
+    No part of the fit may see those rows: a mean over all the series, less the stored means of the
+    others, would tell them too.
+    """
+    fewest, used = estimator.recipe_.smoothing.fewest_rows, np.flatnonzero(weights)
+    series = series_codes(frame.iloc[used], keys)
+    times = estimator._relations.times(frame.iloc[used], estimator.column_kinds_)
+    is_short = pd.Series(times).groupby(series).nunique().to_numpy() < fewest
+    if is_short.all():
+        raise ValueError(
+            f"a panel needs a series with rows at {fewest} times or more: pass series_by=False to "
+            "fit the table as any other"
+        )
+    if is_short.any():
+        warnings.warn(
+            f"{is_short.sum():,} of the {len(is_short):,} series have fewer than {fewest} rows, "
+            "which the model would give away: they are left out, and forecast as new series",
+            stacklevel=3,
+        )
+    weights = weights.copy()
+    weights[used[is_short[series]]] = 0
+    return weights
 
 
 def learn_panel(

@@ -241,6 +241,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
         has_groups = splitter.groups is not None and splitter.times is not None
         if (keys := panel.series_keys(self, frame, ends, weights, has_groups)) is not None:
+            weights = panel.without_short_series(self, keys, frame, weights)
             self._fit_baseline(learner, frame, screened, weights, splitter, support, budget)
             self._fit_panel(keys, frame, screened, weights, support, validation_data)
             return self

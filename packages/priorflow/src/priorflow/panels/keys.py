@@ -25,9 +25,13 @@ def named_keys(series_by: Any, kinds: dict[str, str], taken: list[str | None]) -
     return list(dict.fromkeys(names))
 
 
+def series_codes(frame: pd.DataFrame, keys: list[str]) -> Indices:
+    """(N,), from 0."""
+    return _joined([read_levels(frame[name])[0] for name in keys], len(frame))
+
+
 def check_keys(frame: pd.DataFrame, keys: list[str], times: Floats) -> None:
-    series = _joined([read_levels(frame[name])[0] for name in keys], len(frame))
-    is_repeat = _are_repeats(series, pd.factorize(times)[0])
+    is_repeat = _are_repeats(series_codes(frame, keys), pd.factorize(times)[0])
     if is_repeat.mean() > MOST_REPEATS:
         raise ValueError(
             f"series_by needs one row for each series and time, but {is_repeat.sum():,} rows "
