@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from priorflow.distributions.pooling import stacking_weights
 from priorflow.plain import Floats, Plain
 from priorflow.table.vocabulary import FEWEST_ROWS_FOR_A_LABEL
 
@@ -223,6 +224,12 @@ def _find_heaps(
     if stride > 1:  # a stride through sorted indices could fall in with a period
         some = np.random.default_rng(0).permutation(len(indices))[::stride]
         indices, counts = indices[some], counts[some]
+
+    @np.errstate(divide="ignore")
+    def fitted_masses(heaps: Floats, n_bands: int, prior_rows: Floats | float) -> Floats:
+        log_likelihoods = np.log(_band_masses(curve, indices, heaps, n_bands))
+        return stacking_weights(log_likelihoods.T, counts, prior_rows)
+
     span = np.subtract(*curve.value(np.array([1.5, -1.5])))
     periods = [period for period in _PERIODS if period < span / 2]
     pairs = [(each, rest) for each in periods for rest in _remainders(indices, each, round(zero))]
@@ -235,10 +242,9 @@ def _find_heaps(
         if gains.max() < _GAIN_OF_A_HEAP:
             break
         heaps = np.vstack([heaps, options[gains.argmax()]])
-        masses = _shares(_band_masses(curve, indices, heaps, 1), counts, np.full(len(heaps), 0.1))
+        masses = fitted_masses(heaps, 1, 0.1)
     n_bands = int(np.clip(counts.sum() // _ROWS_A_BAND, 1, _MOST_BANDS)) if len(heaps) > 1 else 1
-    prior = np.repeat(masses, n_bands) * 10
-    masses = _shares(_band_masses(curve, indices, heaps, n_bands), counts, prior)
+    masses = fitted_masses(heaps, n_bands, np.repeat(masses, n_bands) * 10)
     return heaps, masses.reshape(len(heaps), n_bands)
 
 
@@ -250,12 +256,3 @@ def _remainders(indices: Floats, period: int, zero: int) -> set[float]:
     remainders, n_values = np.unique(indices % period, return_counts=True)
     is_habit = n_values.max() >= FEWEST_ROWS_FOR_A_LABEL + 2 * len(indices) / period
     return {zero % period, remainders[n_values.argmax()]} if is_habit else {zero % period}
-
-
-def _shares(likelihoods: Floats, counts: Floats, prior: Floats) -> Floats:
-    """The weights of a mixture's parts, by expectation-maximisation with `prior` counts."""
-    shares = prior / prior.sum()
-    for _ in range(30):
-        shares = shares * ((counts / (likelihoods @ shares)) @ likelihoods) + prior
-        shares /= shares.sum()
-    return shares
