@@ -355,7 +355,8 @@ class DensityEstimator(DensityMixin, TableEstimator):
     def _draw(self, n: int, rng: Generator) -> pd.DataFrame:
         if self._chain is None:
             return self._draw_from_flow(n, rng)
-        model, n_due, parts = self._masked(), rng.binomial(n, self.flow_share_), []
+        model, n_due = self._masked(), rng.binomial(n, self.flow_share_)
+        parts: list[pd.DataFrame] = []
         # A flow knows no rules, so it draws again for each row that breaks one.
         while n_due and len(parts) < self._chain.most_redraws:
             drawn = self._draw_from_flow(n_due, rng)

@@ -79,8 +79,7 @@ class Evaluation:
     def of(cls, estimator: Any, table: TypedTable) -> "Evaluation":
         n_rows, outcomes, baseline = len(table.features), None, None
         if table.task == "regression":
-            if (outcomes := table.ranges) is None:
-                outcomes = _in_support(table, table.target, estimator.support)
+            outcomes = _in_support(table, estimator.support)
             exposure = table.features.get(table.roles.get("exposure"))
             baseline = estimator.baseline_dist(n_rows, exposure)
         elif table.task == "classification":
@@ -284,7 +283,11 @@ def describe_threshold(estimator: Any) -> str | None:
     return f"by the costs, {rule}"
 
 
-def _in_support(table: TypedTable, values: pd.Series, support: Any) -> Floats:
+def _in_support(table: TypedTable, support: Any) -> Any:
+    """The outcomes, of which exact ones must lie in the `support`."""
+    if table.ranges is not None:
+        return table.ranges
+    values = table.outcomes
     low, high = support or (None, None)
     bounds = -math.inf if low is None else low, math.inf if high is None else high
     outside = values[~values.between(*bounds)]
