@@ -457,3 +457,12 @@ def test_times_keep_their_moment_and_their_local_clock(tmp_path, zone, suffix):
     found = read_table(path)["at"]
     assert found[1:].tolist() == times[1:].tolist()
     pd.testing.assert_series_equal(found.dt.hour, frame["at"].dt.hour)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+@pytest.mark.parametrize("kind", ["numeric", "date", "categorical", "text"])
+def test_a_models_column_of_any_kind_may_be_empty_in_every_row(kind, suffix, tmp_path):
+    rows, path = pd.DataFrame({"x": [1.5], "empty": [None]}), tmp_path / f"rows.{suffix}"
+    getattr(rows, f"to_{suffix.replace('xlsx', 'excel')}")(path, index=False)
+    table = read_for_model(path, {"x": "numeric", "empty": kind}, "regression", {})
+    assert table.features["empty"].isna().tolist() == [True]

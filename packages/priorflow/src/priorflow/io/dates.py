@@ -163,7 +163,8 @@ def in_utc(dates: pd.Series) -> pd.Series:
 
 def in_own_zone(dates: pd.Series, written: pd.Series | None = None) -> pd.Series:
     """In their stored zone, or one that has their `written` offsets: habits follow local clocks."""
-    is_plain = written is None or dates.dt.year.isin([1, 9999]).any()  # those overflow in a zone
+    would_overflow = dates.dt.year.isin([1, 9999]).any()  # in a zone
+    is_plain = written is None or dates.empty or would_overflow
     if is_plain or not (offsets := pd.Series(written).map(to_offset)).any():
         return in_utc(dates) if str(dates.dt.tz) in ("None", "UTC") else dates.dt.as_unit("us")
     aware, ahead = dates.dt.tz_localize("UTC"), pd.to_timedelta(offsets, "s")
