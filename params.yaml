@@ -209,6 +209,9 @@ benchmark:
     arena_diabetes: *arena
     arena_maternal: *arena
     arena_splice: *arena
+    arena_blood: *arena
+    arena_churn: *arena
+    arena_qsar: *arena
     arena_protein: &large_arena {splits: 1, models: [ensemble]}
     arena_diamonds: *large_arena
     arena_bank: *large_arena

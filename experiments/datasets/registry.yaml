@@ -319,3 +319,35 @@ arena_bank:
   target: SubscribeTermDeposit
   splits: 1
   arena: {file: bank-marketing.csv.gz, metric: 1-auc}
+
+arena_blood:
+  task: classification
+  credit: OpenML task 363621, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: DonatedBloodInMarch2007
+  splits: 1
+  arena: {file: blood-transfusion-service-center.csv.gz, metric: 1-auc}
+
+arena_churn:
+  task: classification
+  credit: OpenML task 363623, as curated by TabArena
+  licence: "MIT License"
+  target: CustomerChurned
+  splits: 1
+  arena:
+    file: churn.csv.gz
+    metric: 1-auc
+    categorical: [state, area_code, international_plan, voice_mail_plan]
+
+arena_qsar:
+  task: classification
+  credit: OpenML task 363696, as curated by TabArena
+  licence: "CC BY 4.0"
+  target: Biodegradable
+  splits: 1
+  arena:
+    file: qsar-biodeg.csv.gz
+    metric: 1-auc
+    categorical:
+      [Presence_CBr_At_Dist1, Presence_CCl_At_Dist3, N073_chemical_substructure,
+       Presence_CBr_At_Dist4, C026_chemical_substructure]

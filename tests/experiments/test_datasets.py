@@ -33,6 +33,7 @@ SHAPES = {
     **{"arena_insurance": (1338, 6), "arena_wine": (6497, 12), "arena_protein": (45730, 9)},
     **{"arena_diamonds": (53940, 9), "arena_credit": (1000, 20), "arena_diabetes": (768, 8)},
     **{"arena_maternal": (1014, 6), "arena_splice": (3190, 60), "arena_bank": (45211, 13)},
+    **{"arena_blood": (748, 4), "arena_churn": (5000, 19), "arena_qsar": (1054, 41)},
 }
 CONTENT = b"1,2\n3,4\n"
 
