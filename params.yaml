@@ -170,14 +170,14 @@ benchmark:
       base: concrete
       split: gap
       splits: 8
-      models: [ensemble, inference, plain_lightgbm, plain_deep_ensemble, plain_gaussian_process,
-               plain_linear, prior, flow]
+      models: [ensemble, no_weight_uncertainty, inference, plain_lightgbm, plain_deep_ensemble,
+               plain_gaussian_process, plain_linear, prior, flow]
     energy_gap: &shifted
       base: energy
       split: gap
       splits: 8
-      models: [ensemble, inference, plain_lightgbm, plain_deep_ensemble, plain_gaussian_process,
-               plain_linear]
+      models: [ensemble, no_weight_uncertainty, inference, plain_lightgbm, plain_deep_ensemble,
+               plain_gaussian_process, plain_linear]
     yacht_gap: {<<: *shifted, base: yacht, splits: 6}
     concrete_tail: {<<: *shifted, base: concrete, split: tail, splits: 2}
     energy_tail: {<<: *shifted, base: energy, split: tail, splits: 2}
@@ -200,7 +200,7 @@ benchmark:
     pancreatitis: *untouched
     drug_relapses: *untouched
     # Left out unless their files are in the mirror.
-    arena_concrete: &arena {splits: 1, models: [ensemble, best]}
+    arena_concrete: &arena {splits: 1, models: [ensemble, fast, best]}
     arena_airfoil: *arena
     arena_fish: *arena
     arena_insurance: *arena
@@ -212,9 +212,9 @@ benchmark:
     arena_blood: *arena
     arena_churn: *arena
     arena_qsar: *arena
-    arena_protein: &large_arena {splits: 1, models: [ensemble]}
-    arena_diamonds: *large_arena
-    arena_bank: *large_arena
+    arena_protein: *arena
+    arena_diamonds: *arena
+    arena_bank: *arena
 
   metrics:
     imputation_error: {function: "experiments.whole_rows:imputation_error", tasks: [density]}
@@ -222,6 +222,7 @@ benchmark:
   # Every peer of a table with a target pools five folds, is recalibrated on their held-out rows,
   # and has as many trials as `bayesian_mlp` and `nsf`.
   models:
+    fast: {params: {preset: fast}}
     best: {params: {preset: best}}
     networks: {params: {members: [networks]}, max_splits: 5}
     bayesian_mlp:
@@ -387,7 +388,7 @@ benchmark:
     no_forest: {<<: *ablated, params: {without: forest}}
     no_stacking: {<<: *ablated, params: {without: stacking}}
     no_calibration: {<<: *ablated, params: {without: calibration}}
-    no_weight_uncertainty: {variant_of: ensemble, max_splits: 5, params: {weight_uncertainty: false}}
+    no_weight_uncertainty: {variant_of: ensemble, max_splits: 8, params: {weight_uncertainty: false}}
     no_embeddings: {variant_of: ensemble, max_splits: 5, params: {embedding: none}}
 
     # How much do the prior, the posterior and a flow's depth matter? One plain fit for each value.

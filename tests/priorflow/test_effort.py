@@ -3,6 +3,7 @@
 import itertools
 import time
 from types import SimpleNamespace
+from typing import ClassVar
 
 import lightgbm
 import numpy as np
@@ -10,8 +11,8 @@ import pytest
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from priorflow import Classifier, Regressor
-from priorflow.members import trees
+from priorflow import Classifier, Regressor, load
+from priorflow.members import Linear, trees
 
 SMALL = {"n_members": 2, "hidden_size": 8, "random_state": 0}
 
@@ -49,11 +50,43 @@ def test_a_budget_that_is_gone_at_once_still_gives_a_model(options):
 
 
 @pytest.mark.parametrize("estimator", [Regressor, Classifier])
-def test_the_best_preset_fits(estimator):
+def test_the_best_preset_fits(estimator, tmp_path):
     X, y = table(150)
     y = y > 0 if estimator is Classifier else y
-    model = estimator(preset="best", max_steps=30, **SMALL).fit(X[:100], y[:100])
+    members = ["networks", "linear"]
+    model = estimator(preset="best", members=members, max_steps=30, **SMALL).fit(X[:100], y[:100])
     assert model.score(X[100:], y[100:]) > 0.7
+    assert sum(model.member_weights_.values()) == pytest.approx(1)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))
+
+
+class Counting(Linear):
+    """Notes the rows that each fit learns from."""
+
+    seen: ClassVar[list] = []
+
+    def learn(self, examples, rng):
+        self.seen.append(examples.y.tobytes())
+        return super().learn(examples, rng)
+
+
+def test_the_best_preset_holds_out_each_fold_once_and_stays_a_density():
+    (X, y), Counting.seen = table(), []
+    member = Counting(style="ridge", cv_folds=1)
+    model = Regressor(preset="best", members=[member], random_state=0).fit(X, y)
+    assert len(Counting.seen) == 5 * 2 and len(set(Counting.seen)) == 5 + 1
+    grid = np.linspace(-20, 20, 2001)
+    density = np.exp(model.predict_dist(X[:1].repeat(len(grid), 0)).log_prob(grid))
+    assert np.trapezoid(density, grid) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_budget_leaves_out_the_repeats_that_it_has_no_room_for(monkeypatch):
+    (X, y), Counting.seen = table(), []
+    monkeypatch.setattr(time, "monotonic", lambda: 10.0 * len(Counting.seen))
+    member = Counting(style="ridge", cv_folds=1)
+    Regressor(preset="best", members=[member], time_budget=70).fit(X, y)
+    assert len(Counting.seen) == 2 * 2
 
 
 def test_two_jobs_give_the_same_model_of_grouped_rows():

@@ -136,14 +136,22 @@ class Fallback(Plain, tag="recipe.fallback"):
 
 @dataclass(frozen=True, kw_only=True)
 class Stack(Plain, tag="recipe.stack"):
-    """The `members` of one part of a model. If `are_optional`, only those that suit it are used."""
+    """The `members` of one part of a model. If `are_optional`, only those that suit it are used.
+
+    The whole stack is fitted `n_repeats` times, each with another first fold, and then averaged.
+    """
 
     members: tuple[Member, ...]
     are_optional: bool = False
+    n_repeats: int = 1
     weighing: Weighing = Weighing()
     noise: NoisePrior = field(default_factory=NoisePrior)
     drift: DriftPrior = DriftPrior()
     fallback: Fallback = Fallback()
+
+    def __post_init__(self) -> None:
+        if self.n_repeats < 1:
+            raise ValueError(f"n_repeats must be 1 or more, got {self.n_repeats}")
 
     @classmethod
     def usual(cls) -> "Stack":

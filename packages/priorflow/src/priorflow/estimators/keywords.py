@@ -14,7 +14,7 @@ from priorflow.recipe import Recipe, Stack, Weighing
 
 _OF_THE_PRIOR = ("prior_sigma_1", "prior_sigma_2", "prior_pi", "kl_weight")
 _OF_NETWORKS = tuple(each.name for each in fields(Networks) if each.name != "plan")
-_CHECKS_OF_THE_ENSEMBLE = 5
+_CHECKS_OF_THE_ENSEMBLE, _REPEATS_OF_THE_BEST = 5, 5
 IDLE_FRACTION = ("validation_fraction",), "fit was given validation_data"
 # The keywords that describe the table or the run, each with its place in a recipe.
 _PLACES = {
@@ -71,7 +71,9 @@ def with_members(estimator: Any, recipe: Recipe) -> Recipe:
     weighing = Weighing(calibrates=not is_single)
     if estimator.inference in ("laplace", "ensemble"):  # a mode says little about new rows' noise
         weighing = Weighing(spread=1.0, spread_sd=0.3, width_sd=1.0, squared_error=0.0)
-    stack = Stack(members=members, are_optional=not chosen, weighing=weighing)
+    is_one_network = any(getattr(each, "model", None) not in (None, "ensemble") for each in members)
+    n_repeats = _REPEATS_OF_THE_BEST if recipe.preset == "best" and not is_one_network else 1
+    stack = Stack(members=members, are_optional=not chosen, n_repeats=n_repeats, weighing=weighing)
     return replace(
         recipe, stack=stack, validation=replace(recipe.validation, sets_rows_aside=is_single)
     )

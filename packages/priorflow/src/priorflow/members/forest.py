@@ -79,10 +79,8 @@ class Forest(Member, tag="member.forest"):
     def is_default(self, task: Task, preset: str) -> bool:
         n_rows, likelihood = len(task.training), task.likelihood
         has_time = preset != "fast" and task.budget.left >= _SECONDS_NEEDED + n_rows / 1000
-        is_small = n_rows <= self.most_rows * (10 if preset == "best" else 1)
-        return (
-            has_time and is_small and likelihood.n_scores <= _MOST_SCORES and not likelihood.is_rate
-        )
+        is_small = n_rows <= self.most_rows and likelihood.n_scores <= _MOST_SCORES
+        return has_time and is_small and not likelihood.is_rate
 
     def variants(self, task: Task, preset: str) -> list[Self]:
         is_cheap = len(task.training) <= self.rows_for_all_folds * task.worth_of_all_folds

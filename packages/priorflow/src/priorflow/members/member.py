@@ -82,7 +82,7 @@ class Member(BaseEstimator, Plain):
 
     def variants(self, task: Task, preset: str) -> list[Self]:
         """Copies with every choice made, each to be weighed on its own."""
-        is_cheap = len(task.training) <= self.rows_for_all_folds * (5 if preset == "best" else 1)
+        is_cheap = len(task.training) <= self.rows_for_all_folds
         return [
             self.with_defaults(cv_folds=len(task.folds) if is_cheap or task.needs_all_folds else 1)
         ]

@@ -18,7 +18,7 @@ from priorflow.plain import Floats, Indices, Plain
 from priorflow.table.rows import Rows
 
 _SECONDS_NEEDED = 15.0
-_USUAL_STEPS, _USUAL_ROWS, _LARGEST_STEP_FACTOR = 800, 1000, 3.0
+_USUAL_STEPS, _USUAL_ROWS = 800, 1000
 # The sampler cannot be hurried, so a time budget cuts its steps beforehand: to about a sixth of it.
 _STEPS_A_SECOND_OF_BUDGET, _FEWEST_STEPS = 60, 100
 _ROWS_FOR_RELEVANCE = 2000
@@ -97,9 +97,7 @@ class Sampled(Member, tag="member.sampled"):
 
     def variants(self, task: Task, preset: str) -> list[Self]:
         size = min(len(task.training), self.most_rows) / _USUAL_ROWS
-        factor = np.clip(math.sqrt(size), 1, None) * (
-            _LARGEST_STEP_FACTOR if preset == "best" else 1
-        )
+        factor = max(1.0, math.sqrt(size))
         affordable = max(task.budget.left * _STEPS_A_SECOND_OF_BUDGET, _FEWEST_STEPS)
         return [self.with_defaults(steps=round(min(_USUAL_STEPS * factor, affordable)))]
 

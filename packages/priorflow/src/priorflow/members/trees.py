@@ -99,24 +99,22 @@ class Trees(Member, tag="member.trees"):
         )
 
     def variants(self, task: Task, preset: str) -> list[Self]:
-        is_best, work, n_rows = preset == "best", _work(task), task.n_informative
-        load = work / _WORK_FOR_ALL_FOLDS / (10 if is_best else 1)
-        has_classes = task.likelihood.n_classes > 0
-        styles = list(_STYLES) if has_classes and is_best else ["greedy", "random"]
-        is_large = work > _WORK_FOR_ALL_STYLES * (20 if is_best else 1)
-        if preset == "fast" or is_large or not (has_classes or is_best or load > 1):
-            styles = styles[:1]
+        work, n_rows = _work(task), task.n_informative
+        load = work / _WORK_FOR_ALL_FOLDS
+        gains_by_variety = task.likelihood.n_classes > 0 or load > 1
+        has_both_styles = gains_by_variety and preset != "fast" and work <= _WORK_FOR_ALL_STYLES
+        styles = ["greedy", "random"] if has_both_styles else ["greedy"]
         # On a small table of numbers the networks give most of the answer, so trees may hurry.
         is_minor = task.likelihood.has_noise and len(task.training) < _ROWS_FOR_SHORT_STEPS
-        stride = 1.6 if is_minor and not is_best else 1.0
-        pace = 2.0 if preset == "fast" or task.budget.left < load else 0.6 if is_best else 1.0
+        stride = 1.6 if is_minor else 1.0
+        pace = 2.0 if preset == "fast" or task.budget.left < load else 1.0
         haste = pace * float(np.clip(load, 1, 30)) ** 0.3
         most_load = task.worth_of_all_folds if preset != "fast" and task.budget.left > load else 1
         sized = {
             "num_leaves": int(np.clip(math.sqrt(n_rows) / 2.5, 6, 255)),
             "min_data_in_leaf": int(np.clip(n_rows / 40, 2, 10)),
             "max_bin": 63 if n_rows < 2000 else 127 if n_rows < 20_000 else 255,
-            "most_rounds": round(1000 * (1 + is_best) / stride),
+            "most_rounds": round(1000 / stride),
             "cv_folds": len(task.folds) if load <= most_load or task.needs_all_folds else 1,
         }
         return [

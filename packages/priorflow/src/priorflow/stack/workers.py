@@ -3,8 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,12 +32,19 @@ class Job(NamedTuple):
         """The result, and the generator as the call left it, which in a worker is a copy."""
         return getattr(self.member, self.method)(self.task, *self.arguments, self.rng), self.rng
 
+    def run_here(self) -> Future:
+        done: Future = Future()
+        done.set_result(self.run())
+        return done
 
-Results = dict[int, tuple[Any, np.random.Generator]]
+
+# What `Job.run` gives, by the job's position. Only a fallback's may still be under way.
+Results = dict[int, Future]
+Run = Callable[..., Results]
 
 
 @contextmanager
-def workers(n_jobs: int | None, n_members: int) -> Iterator[Callable[..., Results]]:
+def workers(n_jobs: int | None, n_members: int) -> Iterator[Run]:
     """A function that runs jobs. With `may_skip`, it leaves out those that have no time left."""
     n_workers = min(effective_n_jobs(n_jobs), n_members) - 1
     if not n_workers:
@@ -51,7 +58,7 @@ def workers(n_jobs: int | None, n_members: int) -> Iterator[Callable[..., Result
 def _in_turn(jobs: Sequence[Job], may_skip: bool) -> Results:
     """Under a budget, each kind of member has a turn before any has two. Slow ones go last."""
     if not may_skip or math.isinf(jobs[0].task.budget.end):
-        return {position: job.run() for position, job in enumerate(jobs)}
+        return {position: job.run_here() for position, job in enumerate(jobs)}
     members, budget, results = [job.member for job in jobs], jobs[0].task.budget, Results()
     turns = [[m.name for m in members[:at]].count(own.name) for at, own in enumerate(members)]
     reserved = _SHARE_FOR_SLOW_MEMBERS * budget.left * any(member.is_slow for member in members)
@@ -59,36 +66,49 @@ def _in_turn(jobs: Sequence[Job], may_skip: bool) -> Results:
         member, job = members[position], jobs[position]
         if not results or budget.left > member.least_seconds + reserved * (not member.is_slow):
             own = budget.share(member.time_share if len(jobs) > 1 else 1.0)
-            results[position] = job._replace(task=replace(job.task, budget=own)).run()
+            results[position] = job._replace(task=replace(job.task, budget=own)).run_here()
     return results
 
 
 def _side_by_side(jobs: Sequence[Job], may_skip: bool, processes: Any, n_workers: int) -> Results:
-    """This process takes the slow members, so that workers need no torch and progress is seen."""
-    waiting = deque(position for position, job in enumerate(jobs) if not job.member.is_slow)
+    """This process takes the slow members, so that their progress is seen.
+
+    A fallback goes last, to a worker. Nothing needs it until the others have been refitted.
+    """
+    quick = {at: job.member for at, job in enumerate(jobs) if not job.member.is_slow}
+    late = deque(position for position, member in quick.items() if member.is_fallback)
+    waiting = deque(position for position in quick if position not in late)
     results = Results()
 
-    def work(is_here: bool) -> None:
-        while True:
-            try:
-                position = waiting.pop() if is_here else waiting.popleft()
-            except IndexError:
-                return
-            job = jobs[position]
-            if may_skip and results and not job.task.budget.left:
-                continue
-            silent = job._replace(task=replace(job.task, report=ignore))
-            results[position] = job.run() if is_here else processes.submit(_alone, silent).result()
+    def taken(take: Callable[[], int]) -> Iterator[int]:
+        with suppress(IndexError):  # the queue is empty
+            while True:
+                position = take()
+                if jobs[position].task.budget.left or not (may_skip and results):
+                    yield position
+
+    def submitted(job: Job) -> Future:
+        return processes.submit(_alone, job._replace(task=replace(job.task, report=ignore)))
+
+    def feed_a_worker() -> None:
+        for position in taken(waiting.popleft):
+            results[position] = submitted(jobs[position])
+            results[position].result()
+        for position in taken(late.popleft):
+            results[position] = submitted(jobs[position])
 
     with ThreadPoolExecutor(n_workers) as threads:
-        feeders = [threads.submit(work, False) for _ in range(n_workers)]
+        feeders = [threads.submit(feed_a_worker) for _ in range(n_workers)]
         try:
             for position, job in enumerate(jobs):
                 if job.member.is_slow:
-                    results[position] = job.run()
-            work(True)
-        finally:
+                    results[position] = job.run_here()
+            for position in taken(waiting.pop):
+                results[position] = jobs[position].run_here()
+        except BaseException:
             waiting.clear()
+            late.clear()
+            raise
         for feeder in feeders:
             feeder.result()
     return results

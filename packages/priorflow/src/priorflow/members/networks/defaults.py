@@ -179,7 +179,7 @@ def _as_ensemble(plan: Plan, choices: Choices, task: Task, preset: str) -> Plan:
 
 
 def _in_rounds(plan: Plan, choices: Choices, task: Task, preset: str, has_few_labels: bool) -> Plan:
-    takes_all_folds = has_few_labels or task.needs_all_folds or preset == "best"
+    takes_all_folds = has_few_labels or task.needs_all_folds
     if takes_all_folds:
         plan = replace(plan, n_folds=min(5, len(task.folds)))
     if preset == "fast" or has_few_labels or not task.needs_refit:
@@ -217,7 +217,7 @@ def _settings(
 ) -> tuple[Setting, ...]:
     n_rows, menu = len(task.training), tuple[Setting, ...]()
     if has_few_labels:
-        menu = SETTINGS_FOR_FEW_LABELS + SETTINGS[1:3] * (preset == "best")
+        menu = SETTINGS_FOR_FEW_LABELS
     elif task.needs_all_folds:
         menu = SETTINGS[0], SETTINGS[5]
     else:  # dropout is for small tables
@@ -232,7 +232,7 @@ def _steps(n_rows: int, likelihood: Likelihood, preset: str) -> int:
     if not likelihood.is_weak:  # the shape of the noise keeps gaining from more
         steps = max(steps, min(n_rows / 10, 18 * math.sqrt(n_rows)))
     steps = min(100 + 4 * n_rows, steps)
-    # On a larger table, longer networks overfit: there `best` only has more of them.
+    # On a larger table, longer networks overfit: there `best` only repeats the fit.
     factor = {"fast": 0.4, "best": 1.5 if n_rows < _MANY_ROWS else 1}.get(preset, 1)
     return round(steps * factor)
 
