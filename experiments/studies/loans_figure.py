@@ -28,7 +28,7 @@ def main() -> None:
         shares = f"{is_round.mean():.0%} round, {is_over.mean():.0%} over the price"
         axes.set(xlim=(300, 1700), ylim=(100, 1500), xlabel="price", title=f"{title}\n{shares}")
     figure.axes[0].set_ylabel("amount")
-    figure.savefig(Path(__file__).parents[2] / "docs" / "whole-rows.png", dpi=100)
+    figure.savefig(Path(__file__).parents[2] / "docs/images/whole-rows.png", dpi=100)
 
 
 if __name__ == "__main__":

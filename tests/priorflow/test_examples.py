@@ -9,7 +9,7 @@ import pytest
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     def figures_of(name):
-        script = Path(__file__).parents[2] / "examples" / f"{name}.py"
+        script = Path(__file__).parents[2] / "docs" / "examples" / f"{name}.py"
         figures = runpy.run_path(str(script))["main"](members=["linear"])
         assert Path(f"{name}.png").stat().st_size > 5000
         return figures

@@ -17,7 +17,9 @@ PRIOR = {"x": Normal(0.0, 1.0)}
 
 
 def test_the_worked_example_matches_quadrature(tmp_path):
-    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "calibrate_ode.py"))
+    example = runpy.run_path(
+        str(Path(__file__).parents[3] / "docs" / "examples" / "calibrate_ode.py")
+    )
     example["main"](tmp_path)
     plt.close("all")
     posterior = Posterior.load(tmp_path / "posterior.json")

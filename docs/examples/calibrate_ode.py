@@ -1,6 +1,6 @@
 """Calibrate a drug's uptake and clearance from ten blood samples, in 80 solves of its ODE.
 
-    python examples/calibrate_ode.py [folder]
+    python docs/examples/calibrate_ode.py [folder]
 
 Each solve is kept in the folder as it returns: kill the script, run it again, and it goes on.
 """

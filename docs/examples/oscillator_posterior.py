@@ -1,6 +1,6 @@
 """Infer a damped oscillator's frequency and damping from a few noisy readings.
 
-    python examples/oscillator_posterior.py [picture.png]
+    python docs/examples/oscillator_posterior.py [picture.png]
 
 The readings come about once a second, so a frequency w and its alias 2π - w both fit them,
 and the posterior has two modes. With two parameters, quadrature can check the flow.

@@ -1,6 +1,6 @@
 """Forecast a quarter of growing demand: time order, and the quarter's total.
 
-python examples/demand.py    # writes demand.png
+python docs/examples/demand.py    # writes demand.png
 """
 
 from typing import Any

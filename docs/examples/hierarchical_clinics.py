@@ -1,6 +1,6 @@
 """A hierarchical model: the rate of complications at each of 30 clinics, some of them tiny.
 
-    python examples/hierarchical_clinics.py [picture.png]
+    python docs/examples/hierarchical_clinics.py [picture.png]
 
 A small clinic's own rate is mostly chance. The model learns how much clinics really differ, and
 pulls each one toward the rest by as much as its few patients warrant.

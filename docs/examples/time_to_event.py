@@ -1,6 +1,6 @@
 """How long will customers stay, when many have not left yet? Censored outcomes.
 
-python examples/time_to_event.py    # writes time_to_event.png
+python docs/examples/time_to_event.py    # writes time_to_event.png
 """
 
 from typing import Any

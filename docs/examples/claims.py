@@ -1,6 +1,6 @@
 """Price motor policies, most of which cost nothing: atoms, exposure, a total and reasons.
 
-python examples/claims.py    # writes claims.png
+python docs/examples/claims.py    # writes claims.png
 """
 
 from typing import Any
