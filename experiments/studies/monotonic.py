@@ -7,6 +7,7 @@ import copy
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import typer
 from scipy.special import expit
 
 from experiments.datasets.everyday import everyday_tables
-from experiments.tracking.recording import Run, record
+from experiments.tracking.recording import Run, record, seconds_in_turns
 from priorflow import Classifier, Regressor
 
 N_TRAINING, N_TEST = 1000, 2000
@@ -79,14 +80,17 @@ def measure(model: Any, X: pd.DataFrame, y: Any) -> dict[str, float]:
     n_training, started = min(N_TRAINING, 2 * len(X) // 3), time.process_time()
     model.fit(X[:n_training], y[:n_training])
     seconds, test = time.process_time() - started, slice(n_training, n_training + N_TEST)
-    losses, times = [], []
-    for each in (model, without_the_constraint(model)):
-        started = time.process_time()
-        each.predict(X[test])
-        times.append(time.process_time() - started)
+    losses, predictions = {}, {}
+    for name, each in (("constrained", model), ("free", without_the_constraint(model))):
         scores = each.predict_dist(X[test]).scores(y[test])
-        losses.append(scores.get("crps", scores["nll"]))
-    return {"loss": losses[0] / losses[1], "predicting": times[0] / times[1], "seconds": seconds}
+        losses[name] = scores.get("crps", scores["nll"])
+        predictions[name] = partial(each.predict, X[test])
+    times = seconds_in_turns(predictions, budget=0.1)
+    return {
+        "loss": losses["constrained"] / losses["free"],
+        "predicting": times["constrained"] / times["free"],
+        "seconds": seconds,
+    }
 
 
 def runs(splits: int) -> Iterator[Run]:

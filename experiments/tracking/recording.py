@@ -12,6 +12,8 @@ from experiments.fitting import _processor
 from experiments.tracking.measurements import log_measurement
 from experiments.tracking.summaries import UNPUBLISHED, Run, add_rows, file_name, summarise
 
+# On some systems the CPU clock ticks only every few milliseconds, so a quick call is repeated.
+_SHORTEST_TURN = 0.1
 _Result = TypeVar("_Result")
 
 
@@ -22,14 +24,20 @@ def timed(function: Callable[..., _Result], *args: Any, **kwargs: Any) -> tuple[
 
 
 def seconds_in_turns(calls: Mapping[str, Callable[[], object]], budget: float) -> dict[str, float]:
-    """Each call's median CPU time, once it has used `budget` seconds.
+    """Each call's median CPU time over its turns, once it has used `budget` seconds.
 
     The one that has used least goes next, so that a busy spell slows them all.
     """
     times: dict[str, list[float]] = {name: [] for name in calls}
-    while sum(times[name := min(times, key=lambda own: sum(times[own]))]) < budget:
-        times[name].append(timed(calls[name])[1])
-    # The first call warms up, unless it was so slow as to be the only one.
+    used = dict.fromkeys(calls, 0.0)
+    while used[name := min(used, key=used.__getitem__)] < budget:
+        start, n_calls = time.process_time(), 0
+        while (seconds := time.process_time() - start) < _SHORTEST_TURN:
+            calls[name]()
+            n_calls += 1
+        times[name].append(seconds / n_calls)
+        used[name] += seconds
+    # The first turn warms up, unless it was so slow as to be the only one.
     return {name: statistics.median(own[1:] or own) for name, own in times.items()}
 
 

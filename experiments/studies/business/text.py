@@ -4,8 +4,8 @@ The real texts are the first lines of the docstrings of three installed librarie
 """
 
 import ast
-import time
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 
 from experiments.studies.business.common import main
+from experiments.tracking.recording import seconds_in_turns
 from priorflow import Regressor
 
 
@@ -67,16 +68,12 @@ def explanations(data: Path) -> Iterator[dict[str, Any]]:
     effects = pd.DataFrame({"a": 2 * X["a"], "b": X["b"].abs(), "c": X["c"] > 0}, dtype=float)
     y = effects.sum(axis=1) + rng.normal(0, 0.3, len(X))
     model, new = Regressor(random_state=0).fit(X[:1500], y[:1500]), X[1500:]
-    model.predict(new[:1])
-    start = time.process_time()
-    means = model.predict(new)
-    middle = time.process_time()
-    shares = model.explain(new)
+    calls = {"predict": partial(model.predict, new), "explain": partial(model.explain, new)}
+    times = seconds_in_turns(calls, budget=0.5)
+    means, shares = model.predict(new), model.explain(new)
     truth = (effects - effects.mean())[1500:].reindex(columns=X.columns, fill_value=0)
     yield {"table": "additive", "model": "priorflow"} | {
-        "predictions' time a column": (time.process_time() - middle)
-        / (middle - start)
-        / X.shape[1],
+        "predictions' time a column": times["explain"] / times["predict"] / X.shape[1],
         "largest gap to the mean": np.abs(shares.sum(axis=1) - means).max(),
         "rmse of the effects": np.sqrt(((shares[X.columns] - truth) ** 2).to_numpy().mean()),
     }
