@@ -13,9 +13,6 @@ ROOT = Path(__file__).parents[1]
 WHOLLY_GENERATED = ["docs/results.md", "docs/results/tables.md"]
 # These pages may still have tables of numbers outside the markers.
 EXEMPT = ["README.md", "docs/method.md", "docs/benchmarks.md"]
-EXEMPT += [f"docs/{name}.md" for name in ("bayes", "inference", "flows", "widedeep", "forecasts")]
-EXEMPT += [f"docs/{name}.md" for name in ("business-tables", "decisions", "whole-rows")]
-EXEMPT += ["packages/bayes/README.md"]
 
 
 def test_no_figure_is_stale():

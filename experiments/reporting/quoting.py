@@ -47,10 +47,24 @@ def number(value: float, spec: str) -> str:
     return format(value, spec).replace("-", "−")
 
 
+def span(values: pd.Series, spec: str) -> str:
+    """From the least of the values to the greatest.
+
+    >>> span(pd.Series([2.04, 0.5, 1.0]), ".1f")
+    '0.5 to 2.0'
+    """
+    return f"{number(values.min(skipna=False), spec)} to {number(values.max(), spec)}"
+
+
 def table(
-    rows: pd.DataFrame, columns: Mapping[str, str], names: Mapping[str, str] | None = None
+    rows: pd.DataFrame,
+    columns: Mapping[str, str],
+    names: Mapping[str, str] | None = None,
+    missing: str | None = None,
 ) -> str:
-    """Markdown, from each heading's format string. `names` rewords the rows' text values.
+    """Markdown, from each heading's format string.
+
+    `names` rewords the rows' text values. A NaN is an error, unless `missing` gives words for it.
 
     >>> rows = pd.DataFrame({"model": ["gp"], "nll": [-0.256]})
     >>> print(table(rows, {"Model": "{model}", "NLL": "{nll:.2f}"}, {"gp": "Gaussian process"}))
@@ -58,7 +72,7 @@ def table(
     | --- | --- |
     | Gaussian process | −0.26 |
     """
-    formatter = _Formatter(names or {})
+    formatter = _Formatter(names or {}, missing)
     cells: list[list[Entry]] = [
         [formatter.vformat(pattern, (), row) for pattern in columns.values()]
         for row in rows.to_dict("records")
@@ -71,15 +85,17 @@ def processor(rows: pd.DataFrame) -> str:
 
 
 class _Formatter(string.Formatter):
-    def __init__(self, names: Mapping[str, str]) -> None:
-        self.names = names
+    def __init__(self, names: Mapping[str, str], missing: str | None) -> None:
+        self.names, self.missing = names, missing
 
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, str):
             return self.names.get(value, value)
+        if self.missing is not None and math.isnan(value):
+            return self.missing
         return number(value, format_spec)
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (where, one, side_by_side, number, table, processor)
+    each.__name__: each for each in (where, one, side_by_side, number, span, table, processor)
 }
