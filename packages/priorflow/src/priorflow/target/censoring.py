@@ -71,9 +71,8 @@ def self_consistent(low: Floats, high: Floats, weights: Floats) -> tuple[Floats,
     """
     known = known_values(low, high)
     step = _PAST_THE_END * (known.std() or 1.0)
-    points = np.unique(
-        np.append(known[np.isfinite(high)], [known.min() - step, known.max() + step])
-    )
+    beyond = known.min() - step, known.max() + step
+    points = np.unique(np.append(known[np.isfinite(high)], beyond))
     first = np.searchsorted(points, low, "right") - (low == high)
     stop = np.searchsorted(points, high, "right")
     masses = np.full(len(points), 1 / len(points))

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -79,16 +80,8 @@ def _normal_likelihood(observed: Observed) -> float:
         mean, sd = mean + sd * means.mean(), sd * math.sqrt(means.var() + variances.mean()) + 1e-6
     low, high = (observed.low - mean) / sd, (observed.high - mean) / sd
     heights = -low * low / 2 - math.log(sd * math.sqrt(2 * math.pi))
-    return float(
-        (np.where(low == high, heights, log_normal_mass(low, high)) + observed.offset).mean()
-    )
-
-
-def _linear_likelihood(target: "Target", y: Floats, inputs: Floats) -> float:
-    """The mean log-likelihood of `y`, but for a constant, if its z is linear in the `inputs`."""
-    design, z = np.column_stack([inputs, np.ones(len(y))]), target.to_z(y)
-    errors = z - design @ np.linalg.lstsq(design, z)[0]
-    return float(target.log_slope(y).mean() - np.log(errors.std() + SMALLEST_SCALE))
+    log_likelihoods = np.where(low == high, heights, log_normal_mass(low, high))
+    return float((log_likelihoods + observed.offset).mean())
 
 
 @dataclass(frozen=True)
@@ -136,68 +129,25 @@ class Target(Plain, tag="target"):
         With `high`, the values are the ranges from `y` to it. With `inputs`, (n, P), for the first
         n of them, the plain scale, the logarithm or the log-odds win if a linear fit prefers them.
         """
-        ranges = None
         if high is not None:
-            everyone = np.stack([y, high])
-            ranges = everyone[:, :: len(y) // _MOST_RANGES + 1]
-            y, origin = known_values(y, high), y[y == high].min(initial=np.inf)
-        origin = float(y.min() if high is None or not step else origin)
-        is_constant = y.min() == y.max()
-        sd = 1e-6 * (abs(float(y[0])) or 1.0) if is_constant else _sd(y)
-        bulk = min(sd, _bulk_sd(y) or sd)
-        sample = np.sort(y)[np.linspace(0, len(y) - 1, min(len(y), 5000)).astype(int)]
+            return cls._fit_ranges(y, high, step, support)
+        candidates = _Candidates(y, step, float(y.min()), support)
+        best = candidates.most_normal(lambda target: target.log_slope(candidates.sample).mean())
+        return best if inputs is None or candidates.is_constant else candidates.linear(best, inputs)
 
-        def candidate(centre: float, width: float, is_transformed: bool = True) -> "Target":
-            low, high = (float(end - centre) / width * is_transformed for end in (y.min(), y.max()))
-            local_sd = min(bulk, width / _NARROWEST_TRANSFORM)
-            raw = cls(centre, width, (low, high), 0.0, 1.0, local_sd, step, origin, support)
-            z = raw.to_z(sample)
-            return replace(raw, shift=float(z.mean()), scale=float(z.std()) or 1.0)
-
-        def normality(target: Target) -> float:
-            if ranges is not None:
-                return _normal_likelihood(target.observe(*ranges))
-            return float(target.log_slope(sample).mean())
-
-        best = plain = candidate(float(np.median(y)), sd, is_transformed=False)
-        if is_constant:
-            return best
-        # A narrower transform would win by spiking on tied values rather than by taming a tail.
-        narrowest = max(_NARROWEST_TRANSFORM * (_bulk_sd(y) or sd), 2 * (step or 0.0))
-        centres = np.quantile(y, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
-        transformed = [candidate(c, narrowest * 3**power) for c in centres for power in range(5)]
-        # Unless the values span decades: then a tenth of the distinct ones sets the width.
-        distinct = np.unique(sample)
-        widths = [float(np.quantile(np.abs(distinct - c), 0.1)) for c in centres]
-        steep = [
-            candidate(centre, max(width, 2 * (step or 0.0), 1e-12 * narrowest))
-            for centre, width in zip(centres, widths, strict=True)
-            if width < narrowest and len(distinct) >= _VALUES_FOR_A_STEEP_TRANSFORM
-        ]
+    @classmethod
+    def _fit_ranges(
+        cls, low: Floats, high: Floats, step: float | None, support: tuple[float, float]
+    ) -> "Target":
+        y, some = known_values(low, high), slice(None, None, len(low) // _MOST_RANGES + 1)
+        origin = low[low == high].min(initial=np.inf) if step else y.min()
+        candidates = _Candidates(y, step, float(origin), support)
         # A censored row says less, so the same transform gains less.
-        worth = _GAIN_WORTH_A_TRANSFORM if ranges is None else _GAIN_WORTH_A_TRANSFORM / 10
-        for rivals, gain in ((transformed, worth), (steep, _GAIN_WORTH_A_STEEP_TRANSFORM)):
-            rival = max(rivals, key=normality, default=best)
-            gain = max(gain, _NATS_WORTH_A_TRANSFORM / len(y))
-            best = rival if normality(rival) > normality(best) + gain else best
-        if ranges is not None:
-            return best._warped(*everyone)
-        if inputs is None:
-            return best
-        unbounded = []
-        if not y.min() <= 0 <= y.max():
-            unbounded.append(candidate(0.0, max(float(np.abs(y).min()) / 4, 2 * (step or 0.0))))
-        whole = 1.0 if y.max() <= 1 else 100.0
-        if y.min() >= 0 and whole / 2 < y.max() <= whole and (step or 0.0) <= whole / 100:
-            unbounded.append(plain._as_log_odds(sample, whole))
-
-        def linearity(target: Target) -> float:
-            return _linear_likelihood(target, y[: len(inputs)], inputs)
-
-        rival = max(plain, *unbounded, key=linearity) if unbounded else plain
-        margin = worth if plain in (best, rival) else 0.0
-        is_better = linearity(rival) > linearity(best) + margin
-        return replace(rival, is_linear=True) if is_better else best
+        best = candidates.most_normal(
+            lambda target: _normal_likelihood(target.observe(low[some], high[some])),
+            _GAIN_WORTH_A_TRANSFORM / 10,
+        )
+        return best if candidates.is_constant else best._warped(low, high)
 
     def _as_log_odds(self, y: Floats, whole: float) -> "Target":
         """For shares of a `whole`. The map is straight for the few `y` that lie nearest a bound."""
@@ -266,9 +216,8 @@ class Target(Plain, tag="target"):
         """The nearest grid value, or `y` itself without a grid."""
         if self.grid_step is None:
             return y
-        snapped = self.grid_origin + self.grid_step * np.round(
-            (y - self.grid_origin) / self.grid_step
-        )
+        n_steps = np.round((y - self.grid_origin) / self.grid_step)
+        snapped = self.grid_origin + self.grid_step * n_steps
         # Rounding far below the step turns 0.30000000000000004 into the 0.3 that users hold.
         decimals = max(0, 9 - math.floor(math.log10(self.grid_step)))
         return snapped.round(decimals) if decimals < sys.float_info.max_10_exp else snapped
@@ -309,3 +258,70 @@ class Target(Plain, tag="target"):
             return support
         inward = np.array([1, -1]) * self.grid_step * (0.5 - _GRID_TOLERANCE)
         return self.snap(support + inward).clip(*self.support)
+
+
+class _Candidates:
+    """The transforms that are tried for the training values `y`, each standardised on a sample."""
+
+    def __init__(
+        self, y: Floats, step: float | None, origin: float, support: tuple[float, float]
+    ) -> None:
+        self.y, self.step, self.origin, self.support = y, step, origin, support
+        self.is_constant = y.min() == y.max()
+        sd = 1e-6 * (abs(float(y[0])) or 1.0) if self.is_constant else _sd(y)
+        self.sd, self.bulk_sd, self.two_steps = sd, _bulk_sd(y) or sd, 2 * (step or 0.0)
+        self.sample = np.sort(y)[np.linspace(0, len(y) - 1, min(len(y), 5000)).astype(int)]
+        self.plain = self.around(float(np.median(y)), sd, is_transformed=False)
+
+    def around(self, centre: float, width: float, is_transformed: bool = True) -> Target:
+        ends = self.y.min(), self.y.max()
+        low, high = (float(end - centre) / width * is_transformed for end in ends)
+        sd = min(self.sd, self.bulk_sd, width / _NARROWEST_TRANSFORM)
+        raw = Target(centre, width, (low, high), 0.0, 1.0, sd, self.step, self.origin, self.support)
+        z = raw.to_z(self.sample)
+        return replace(raw, shift=float(z.mean()), scale=float(z.std()) or 1.0)
+
+    def most_normal(
+        self, normality: Callable[[Target], float], worth: float = _GAIN_WORTH_A_TRANSFORM
+    ) -> Target:
+        """The plain scale, unless a transform gains what it is `worth` in `normality`."""
+        best = self.plain
+        if self.is_constant:
+            return best
+        # A narrower transform would win by spiking on tied values rather than by taming a tail.
+        narrowest = max(_NARROWEST_TRANSFORM * self.bulk_sd, self.two_steps)
+        centres = np.quantile(self.y, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1]).tolist()
+        gentle = [self.around(c, narrowest * 3**power) for c in centres for power in range(5)]
+        # Unless the values span decades: then a tenth of the distinct ones sets the width.
+        distinct = np.unique(self.sample)
+        widths = [float(np.quantile(np.abs(distinct - c), 0.1)) for c in centres]
+        steep = [
+            self.around(centre, max(width, self.two_steps, 1e-12 * narrowest))
+            for centre, width in zip(centres, widths, strict=True)
+            if width < narrowest and len(distinct) >= _VALUES_FOR_A_STEEP_TRANSFORM
+        ]
+        for rivals, gain in ((gentle, worth), (steep, _GAIN_WORTH_A_STEEP_TRANSFORM)):
+            rival = max(rivals, key=normality, default=best)
+            gain = max(gain, _NATS_WORTH_A_TRANSFORM / len(self.y))
+            best = rival if normality(rival) > normality(best) + gain else best
+        return best
+
+    def linear(self, best: Target, inputs: Floats) -> Target:
+        """The plain scale, the logarithm or the log-odds, if it beats `best` in a linear fit."""
+        y, rivals = self.y, [self.plain]
+        if not y.min() <= 0 <= y.max():
+            rivals.append(self.around(0.0, max(float(np.abs(y).min()) / 4, self.two_steps)))
+        whole = 1.0 if y.max() <= 1 else 100.0
+        if y.min() >= 0 and whole / 2 < y.max() <= whole and (self.step or 0.0) <= whole / 100:
+            rivals.append(self.plain._as_log_odds(self.sample, whole))
+        design, first = np.column_stack([inputs, np.ones(len(inputs))]), y[: len(inputs)]
+
+        def log_likelihood(target: Target) -> float:
+            z = target.to_z(first)
+            errors = z - design @ np.linalg.lstsq(design, z)[0]
+            return float(target.log_slope(first).mean() - np.log(errors.std() + SMALLEST_SCALE))
+
+        rival = max(rivals, key=log_likelihood)
+        margin = _GAIN_WORTH_A_TRANSFORM if self.plain in (best, rival) else 0.0
+        is_better = log_likelihood(rival) > log_likelihood(best) + margin
+        return replace(rival, is_linear=True) if is_better else best
