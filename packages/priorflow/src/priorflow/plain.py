@@ -53,8 +53,7 @@ class Plain:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The pipeline pickles some models, and an earlier pickle has a field under its tag.
-        names = {tag: name for name, tag in _field_tags(type(self)).items()}
-        self.__dict__.update({names.get(key, key): value for key, value in state.items()})
+        self.__dict__.update(_by_name(type(self), state))
 
 
 def pack(value: Any, arrays: Arrays) -> Any:
@@ -96,7 +95,8 @@ def unpack(
 
     match value:
         case {"class": name, "of": stored} if name.startswith(_USER):
-            return _built(_user_class(value), inner(stored))
+            cls = _user_class(value)
+            return cls(**_by_name(cls, inner(stored)))
         case {"class": name, "of": stored}:
             tag, contents = upgrade(name, inner(stored)) if upgrade else (name, inner(stored))
             return built(tag, **contents)
@@ -113,12 +113,12 @@ def unpack(
 
 def built(tag: str, /, **contents: Any) -> Any:
     """An object of priorflow's, from its tag and its fields under the names that files know."""
-    return _built(_CLASSES[tag], contents)
+    return _CLASSES[tag](**_by_name(_CLASSES[tag], contents))
 
 
-def _built(cls: type[Plain], contents: dict[str, Any]) -> Plain:
+def _by_name(cls: type[Plain], contents: dict[str, Any]) -> dict[str, Any]:
     names = {tag: name for name, tag in _field_tags(cls).items()}
-    return cls(**{names.get(tag, tag): item for tag, item in contents.items()})
+    return {names.get(tag, tag): item for tag, item in contents.items()}
 
 
 def _field_tags(cls: type) -> dict[str, str]:

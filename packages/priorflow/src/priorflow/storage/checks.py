@@ -70,10 +70,8 @@ _IN_ORDER = {
     "time.trend": ("limits",),
     "target.warp": ("inputs", "outputs"),
 }
-_WITH_GAPS = (
-    ("density.category", "labels"),
-    ("encoded_rows", "numbers"),
-)  # elsewhere, no number is NaN
+# Elsewhere, no number is NaN.
+_WITH_GAPS = (("density.category", "labels"), ("encoded_rows", "numbers"))
 
 
 def check_parts(state: dict[str, Any]) -> None:

@@ -39,37 +39,43 @@ def migrate(estimator: str, old: dict[str, Any], arrays: Arrays) -> dict[str, An
     familiarity = upgraded("Familiarity", **_under("familiarity.", arrays))
     if estimator == "DensityEstimator":
         return state | _density(old, arrays) | {"_familiarity": familiarity}
-    if estimator == "Classifier":
-        outputs = _outputs(kind="classes", size=len(old["classes"]), n_targets=1, state={})
-        state |= {name: old[name] for name in ("classes", "classes_dtype")}
-        state["class_prior_"] = np.array(old["class_prior"])
-    else:
-        head = _under("posterior.head.", arrays)
-        outputs = _outputs(**old["head"], n_targets=len(old["targets"]), state=head)
-        state |= {
-            "_targets": [_target(target) for target in old["targets"]],
-            "_sharing": None,
-            "is_censored_": False,
-            "_is_column": old["is_column"],
-            "_conformal_tails": arrays.get("conformal_tails"),
-        }
-        if support := state["parameters"]["support"]:
-            state["parameters"]["support"] = tuple(support)
-    encoder = upgraded("Encoder", columns=_columns(old["encoder"]), familiarity=familiarity)
-    predictor = _networks(old["posterior"], _under("posterior.", arrays), outputs)
-    if estimator == "Regressor" and len(targets := state.pop("_targets")) > 1:
-        state["_forecast"] = upgraded("JointForecast", predictor=predictor, targets=targets)
-        state["_baseline"] = None
-    elif estimator == "Regressor":
-        state["_forecast"] = upgraded("Amounts", predictor=predictor, target=targets[0])
-        marginal = upgraded("Constant", summary=old["marginal"])
-        state["_baseline"] = upgraded("Amounts", predictor=marginal, target=targets[0])
+    state |= _classifier(old, arrays) if estimator == "Classifier" else _regressor(old, arrays)
     return state | {
-        "_encoder": encoder,
-        "_predictor": predictor,
+        "_encoder": upgraded("Encoder", columns=_columns(old["encoder"]), familiarity=familiarity),
         "_relations": upgraded("Relations", group_by=None, order_by=None, exposure=None),
         "_references": None,
         "member_weights_": {"networks": 1.0},
+    }
+
+
+def _classifier(old: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    outputs = _outputs(kind="classes", size=len(old["classes"]), n_targets=1, state={})
+    return {
+        "classes": old["classes"],
+        "classes_dtype": old["classes_dtype"],
+        "class_prior_": np.array(old["class_prior"]),
+        "_predictor": _networks(old["posterior"], _under("posterior.", arrays), outputs),
+    }
+
+
+def _regressor(old: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    targets, head = [_target(each) for each in old["targets"]], _under("posterior.head.", arrays)
+    outputs = _outputs(**old["head"], n_targets=len(targets), state=head)
+    predictor = _networks(old["posterior"], _under("posterior.", arrays), outputs)
+    if len(targets) > 1:
+        forecast, baseline = upgraded("JointForecast", predictor=predictor, targets=targets), None
+    else:
+        forecast = upgraded("Amounts", predictor=predictor, target=targets[0])
+        baseline = replace(forecast, predictor=upgraded("Constant", summary=old["marginal"]))
+    support = old["parameters"]["support"]
+    return {
+        "parameters": old["parameters"] | {"support": support and tuple(support)},
+        "_forecast": forecast,
+        "_baseline": baseline,
+        "_sharing": None,
+        "is_censored_": False,
+        "_is_column": old["is_column"],
+        "_conformal_tails": arrays.get("conformal_tails"),
     }
 
 
@@ -107,19 +113,11 @@ def _networks(posterior: dict[str, Any], arrays: Arrays, outputs: Outputs) -> Fr
     states = [_under(f"networks.{position}.", arrays) for position in range(len(blueprints))]
     n_draws, seed, knots = posterior["n_draws"], posterior["seed"], arrays["knots"]
     weights, width = arrays["weights"].astype(np.float64), float(arrays["width"])
-    spread = float(arrays["spread"])
-    pooling = upgraded(
-        "Pooling", weights=weights / weights.sum(), spread=spread, width=width, bias=None
-    )
+    weights, spread = weights / weights.sum(), float(arrays["spread"])
+    pooling = upgraded("Pooling", weights=weights, spread=spread, width=width, bias=None)
+    shared = {"knots": knots, "n_draws": n_draws, "seed": seed}
     singles = [
-        upgraded(
-            "TorchNetwork",
-            blueprint=blueprint,
-            state=state,
-            knots=knots,
-            n_draws=n_draws,
-            seed=seed,
-        )
+        upgraded("TorchNetwork", blueprint=blueprint, state=state, **shared)
         for blueprint, state in zip(blueprints, states, strict=True)
     ]
     check_parts({"networks": singles})  # before memory is set aside for them
