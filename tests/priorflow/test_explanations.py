@@ -26,13 +26,9 @@ def explained(function, table, new):
 
     owners, weights = np.arange(table.shape[1]), np.ones(len(table))
     background = Background.fit(rows_of(table), owners, weights, function(table)[:, None])
-
-    def outputs(rows):
-        return function(rows.numbers)[:, None]
-
-    background.shares(answer, outputs, rows_of(new[:1]))
+    background.shares(answer, 0, rows_of(new[:1]))
     asked.clear()
-    return *background.shares(answer, outputs, rows_of(new)), sum(asked) / len(new)
+    return *background.shares(answer, 0, rows_of(new)), sum(asked) / len(new)
 
 
 def exact_shares(function, table, row):

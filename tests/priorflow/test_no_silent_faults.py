@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from priorflow import Classifier, DensityEstimator, Regressor, load
-from priorflow.distributions import base
+from priorflow.distributions import predictive
 from priorflow.members import Linear, Networks
 from priorflow.recipe import Validation
 from priorflow.stack.folds import Splitter
@@ -138,7 +138,7 @@ def test_fits_in_threads_are_the_fit_alone(options):
 
 @pytest.mark.parametrize("options", [TINY, {"model": "wide", "max_steps": 5}])
 def test_threads_can_share_a_distribution(options, monkeypatch):
-    monkeypatch.setattr(base, "_COMPONENTS_TO_KEEP", 0)
+    monkeypatch.setattr(predictive, "_COMPONENTS_TO_KEEP", 0)
     X, y = line(1000)
     dist = Regressor(**options).fit(X[:50], y[:50]).predict_dist(X)
     with ThreadPoolExecutor(4) as pool:

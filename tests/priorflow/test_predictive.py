@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from priorflow import Regressor
-from priorflow.distributions import base
+from priorflow.distributions import predictive
 from priorflow.distributions.components import Gaussians
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.mixture import Mixture
@@ -169,7 +169,7 @@ def test_a_rows_answer_is_the_same_alone_in_a_crowd_and_recomputed(monkeypatch):
     X, y = skewed_table(600)
     model = Regressor(**SMALL).fit(X, y)
     alone = model.predict_dist(X[555:556])
-    monkeypatch.setattr(base, "_COMPONENTS_TO_KEEP", 0)
+    monkeypatch.setattr(predictive, "_COMPONENTS_TO_KEEP", 0)
     crowd = model.predict_dist(X)
     np.testing.assert_allclose(crowd.quantile(0.9)[555], alone.quantile(0.9), rtol=1e-9)
     np.testing.assert_allclose(crowd.log_prob(y)[555], alone.log_prob(y[555]), rtol=1e-9)

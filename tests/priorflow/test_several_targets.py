@@ -2,10 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import stats
 
-from priorflow import Regressor, load
+from priorflow import Regressor, censored, load
 
 LINEAR = {"members": ["linear"], "random_state": 0}
 
@@ -36,6 +37,33 @@ def test_each_target_is_as_accurate_as_alone_and_the_joint_density_is_the_true_o
     frame = dist.to_frame(quantiles=[0.5])
     np.testing.assert_array_equal(frame[["a_mean", "b_mean"]], dist.mean)
     np.testing.assert_array_equal(frame[["a_q50", "b_q50"]], dist.quantile(0.5))
+
+
+@pytest.mark.parametrize("table", [pa.table, lambda frame: frame.to_dict("list")])
+def test_targets_of_any_kind_of_table_are_known_by_their_names(table):
+    X, y = related(60, 0)
+    dist = Regressor(**LINEAR).fit(X, table(y)).predict_dist(X)
+    assert dist.names == ["a", "b"]
+    np.testing.assert_array_equal(dist.log_prob(table(y[["b", "a"]])), dist.log_prob(y))
+
+
+def test_validation_targets_are_matched_by_name():
+    training, (X, y) = related(60, 0), related(40, 1)
+    in_order, swapped = (
+        Regressor(**LINEAR).fit(*training, validation_data=(X, y[names])).validation_nll_
+        for names in (["a", "b"], ["b", "a"])
+    )
+    assert swapped == in_order
+
+
+def test_validation_outcomes_that_the_model_cannot_score_are_refused():
+    X, y = related(60, 0)
+    with pytest.raises(ValueError, match=r"2 target.s., but validation_data 1"):
+        Regressor(**LINEAR).fit(X, y, validation_data=(X, y["a"]))
+    X, amounts = np.exp(X), np.exp(y["a"])
+    with pytest.raises(ValueError, match="censored outcomes in validation_data"):
+        model = Regressor(**LINEAR, exposure=0)
+        model.fit(X, amounts, validation_data=(X, censored(amounts, np.inf)))
 
 
 @pytest.mark.parametrize(("n_draws", "n_rows"), [(20, 100), (2000, 1)])

@@ -66,3 +66,12 @@ def test_what_totals_share_does_not_show_the_only_row_with_a_gap():
     X[0, 0] = np.nan
     root = Regressor(members=["linear"], random_state=0).fit(X, X[:, 1])._sharing.root
     np.testing.assert_allclose((root @ root.T)[:4, 4:], 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("model", [Regressor(members=["linear"]), DensityEstimator(max_steps=1)])
+def test_rows_without_a_weight_leave_no_label(model, tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 80))
+    X = pd.DataFrame({"x": x, "ward": np.repeat(["withdrawn", "east", "west", "north"], 20)})
+    model.fit(X, x + noise, sample_weight=X["ward"] != "withdrawn").save(tmp_path / "m")
+    stored = (tmp_path / "m").read_bytes()
+    assert b"east" in stored and b"withdrawn" not in stored

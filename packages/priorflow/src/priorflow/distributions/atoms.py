@@ -1,7 +1,5 @@
 """A distribution with some values that carry mass of their own."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from priorflow.distributions.distribution import Distribution, Moments
@@ -33,10 +31,10 @@ class AtomDistribution(Distribution):
         return np.logaddexp(np.log(at_atoms), np.log(self.share) + self.rest.log_mass(low, high))
 
     def cdf(self, y: Floats) -> Floats:
-        return self._with_atoms(self.rest.cdf, self.values <= y, y)
+        return self._with_atoms(self.rest.cdf(y), self.values <= y)
 
     def below(self, y: Floats) -> Floats:
-        return self._with_atoms(self.rest.below, self.values < y, y)
+        return self._with_atoms(self.rest.below(y), self.values < y)
 
     def quantile(self, level: Floats) -> Floats:
         values = np.broadcast_to(self.values, self.masses.shape)
@@ -63,13 +61,10 @@ class AtomDistribution(Distribution):
         within = np.sqrt(self.share) * np.hypot(rest.epistemic, rest.aleatoric)
         std = np.hypot(np.hypot.reduce(spreads), within)
         aleatoric = std * np.sqrt((1 - (epistemic / np.maximum(std, 1e-300)) ** 2).clip(0))
-        return Moments(
-            mean, epistemic, aleatoric, np.vstack([departures, self.share * rest.departures])
-        )
+        departures = np.vstack([departures, self.share * rest.departures])
+        return Moments(mean, epistemic, aleatoric, departures)
 
-    def _with_atoms(
-        self, of_rest: Callable[[Floats], Floats], counts: np.ndarray, y: Floats
-    ) -> Floats:
+    def _with_atoms(self, of_rest: Floats, counts: np.ndarray) -> Floats:
         # The chances sum to 1 only up to rounding, and the cdf must reach it.
         whole = self.masses.sum(0) + self.share
-        return np.minimum(((self.masses * counts).sum(0) + self.share * of_rest(y)) / whole, 1)
+        return np.minimum(((self.masses * counts).sum(0) + self.share * of_rest) / whole, 1)

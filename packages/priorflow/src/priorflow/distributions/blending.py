@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, softmax
 
-from priorflow.distributions.components import Components, Gaussians, Logits, Rates, Vectors
+from priorflow.distributions.components import Components, Gaussians, Logits, Rates
 from priorflow.plain import Floats
 
 _SCORES = ndtri((np.arange(8) + 0.5) / 8)
@@ -38,8 +38,7 @@ def blended(answers: list[Components], shares: Floats, added: Floats | float = 0
         return np.einsum("kjb,kjb...->jb...", parts, values)
 
     def variance(values: Floats) -> Floats:
-        between = values[1:].var(0)
-        return mean((values - mean(values)) ** 2) + _by_row(added, between) * between
+        return mean((values - mean(values)) ** 2) + added * values[1:].var(0)
 
     arrays: dict[str, Any] = {name: mean(stacked(name)) for name in first._arrays()}
     mixed = replace(first, **arrays | {"log_weight": np.log(masses.sum(0))})
@@ -62,7 +61,7 @@ def loosened(answers: Components, variance: Floats) -> Components:
     if isinstance(answers, Rates):
         return answers.drifted(0 * variance, variance)
     centres, sds = _centres_and_sds(answers)
-    return _placed(answers, centres, sds**2, _by_row(variance, sds))
+    return _placed(answers, centres, sds**2, variance)
 
 
 def variance_between(answers: list[Components]) -> float:
@@ -73,7 +72,7 @@ def variance_between(answers: list[Components]) -> float:
     return float(centres.var(0).mean()) + 1e-12
 
 
-def variance_within(answers: Gaussians | Vectors) -> float:
+def variance_within(answers: Gaussians) -> float:
     """Of each row's mixture, as a mean over the rows."""
     centres, sds = _centres_and_sds(answers)
     return float(_mean(answers, (centres - _mean(answers, centres)) ** 2 + sds**2).mean())
@@ -83,8 +82,7 @@ def _centres_and_sds(answers: Any) -> tuple[Floats, Floats]:
     """Of each component. A flow can carry them far from its `loc` and `scale`."""
     if getattr(answers, "flow", None) is None:
         return answers.loc, getattr(answers, "scale", 0 * answers.loc)
-    scores = np.tile(_SCORES / _SCORES.std(), (*answers.loc.shape[2:], 1))
-    nodes = np.random.default_rng(0).permuted(scores, axis=-1).T
+    nodes = np.random.default_rng(0).permuted(_SCORES / _SCORES.std())
     values = np.stack([answers.from_noise(node + 0 * answers.loc) for node in nodes])
     return values.mean(0), values.std(0)
 
@@ -94,22 +92,12 @@ def _placed(
 ) -> Components:
     """With those `centres`, and the variances `squares` + `epistemic_variance`."""
     old_centres, old_sds = _centres_and_sds(answers)
-    gain = np.sqrt(squares + epistemic_variance) / old_sds
+    variances = squares + epistemic_variance
+    gain = np.sqrt(variances) / old_sds
     loc = centres + gain * (answers.loc - old_centres)
-    placed = replace(answers, loc=loc, scale=gain * answers.scale)
-    if isinstance(answers, Vectors):
-        return placed
-    return replace(
-        placed,
-        epistemic_share=(answers.epistemic_share * squares + epistemic_variance)
-        / (squares + epistemic_variance),
-    )
+    share = (answers.epistemic_share * squares + epistemic_variance) / variances
+    return replace(answers, loc=loc, scale=gain * answers.scale, epistemic_share=share)
 
 
 def _mean(answers: Components, values: Floats) -> Floats:
     return np.einsum("jb,jb...->b...", np.exp(answers.log_weight), values)
-
-
-def _by_row(values: Floats | float, like: Floats) -> Floats:
-    """(B,), in a shape that goes with (J, B, ...)."""
-    return np.reshape(values, (-1, *[1] * (like.ndim - 2)))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from priorflow import metrics
 from priorflow.distributions.answers import class_columns
-from priorflow.distributions.checks import checked_levels, row_positions
+from priorflow.distributions.checks import checked_generator, checked_levels, row_positions
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.plain import Floats
 
@@ -94,8 +94,9 @@ class ClassPredictive:
         [['yes'], ['yes']]
         """
         bounds = self.probabilities.cumsum(axis=1)[:, :-1]
-        uniform = np.random.default_rng(random_state).random((n_samples, len(self), 1))
-        return self.classes[np.array([(each > bounds).sum(axis=1) for each in uniform], int)]
+        uniform = checked_generator(n_samples, random_state).random((n_samples, len(self), 1))
+        positions = np.array([(each > bounds).sum(axis=1) for each in uniform], int)
+        return self.classes[positions.reshape(n_samples, len(self))]
 
     def to_frame(self, level: float = 0.9, quantiles: Sequence[float] = ()) -> pd.DataFrame:
         """`prediction`, which is the `decision`, and `probability_<class>` for each class.

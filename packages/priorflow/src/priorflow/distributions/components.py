@@ -10,7 +10,7 @@ from scipy.special import gammaln, ndtr
 from priorflow.plain import Floats, Indices
 from priorflow.target.censoring import LOG_ROOT_TWO_PI, log_normal_mass
 from priorflow.target.observed import Observed
-from priorflow.target.target import SMALLEST_SCALE, Target
+from priorflow.target.target import Target
 
 LARGEST_NOISE = 1e15  # its square is finite in float32
 LARGEST_LOG_RATE = 12.0
@@ -53,9 +53,17 @@ class Components:
     def as_one_member(self) -> Self:
         return self
 
+    def mean_of(self, values: Floats) -> Floats:
+        """(B,), from each component's `values`, (J, B)."""
+        return (np.exp(self.log_weight) * values).sum(0)
+
     def residuals(self, observed: Observed) -> Floats:
         """(B,): how far each outcome is from what was expected, on any scale."""
-        return observed.middle - (np.exp(self.log_weight) * self.loc).sum(0)
+        return observed.middle - self.mean_of(self.loc)
+
+    def shift_units(self, target: Target | None = None, full_sd: float = 1.0) -> Floats:
+        """(B,): how far a shift of one moves each row's `loc`."""
+        return np.ones(self.loc.shape[1])
 
     def drifted(self, shift: Floats, variance: Floats) -> Self:
         """Moved by `shift`, (B,), which is itself uncertain by `variance`, (B,)."""
@@ -160,17 +168,21 @@ class Gaussians(Components):
 
     def sds(self) -> Floats:
         """(B,): of each row's mixture, but for a flow."""
-        masses = np.exp(self.log_weight)
-        apart = self.loc - (masses * self.loc).sum(0)
-        return np.sqrt((masses * (self.scale**2 + apart**2)).sum(0))
+        apart = self.loc - self.mean_of(self.loc)
+        return np.sqrt(self.mean_of(self.scale**2 + apart**2))
 
     def sds_in_units(self, target: Target) -> Floats:
         """(B,): roughly, in the `target`'s own units."""
-        means, sds = (np.exp(self.log_weight) * self.loc).sum(0), self.sds()
+        means, sds = self.mean_of(self.loc), self.sds()
         return (target.to_y(means + sds) - target.to_y(means - sds)) / 2
 
+    def shift_units(self, target: Target | None = None, full_sd: float = 1.0) -> Floats:
+        """The row's sd. With a `target`, less if its sd in those units is under `full_sd`."""
+        share = 1.0 if target is None else np.minimum(self.sds_in_units(target) / full_sd, 1)
+        return self.sds() * share
+
     def mass_below(self, z: Floats | float) -> Floats:
-        return (np.exp(self.log_weight) * ndtr(self.to_noise(z)[0])).sum(0)
+        return self.mean_of(ndtr(self.to_noise(z)[0]))
 
     def log_densities(self, observed: Observed) -> Floats:
         u, log_slope = self.to_noise(observed.low)
@@ -191,7 +203,7 @@ class Gaussians(Components):
         )
 
     def stretched(self, factor: Floats) -> Self:
-        mean = (np.exp(self.log_weight) * self.loc).sum(0)
+        mean = self.mean_of(self.loc)
         return replace(self, loc=mean + factor * (self.loc - mean), scale=self.scale * factor)
 
     def finished(self, target: Target | None) -> Self:
@@ -215,10 +227,6 @@ class Rates(Components):
         means = np.exp(self.loc.clip(-largest_log_rate, largest_log_rate)) * exposure
         return means, self.burst + (self.frailty + smallest_excess) * means
 
-    def chances_of_some(self, exposure: Floats) -> Floats:
-        means, excess = self.means_and_excess(exposure)
-        return -np.expm1(-means / excess * np.log1p(excess))
-
     def log_densities(self, observed: Observed) -> Floats:
         means, excess = self.means_and_excess(observed.exposure)
         counts, sizes = observed.low, means / excess
@@ -236,12 +244,9 @@ class Rates(Components):
 
     def as_one_member(self) -> Any:
         # One stray draw would rule the plain mean of the rates.
-        masses = np.exp(self.log_weight)
-        loc, burst, frailty = (
-            (masses * logs).sum(0, keepdims=True)
-            for logs in (self.loc, np.log(self.burst + 1e-300), np.log(self.frailty + 1e-300))
-        )
-        frailty = np.exp(frailty) + (masses * (self.loc - loc) ** 2).sum(0)
+        logs = self.loc, np.log(self.burst + 1e-300), np.log(self.frailty + 1e-300)
+        loc, burst, frailty = (self.mean_of(each)[None] for each in logs)
+        frailty = np.exp(frailty) + self.mean_of((self.loc - loc) ** 2)
         return Rates(np.zeros_like(loc), loc, np.zeros(1, np.intp), np.exp(burst), frailty)
 
     def widened(self, width: float) -> Self:
@@ -253,7 +258,10 @@ class Rates(Components):
 
 @dataclass(frozen=True)
 class Vectors(Components):
-    """For T numbers: `loc` and `scale`, (J, B, T), and a flow that `shape`, (J, B, P), steers."""
+    """For T numbers: `loc` and `scale`, (J, B, T), and a flow that `shape`, (J, B, P), steers.
+
+    Only the networks in files of earlier versions answer with these.
+    """
 
     scale: Floats
     shape: Floats
@@ -268,6 +276,3 @@ class Vectors(Components):
 
     def widened(self, width: float) -> Self:
         return replace(self, scale=self.scale * width)
-
-    def finished(self, target: Target | None) -> Self:
-        return replace(self, scale=self.scale + SMALLEST_SCALE)

@@ -62,6 +62,14 @@ class CountDistribution(WholeDistribution):
         variances = self.means * (1 + self.excess)
         return mixture_moments(self.masses + 1e-300, self.means, variances, self.rates.draw, 0.0)
 
+    def chances_of_some(self) -> Floats:
+        """(J, B): each component's chance of one event or more."""
+        return -np.expm1(-self.means / self.excess * np.log1p(self.excess))
+
+    def means_given_some(self) -> Floats:
+        """The expected number of events, given that there is one."""
+        return self.rates.mean_of(self.means) / self.rates.mean_of(self.chances_of_some())
+
     def _above(self, y: Floats) -> Floats:
         counts = np.floor(y.clip(0, 1e15))
         each = betainc(counts + 1, self.means / self.excess, self.excess / (1 + self.excess))

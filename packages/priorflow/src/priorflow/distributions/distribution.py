@@ -168,7 +168,6 @@ def mixture_moments(
     draw_means, mean = membership @ (masses * means) / draw_masses, (masses * means).sum(0)
     departures = np.sqrt(draw_masses) * (draw_means - mean)
     epistemic = (departures**2).sum(0) + (masses * epistemic_share * variances).sum(0)
-    aleatoric = (
-        masses * ((means - draw_means[draw]) ** 2 + (1 - epistemic_share) * variances)
-    ).sum(0)
+    within_a_draw = (means - draw_means[draw]) ** 2 + (1 - epistemic_share) * variances
+    aleatoric = (masses * within_a_draw).sum(0)
     return Moments(mean, np.sqrt(epistemic), np.sqrt(aleatoric.clip(0)), departures)

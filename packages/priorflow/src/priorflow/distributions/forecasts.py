@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import softmax
 
 from priorflow.distributions.atoms import AtomDistribution
-from priorflow.distributions.components import Components, Rates
+from priorflow.distributions.components import Rates
 from priorflow.distributions.counts import CountDistribution
 from priorflow.distributions.distribution import (
     AmountDistribution,
@@ -15,7 +15,7 @@ from priorflow.distributions.distribution import (
     ScaledDistribution,
 )
 from priorflow.distributions.predictor import Predictor
-from priorflow.distributions.steady import SteadyDistribution
+from priorflow.distributions.steady import Steadiness
 from priorflow.distributions.summing import Summing
 from priorflow.plain import Floats, Plain
 from priorflow.table.rows import Rows
@@ -80,9 +80,8 @@ class WithAtoms(Forecast, tag="forecast.atoms"):
     def distribution(self, rows: Rows) -> AtomDistribution:
         logits = self.chooser.components(rows)
         weights, chances = np.exp(logits.log_weight[:, 0]), softmax(logits.loc, -1).swapaxes(1, 2)
-        return AtomDistribution(
-            np.array(self.values), weights, chances, self.rest.distribution(rows)
-        )
+        rest = self.rest.distribution(rows)
+        return AtomDistribution(np.array(self.values), weights, chances, rest)
 
     @property
     def grid_step(self) -> float | None:
@@ -123,39 +122,6 @@ class CountForecast(Forecast, tag="forecast.counts"):
 
 
 @dataclass(frozen=True)
-class Steadiness(Plain, tag="underdispersion"):
-    """Narrows negative binomials to a `SteadyDistribution`, bounded if the exposure `has_trials`.
-
-    `shape` holds the logs of the variance's terms in the mean and in its square, then a log-gain
-    and a shift for the log-odds of a trial. A row whose rate is more uncertain than the
-    `usual_frailty` gets the difference as well.
-    """
-
-    has_trials: bool
-    shape: Floats
-    usual_frailty: float
-
-    def distribution(
-        self, rates: Components, usual: Floats, exposure: Floats
-    ) -> SteadyDistribution:
-        """`usual`, (B,), is the count that an average row would have over the `exposure`."""
-        wide = CountDistribution(rates, usual)
-        means, epistemic, _, departures = wide.moments()
-        frailty = (wide.masses * wide.rates.frailty).sum(0)
-        unsure = epistemic**2 + (frailty - self.usual_frailty).clip(0) * means**2
-        most = np.ceil(1000 * (means + 1))  # so far off that the beta is a gamma
-        if self.has_trials:
-            most, odds = np.ceil(exposure), logit((means / exposure).clip(1e-9, 0.995))
-            means = exposure * expit(np.exp(self.shape[2]) * odds + self.shape[3]).clip(
-                max=1 - 1e-9
-            )
-        binomial, (plain, squared) = means * (1 - means / most), np.exp(self.shape[:2])
-        # Rounding adds variance of its own: a sixth, or nearly all of a small count's.
-        variances = binomial**2 * (plain / (binomial + 1 / 6) + squared) + unsure
-        return SteadyDistribution(most, means, variances, departures)
-
-
-@dataclass(frozen=True)
 class SteadyCounts(CountForecast, tag="forecast.underdispersed"):
     """Events that are steadier than Poisson's, such as the guests who turn up of those booked."""
 
@@ -187,11 +153,10 @@ class Accrued(Forecast, tag="forecast.accrued"):
         if self.events is None:
             return self._given_some(rows, rows.exposure)
         counts = self.events.distribution(rows)
-        some = counts.rates.chances_of_some(counts.exposure)
+        some = counts.chances_of_some()
         weights, chances = counts.masses[:, 0], np.stack([1 - some, some], 1)
-        return AtomDistribution(
-            np.zeros(1), weights, chances, self._given_some(rows, units_of(counts))
-        )
+        rest = self._given_some(rows, counts.means_given_some())
+        return AtomDistribution(np.zeros(1), weights, chances, rest)
 
     @property
     def atoms(self) -> list[float]:
@@ -202,9 +167,3 @@ class Accrued(Forecast, tag="forecast.accrued"):
         stretch = self.width * (units / self.usual_units).clip(1e-3, 1e3) ** -self.steadying
         own = AmountDistribution(usual.components.stretched(stretch), self.each.target)
         return ScaledDistribution(own, units * usual.moments().mean / own.moments().mean)
-
-
-def units_of(counts: CountDistribution) -> Floats:
-    """The expected number of events, given that there is one."""
-    some = counts.rates.chances_of_some(counts.exposure)
-    return (counts.masses * counts.means).sum(0) / (counts.masses * some).sum(0)

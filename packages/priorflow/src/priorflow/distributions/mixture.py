@@ -42,7 +42,8 @@ class Mixture:
 
     def log_mass(self, low: Floats, high: Floats) -> Floats:
         log_masses = np.full(len(low), -np.inf)
-        for stretch, factor in zip(self._stretches, self.factors, strict=True):
+        stretches = pairwise((-math.inf, *self.ends, math.inf))
+        for stretch, factor in zip(stretches, self.factors, strict=True):
             if factor and stretch[0] < stretch[1]:
                 start, stop = (end.clip(*stretch).clip(-1e100, 1e100) for end in (low, high))
                 own = self.log_prob(Observed.between(start, stop))
@@ -112,10 +113,6 @@ class Mixture:
     def _factors_at(self, z: Floats) -> Floats:
         return self.factors[(z >= self.ends[0]).astype(np.intp) + (z > self.ends[1])]
 
-    @property
-    def _stretches(self) -> list[tuple[float, float]]:
-        return list(pairwise((-math.inf, *self.ends, math.inf)))
-
     @cached_property
     def _weights(self) -> Floats:
         return np.exp(self.parts.log_weight)
@@ -144,10 +141,8 @@ class Mixture:
         """
         shifts = (np.arange(len(self.parts.loc)) * (math.sqrt(5) - 1) / 2 + 0.5) % 1
         u = ((2 * (np.arange(n_nodes)[:, None] + shifts) / n_nodes - 1) * reach)[..., None]
-        n_pieces = (
-            1 if self.parts.flow is None else n_nodes * self.parts.loc.size // _FLOW_VALUES_AT_ONCE
-        )
-        pieces = np.array_split(u, min(max(n_pieces, 1), n_nodes))
+        n_flow_values = 0 if self.parts.flow is None else n_nodes * self.parts.loc.size
+        pieces = np.array_split(u, np.clip(n_flow_values // _FLOW_VALUES_AT_ONCE, 1, n_nodes))
         z = np.concatenate([self.parts.from_noise(piece) for piece in pieces])
         masses = softmax(-0.5 * u * u, 0) * self._weights
         if any(map(math.isfinite, self.ends)):

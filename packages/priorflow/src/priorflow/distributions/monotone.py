@@ -71,12 +71,10 @@ class MonotoneCopy(Plain, tag="monotone.copy"):
         return self.of(self.constraints.constrained(rows), self.constraints.free(rows, original))
 
     def of(self, constrained: Floats, free: Floats) -> Floats:
-        output = self.network.layers(constrained, self.standardised(free)).output
+        standardised = (free[:, self.inputs].clip(*self.limits) - self.centres) / self.scales
+        output = self.network.layers(constrained, standardised).output
         # Where the answer is flat, the order of a sum must not show as a fall in the last digit.
         return (free[:, 0] + self.unit * output + self.shift).astype(np.float32).astype(np.float64)
-
-    def standardised(self, free: Floats) -> Floats:
-        return (free[:, self.inputs].clip(*self.limits) - self.centres) / self.scales
 
 
 @dataclass(frozen=True)
@@ -229,11 +227,11 @@ class _Movable:
 
 def _step(forecast: Forecast, answer: Components) -> Floats:
     """(B,), or (B, atoms + 1) for the logits of atoms: a floor gets less likely, and a cap more."""
-    ones = np.ones(answer.loc.shape[1])
+    units = answer.shift_units()
     if isinstance(forecast, WithAtoms):
         atoms, (low, high) = np.array(forecast.values), forecast.rest.extremes
-        return np.outer(ones, np.append(1.0 * (atoms >= high) - (atoms <= low), 0.0))
-    return answer.sds() if isinstance(answer, Gaussians) else ones
+        return np.outer(units, np.append(1.0 * (atoms >= high) - (atoms <= low), 0.0))
+    return units
 
 
 def _roots(

@@ -166,11 +166,11 @@ def miscoverage(pooled: Components, held_out: HeldOut) -> float:
     return float(excess**2 / (2 * _IDEAL.var() * held_out.weights.sum()))
 
 
-def _squared_error_loss(pooled: Components, held_out: HeldOut) -> float:
+def _squared_error_loss(pooled: Any, held_out: HeldOut) -> float:
     """The NLL, but for a constant, of one normal for the errors of the means in y's units."""
     target, weights = held_out.target, held_out.weights
-    if target is None or held_out.is_censored or not isinstance(pooled, Gaussians):
+    if target is None or held_out.is_censored:
         return 0.0
     ends = target.to_y(pooled.loc + pooled.scale) + target.to_y(pooled.loc - pooled.scale)
-    errors = (np.exp(pooled.log_weight) * ends).sum(0) / 2 - target.to_y(held_out.observed.middle)
+    errors = pooled.mean_of(ends) / 2 - target.to_y(held_out.observed.middle)
     return float(weights.sum() * np.log((errors / target.width) ** 2 @ weights + 1e-300) / 2)

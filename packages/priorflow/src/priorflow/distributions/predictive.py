@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from priorflow import metrics
 from priorflow.distributions.answers import number_columns
-from priorflow.distributions.base import BasePredictive
-from priorflow.distributions.checks import checked_generator, checked_levels
+from priorflow.distributions.checks import checked_generator, checked_levels, row_positions
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.distribution import Distribution
 from priorflow.distributions.forecasts import Forecast
+from priorflow.distributions.predictor import row_blocks
 from priorflow.distributions.sharing import Sharing, Structured
 from priorflow.distributions.summing import Addends
 from priorflow.distributions.total import Total
@@ -23,8 +24,11 @@ from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 from priorflow.target.censoring import has_ranges, known_values, read_ranges
 
+# Up to this many components are kept; more are computed again for each question.
+_COMPONENTS_TO_KEEP = 4_000_000
 
-class Predictive(BasePredictive):
+
+class Predictive:
     """N distributions, from `Regressor.predict_dist`. Arrays in and out are NumPy, in y's units.
 
     `mean`, `std`, `epistemic_std` and `aleatoric_std` are (N,). On a grid (`grid_step`) the
@@ -40,14 +44,39 @@ class Predictive(BasePredictive):
         sharing: Sharing | Structured | None = None,
         follow_up: float = math.inf,
     ) -> None:
-        super().__init__(rows)
         self._forecast, self._conformal_tails, self._sharing = forecast, conformal_tails, sharing
         self.grid_step, self.atoms = forecast.grid_step, list(forecast.atoms)
-        self._follow_up = follow_up
+        self._rows, self._follow_up = rows, follow_up
+        self._kept: list[tuple[slice, Distribution]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Any) -> "Predictive":
+        """The distributions of some rows: by slice, mask or positions."""
+        some = self._rows.take(row_positions(len(self), rows))
+        return Predictive(
+            self._forecast, some, self._conformal_tails, self._sharing, self._follow_up
+        )
 
     @property
     def mean(self) -> Floats:
-        return self._noting_late(super().mean)
+        return self._noting_late(self._moments[0].copy())
+
+    @property
+    def std(self) -> Floats:
+        """The whole sd: its square is the sum of the squares of the two parts."""
+        return np.hypot(self._moments[1], self._moments[2])
+
+    @property
+    def epistemic_std(self) -> Floats:
+        """What the model does not know: the sd of the mean over members and weight draws."""
+        return self._moments[1].copy()
+
+    @property
+    def aleatoric_std(self) -> Floats:
+        """The noise: the root of the mean variance that one weight draw predicts."""
+        return self._moments[2].copy()
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The log-density of `y`, (N,) or (K, N); on a grid, log(its bin's mass / the step).
@@ -55,39 +84,31 @@ class Predictive(BasePredictive):
         At an atom it is the log of the mass, as it is over the range of a `censored` row.
         """
         if not has_ranges(y):
-            return self._map(lambda distribution, y: distribution.log_prob(y), self._read(y))
+            return self._map(lambda dist, y: dist.log_prob(y), self._read(y))
         low, high = (self._read(read_ranges(y)[end]) for end in ("low", "high"))
-        masses = self._map(
-            lambda distribution, low, high: distribution.log_mass(low, high), low, high
-        )
+        masses = self._map(lambda dist, low, high: dist.log_mass(low, high), low, high)
         return np.where(low == high, self.log_prob(known_values(low, high)), masses)
 
     def cdf(self, y: ArrayLike) -> Floats:
         """P(Y ≤ y) for `y`: one number, (N,) or (K, N)."""
-        return self._map(
-            lambda distribution, y: distribution.cdf(y), self._noting_late(self._read(y))
-        )
+        return self._map(lambda dist, y: dist.cdf(y), self._noting_late(self._read(y)))
 
     def cdf_below(self, y: ArrayLike) -> Floats:
         """P(Y < y), which is less than `cdf` at an atom and on a grid."""
-        return self._map(lambda distribution, y: distribution.below(y), self._read(y))
+        return self._map(lambda dist, y: dist.below(y), self._read(y))
 
     def sf(self, y: ArrayLike) -> Floats:
         """P(Y > y): for a time to an event, the chance of lasting past `y`."""
-        log_masses = self._map(
-            lambda distribution, y: distribution.log_mass(y, np.full_like(y, np.inf)),
-            self._noting_late(self._read(y)),
-        )
+        low = self._noting_late(self._read(y))
+        log_masses = self._map(lambda dist, y: dist.log_mass(y, np.full_like(y, np.inf)), low)
         return np.exp(np.minimum(log_masses, 0))
 
     def quantile(self, q: ArrayLike) -> Floats:
         """(N,) for one level from 0 to 1, or (N, Q) for a list of Q."""
         extremes = self._forecast.extremes
 
-        def of_block(distribution: Distribution, level: Floats) -> Floats:
-            return (
-                extremes[level.astype(int)] if level[0] in (0, 1) else distribution.quantile(level)
-            )
+        def of_block(dist: Distribution, level: Floats) -> Floats:
+            return extremes[level.astype(int)] if level[0] in (0, 1) else dist.quantile(level)
 
         return self._noting_late(self._map(of_block, checked_levels(q)[..., None]).T)
 
@@ -103,13 +124,10 @@ class Predictive(BasePredictive):
     def sample(self, n: int = 1, random_state: int | None = None, *, joint: bool = False) -> Floats:
         """Draws, (n, N). With `joint`, each takes one plausible model for all the rows."""
         rng, draws = checked_generator(n, random_state), np.empty((n, len(self)))
-        blocks: Iterator[tuple[slice, Floats]]
         if joint:
             blocks = self._forecast.summing.joint_draws(self._addends(), n, rng)
         else:
-            blocks = (
-                (block, distribution.sample(n, rng)) for block, distribution in self._blocks()
-            )
+            blocks = ((block, dist.sample(n, rng)) for block, dist in self._blocks())
         for block, values in blocks:
             draws[:, block] = values
         return draws
@@ -150,16 +168,24 @@ class Predictive(BasePredictive):
 
     def tails(self, y: ArrayLike) -> Floats:
         """The probability, (N,), of an outcome at least as far out as `y` on its side."""
-        return self._map(
-            lambda distribution, y: np.minimum(distribution.cdf(y), 1 - distribution.below(y)),
-            self._read(y),
-        )
+        return self._map(lambda dist, y: np.minimum(dist.cdf(y), 1 - dist.below(y)), self._read(y))
 
-    def _answer(self, rows: Rows) -> tuple[Distribution, int]:
-        distribution = self._forecast.distribution(rows)
-        return distribution, distribution.size
+    def _blocks(self) -> Iterator[tuple[slice, Distribution]]:
+        """The distributions are worked out a block of rows at a time."""
+        if self._kept:
+            yield from self._kept
+            return
+        blocks, are_few = [], True
+        for block, rows in row_blocks(self._rows):
+            distribution = self._forecast.distribution(rows)
+            are_few &= distribution.size * len(self) <= _COMPONENTS_TO_KEEP
+            blocks += [(block, distribution)] if are_few else []
+            yield block, distribution
+        self._kept = blocks if are_few else []
 
-    def _find_moments(self) -> Floats:
+    @cached_property
+    def _moments(self) -> Floats:
+        """(3, N): the mean, and the sds between and within the draws."""
         moments = np.empty((3, len(self)))
         for block, distribution in self._blocks():
             moments[:, block] = distribution.moments()[:3]

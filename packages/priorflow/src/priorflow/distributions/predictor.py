@@ -1,6 +1,6 @@
 """Fitted models as plain data that turn rows into components, and pools of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ class Predictor(Plain):
         """The answer for one block of rows."""
         raise NotImplementedError
 
-    def blocks(self, rows: Rows) -> Iterator[tuple[slice, Components]]:
+    def blocks(self, rows: Rows) -> Iterator[tuple[slice, Any]]:
         return ((block, self.components(part)) for block, part in row_blocks(rows))
 
     def joined(self, rows: Rows) -> Any:
@@ -103,11 +103,7 @@ class Shifted(Predictor, tag="shift"):
         return self.moved(components)
 
     def moved(self, components: Components) -> Components:
-        unit: Floats | float = 1.0
-        if self.in_sds and isinstance(components, Gaussians):
-            unit = components.sds()
-            if self.target is not None:
-                unit = unit * np.minimum(components.sds_in_units(self.target) / self.full_sd, 1)
+        unit = components.shift_units(self.target, self.full_sd) if self.in_sds else 1.0
         return replace(components, loc=components.loc + self.shift * unit)
 
 
@@ -127,3 +123,8 @@ def row_blocks(rows: Rows) -> Iterator[tuple[slice, Rows]]:
     for start in range(0, len(rows), size):
         block = slice(start, start + size)
         yield block, rows.take(block)
+
+
+def by_blocks(answer: Callable[[Rows], Floats], rows: Rows) -> Floats:
+    """The `answer`, (..., B), for any number of rows above zero."""
+    return np.concatenate([answer(part) for _, part in row_blocks(rows)], -1)

@@ -13,14 +13,28 @@ from scipy.stats import qmc
 from priorflow.distributions.checks import checked_generator, row_positions
 from priorflow.distributions.coupling import Coupling
 from priorflow.distributions.forecasts import Forecast
-from priorflow.distributions.joint import JointForecast
 from priorflow.distributions.predictive import Predictive
 from priorflow.distributions.sharing import Sharing, in_order_of, ranks
 from priorflow.distributions.total import Outcomes, Simulated, Total
-from priorflow.plain import Floats
+from priorflow.plain import Floats, Plain
+from priorflow.table.frames import in_order
 from priorflow.table.rows import Rows
 
 _VALUES_AT_ONCE = 500_000
+
+
+class JointForecast(Plain):
+    """A model of several `targets`. It reports the first one's grid, and no atoms."""
+
+    targets: Sequence[Any]
+    atoms: Sequence[float] = ()
+
+    @property
+    def grid_step(self) -> float | None:
+        return self.targets[0].grid_step
+
+    def predictive(self, rows: Rows) -> Any:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -178,25 +192,19 @@ class CoupledPredictive:
         factors, shape = np.asarray(1 if weights is None else weights, float), self.mean.shape
         if factors.shape == shape[:1] != shape[1:]:
             factors = factors[:, None]
-        if (
-            factors.shape not in ((), shape, shape[1:], (len(self), 1))
-            or not np.isfinite(factors).all()
-        ):
+        has_a_shape = factors.shape in ((), shape, shape[1:], (len(self), 1))
+        if not has_a_shape or not np.isfinite(factors).all():
             raise ValueError(
                 f"weights must be finite, of shape {shape}, {shape[1:]} or ({len(self)}, 1)"
             )
         return np.broadcast_to(factors, shape)
 
     def _read(self, y: ArrayLike) -> Floats:
-        if isinstance(y, pd.DataFrame) and set(map(str, y.columns)) == set(self.names):
-            y = y.rename(columns=str)[self.names]
-        values, shape = np.array(y, dtype=np.float64), (len(self), len(self.names))
+        values, shape = np.array(in_order(y, self.names), np.float64), (len(self), len(self.names))
         if values.shape != shape:
             raise ValueError(f"expected y of shape {shape}, got {values.shape}")
-        if np.isnan(values).any():
-            raise ValueError(
-                f"y has a missing value (NaN) in row {np.isnan(values).any(1).argmax()}"
-            )
+        if (has_gap := np.isnan(values).any(1)).any():
+            raise ValueError(f"y has a missing value (NaN) in row {has_gap.argmax()}")
         return values
 
 

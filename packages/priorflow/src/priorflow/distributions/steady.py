@@ -1,11 +1,14 @@
 """A count that is steadier than Poisson's, or bounded by its number of trials."""
 
-import numpy as np
-from scipy.special import betainc
+from dataclasses import dataclass
 
-from priorflow.distributions.counts import WholeDistribution
+import numpy as np
+from scipy.special import betainc, expit, logit
+
+from priorflow.distributions.components import Components
+from priorflow.distributions.counts import CountDistribution, WholeDistribution
 from priorflow.distributions.distribution import Moments
-from priorflow.plain import Floats
+from priorflow.plain import Floats, Plain
 
 _ROUNDING_VARIANCE = 1 / 6  # what rounding at random adds to a wide distribution
 _NARROW_VARIANCE, _WINDOW = 4.0, np.arange(-16.0, 17.0)[:, None]
@@ -64,3 +67,35 @@ class SteadyDistribution(WholeDistribution):
         room = np.where(is_high, self.most - values, values)
         share = (room / self.most).clip(0, 1)
         return room * betainc(a, b, share) - self.most * a / (a + b) * betainc(a + 1, b, share)
+
+
+@dataclass(frozen=True)
+class Steadiness(Plain, tag="underdispersion"):
+    """Narrows negative binomials to a `SteadyDistribution`, bounded if the exposure `has_trials`.
+
+    `shape` holds the logs of the variance's terms in the mean and in its square, then a log-gain
+    and a shift for the log-odds of a trial. A row whose rate is more uncertain than the
+    `usual_frailty` gets the difference as well.
+    """
+
+    has_trials: bool
+    shape: Floats
+    usual_frailty: float
+
+    def distribution(
+        self, rates: Components, usual: Floats, exposure: Floats
+    ) -> SteadyDistribution:
+        """`usual`, (B,), is the count that an average row would have over the `exposure`."""
+        wide = CountDistribution(rates, usual)
+        means, epistemic, _, departures = wide.moments()
+        frailty = wide.rates.mean_of(wide.rates.frailty)
+        unsure = epistemic**2 + (frailty - self.usual_frailty).clip(0) * means**2
+        most = np.ceil(1000 * (means + 1))  # so far off that the beta is a gamma
+        if self.has_trials:
+            most, odds = np.ceil(exposure), logit((means / exposure).clip(1e-9, 0.995))
+            chances = expit(np.exp(self.shape[2]) * odds + self.shape[3])
+            means = exposure * chances.clip(max=1 - 1e-9)
+        binomial, (plain, squared) = means * (1 - means / most), np.exp(self.shape[:2])
+        # Rounding adds variance of its own: a sixth, or nearly all of a small count's.
+        variances = binomial**2 * (plain / (binomial + _ROUNDING_VARIANCE) + squared) + unsure
+        return SteadyDistribution(most, means, variances, departures)

@@ -142,20 +142,15 @@ class Simulated:
 
     def quantile(self, levels: Floats) -> Floats:
         (left, right), scales = self.shares, self.scales
-        return np.select(
-            [levels < left, 1 - levels < right],
-            [
-                self.low + scales[0] * np.log(levels / left),
-                self.high - scales[1] * np.log((1 - levels) / right),
-            ],
-            np.quantile(self.draws, levels, method="inverted_cdf"),
-        )
+        in_left_tail = self.low + scales[0] * np.log(levels / left)
+        in_right_tail = self.high - scales[1] * np.log((1 - levels) / right)
+        inner = np.quantile(self.draws, levels, method="inverted_cdf")
+        return np.select([levels < left, 1 - levels < right], [in_left_tail, in_right_tail], inner)
 
     def tails(self, y: Floats) -> tuple[Floats, Floats]:
         left = self.shares[0] * np.exp((y - self.low) / self.scales[0])
         right = self.shares[1] * np.exp((self.high - y) / self.scales[1])
         inner = np.searchsorted(self.draws, y, "right") / len(self.draws)
         cases = [y < self.low, y >= self.high]
-        return np.select(cases, [left, 1 - right], inner), np.select(
-            cases, [1 - left, right], 1 - inner
-        )
+        below = np.select(cases, [left, 1 - right], inner)
+        return below, np.select(cases, [1 - left, right], 1 - inner)

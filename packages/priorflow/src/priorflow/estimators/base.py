@@ -65,8 +65,7 @@ class TableEstimator(BaseEstimator):
         check_is_fitted(self)
         if self._profile is None:
             raise ValueError("this model's file keeps no histograms of its columns: fit it again")
-        frame = self._read_table(X, self._roles().get("group_by"))
-        return pd.DataFrame(self._profile.drifts(frame), columns=list(Drift._fields))
+        return pd.DataFrame(self._profile.drifts(self._read_table(X)), columns=list(Drift._fields))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -88,8 +87,10 @@ class TableEstimator(BaseEstimator):
         check_is_fitted(self)
         return reduce(np.logical_or, (cause.rows for cause in self._causes(X)))
 
-    def _read_training_table(self, X: Any, kinds: dict[Any, str] | None) -> pd.DataFrame:
-        """Note the columns of `X` and their kinds, of which some `kinds` are declared."""
+    def _read_training_table(
+        self, X: Any, kinds: dict[Any, str] | None, sample_weight: Any
+    ) -> tuple[pd.DataFrame, NDArray[np.float64]]:
+        """`X` and its rows' weights. Notes its columns' kinds, of which some are declared."""
         for name in ("history_", "feature_names_in_", *self._added):
             self.__dict__.pop(name, None)
         X = as_pandas(X)
@@ -106,19 +107,22 @@ class TableEstimator(BaseEstimator):
         self.target_name_: str | None = None
         frame = read_columns(frame, self.column_kinds_)
         self._settle_columns(frame)
-        self._profile = Profile.fit(frame, self.column_kinds_, self._roles())
-        return frame
+        weights = self._read_weights(sample_weight, len(frame))
+        used = frame if weights.all() else frame[weights > 0]
+        self._profile = Profile.fit(used, self.column_kinds_, self._roles())
+        return frame, weights
 
     def _settle_columns(self, frame: pd.DataFrame) -> None:
         """Revise the columns' kinds, and find their roles."""
 
-    def _read_table(self, X: Any, optional: str | None = None) -> pd.DataFrame:
+    def _read_table(self, X: Any) -> pd.DataFrame:
         """The training columns of `X`: by name if both tables have names, else by position."""
-        X = as_pandas(X)
+        X, group_by = as_pandas(X), self._roles().get("group_by")
         frame, names = with_text_names(X), list(self.column_kinds_)
         is_named = isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
-        if optional not in frame.columns if is_named else frame.shape[1] == len(names) - 1:
-            names = [name for name in names if name != optional]
+        lacks_groups = group_by not in frame if is_named else frame.shape[1] == len(names) - 1
+        if lacks_groups:  # they are no feature, so new rows need none
+            names = [name for name in names if name != group_by]
         missing = [name for name in names if name not in frame.columns]
         if isinstance(X, pd.DataFrame) and not missing:
             frame = frame if frame.columns.tolist() == names else frame[names]

@@ -1,8 +1,6 @@
 """The estimator for class labels."""
 
-import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,23 +11,22 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from priorflow.budget import Budget
-from priorflow.constraints import StrOptions
 from priorflow.distributions.classes import ClassPredictive
 from priorflow.distributions.costs import cost_matrix, threshold
-from priorflow.estimators.supervised import SHARED_CONSTRAINTS, SupervisedEstimator
+from priorflow.estimators.parameters import ClassifierParameters
+from priorflow.estimators.supervised import SupervisedEstimator
 from priorflow.outcomes.classes import learn_classes
 from priorflow.outcomes.monotone import monotone_classes
 from priorflow.plain import Floats
-from priorflow.progress import Progress, Recorder
-from priorflow.recipe import Recipe
+from priorflow.progress import Progress
+from priorflow.stack.sample import Sample
 from priorflow.table.rows import Rows
 
 MAX_CLASSES = 1000
 _MOST_SIGNALS = 20
 
 
-class Classifier(ClassifierMixin, SupervisedEstimator):
+class Classifier(ClassifierMixin, SupervisedEstimator, ClassifierParameters):
     """Calibrated class probabilities for each row of a table.
 
     `model` is `ensemble`, `bayesian_mlp` or `wide`. The other parameters and the attributes are
@@ -49,88 +46,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     ['small', 'large']
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SHARED_CONSTRAINTS,
-        "model": [StrOptions({"ensemble", "bayesian_mlp", "wide"})],
-        "class_weight": [dict, StrOptions({"balanced"}), None],
-        "costs": [dict, None],
-    }
-
     _saved: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._saved, "_predictor", "class_prior_")
-    _added: ClassVar[tuple[str, ...]] = (*SupervisedEstimator._added, "_sketch", "_conformal_tails")
-    costs: dict[Any, Any] | None = None
-    _conformal_tails: list[Floats] | None = None  # for each class
-
-    def __init__(
-        self,
-        model: str = "ensemble",
-        *,
-        preset: str = "default",
-        members: Sequence[Any] | None = None,
-        recipe: Recipe | None = None,
-        embedding: str = "auto",
-        n_members: int | None = None,
-        hidden_size: int | None = None,
-        n_hidden: int | None = None,
-        dropout: float | None = None,
-        inference: str = "variational",
-        weight_uncertainty: bool = True,
-        prior_sigma_1: float = 1.0,
-        prior_sigma_2: float = 0.002,
-        prior_pi: float | None = None,
-        kl_weight: float | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        max_steps: int | None = None,
-        patience: int | None = None,
-        validation_fraction: float = 0.2,
-        group_by: str | int | None = None,
-        order_by: str | int | None = None,
-        cv: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-        costs: dict[Any, Any] | None = None,
-        monotonic: dict[Any, int] | None = None,
-        conformal: bool = False,
-        column_kinds: dict[Any, str] | None = None,
-        crossed_columns: list[tuple[str, str]] | None = None,
-        time_budget: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.model = model
-        self.preset = preset
-        self.members = members
-        self.recipe = recipe
-        self.embedding = embedding
-        self.n_members = n_members
-        self.hidden_size = hidden_size
-        self.n_hidden = n_hidden
-        self.dropout = dropout
-        self.inference = inference
-        self.weight_uncertainty = weight_uncertainty
-        self.prior_sigma_1 = prior_sigma_1
-        self.prior_sigma_2 = prior_sigma_2
-        self.prior_pi = prior_pi
-        self.kl_weight = kl_weight
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_steps = max_steps
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.group_by = group_by
-        self.order_by = order_by
-        self.cv = cv
-        self.class_weight = class_weight
-        self.costs = costs
-        self.monotonic = monotonic
-        self.conformal = conformal
-        self.column_kinds = column_kinds
-        self.crossed_columns = crossed_columns
-        self.time_budget = time_budget
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
+    _target_kind = "categorical"
 
     def fit(
         self,
@@ -143,10 +60,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         callback: Callable[[Progress], None] | None = None,
     ) -> "Classifier":
         """Learn from `X` and the labels `y`, (N,). The rest is as in `Regressor.fit`."""
-        started = time.monotonic()
-        frame, labels, weights = self._read_training_set(X, y, sample_weight)
-        budget = Budget(started + (self.recipe_.time_budget or math.inf))
-        self.classes_, codes = np.unique(labels, return_inverse=True)
+        budget = self._begin()
+        table = given = self._read_training_set(X, y, sample_weight)
+        self.classes_, codes = np.unique(table.y, return_inverse=True)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"y has {len(self.classes_)} classes, and the limit is {MAX_CLASSES}")
         if (directions := self._directions()) and len(self.classes_) != 2:
@@ -155,47 +71,30 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
                 "probability is the one to rise or fall. Model one class against the rest"
             )
         self._cost_matrix()  # a fault in it is refused before the work starts
-        given_weights = weights
+        factors = self._class_weights(codes, given.weights)
         if self.recipe_.shape.class_weight is not None:
-            weights = self._read_weights(
-                weights * self._class_weights(codes, weights)[codes], len(codes)
-            )
-        self.class_prior_ = np.bincount(codes, weights) / weights.sum()
-        learner, recorder = (
-            self._learner(validation_data is not None),
-            Recorder(callback),
-        )
-        learner.is_baseline = len(self.classes_) == 1
-        splitter = replace(
-            self._splitter(frame, labels, weights, groups, validation_data is not None),
-            strata=codes,
-        )
+            weights = self._read_weights(given.weights * factors[codes], len(codes))
+            table = replace(given, weights=weights)
+        self.class_prior_ = np.bincount(codes, table.weights) / table.weights.sum()
+        run = self._plan(table, groups, validation_data, callback, budget)
+        if (held := run.validation) is not None:
+            held = replace(held, weights=factors[self._positions(held.y)])
+        run = replace(run, splitter=replace(run.splitter, strata=codes), validation=held)
+        run.learner.is_baseline = len(self.classes_) == 1
 
-        def learn(weights: Floats, budget: Budget) -> None:
-            sample, own = self._prepare(
-                frame, labels, weights, splitter, validation_data, recorder, budget
-            )
-            positions, learner.fits = self._positions(own), []
-            if self.recipe_.shape.class_weight is not None and validation_data is not None:
-                factors = self._class_weights(codes, given_weights)[positions[sample.n_training :]]
-                sample.weights[sample.n_training :] = factors / factors.mean()
-            predictor = learn_classes(learner, sample, positions, len(self.classes_))
+        def learn(sample: Sample, labels: NDArray[Any]) -> None:
+            positions = self._positions(labels)
+            predictor = learn_classes(run.learner, sample, positions, len(self.classes_))
             self._predictor = monotone_classes(predictor, sample, self._encoder, directions)
 
-        if calibration := self._learn_and_calibrate(
-            learn, frame, labels, weights, splitter, budget
-        ):
-            tails, held = map(np.concatenate, zip(*calibration, strict=True))
-            self._calibrate(tails, labels[held])
-        self._conclude(learner, recorder.checks, budget)
+        self._learn_and_calibrate(learn, table, table.y, run)
+        self._conclude(given, run)
         return self
 
     def predict_dist(self, X: Any) -> ClassPredictive:
         """Each row's distribution over `classes_`."""
-        probabilities = self._probabilities(self._encode(X))
-        return ClassPredictive(
-            probabilities, self.classes_, self._cost_matrix(), self._conformal_tails
-        )
+        probabilities, costs = self._outputs(self._encode(X)), self._cost_matrix()
+        return ClassPredictive(probabilities, self.classes_, costs, self._conformal_tails)
 
     def predict_set(
         self, X: Any, level: float = 0.9, *, per_class: bool = False
@@ -220,11 +119,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         refused.
         """
         check_is_fitted(self)
-        frame = self._read_table(X, self._relations.group_by)
-        if not len(frame):
+        if not len(frame := self._read_table(X)):
             raise ValueError("conformalize needs at least one row")
-        rows, labels = self._calibration_rows(frame, self._matching(frame, y))
-        self._calibrate(self._tails(rows, labels), labels)
+        self._conformalize(self._labelled(frame, y))
         return self
 
     @property
@@ -246,7 +143,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             output = names[-1]
         if output not in names:
             raise ValueError(f"output must be one of the classes {names[:20]}, got {output!r}")
-        return self._explain(X, lambda rows: self._probabilities(rows)[:, names.index(output)])
+        return self._explain(X, names.index(output))
 
     def predict_proba(self, X: Any) -> Floats:
         """Probabilities, (N, classes), in the order of `classes_`."""
@@ -260,13 +157,11 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         return None if self.costs is None else cost_matrix(self.costs, self.classes_)
 
     def _tails(self, rows: Rows, y: NDArray[Any]) -> Floats:
-        return self._probabilities(rows)[np.arange(len(y)), self._positions(y)]
+        return self._outputs(rows)[np.arange(len(y)), self._positions(y)]
 
-    def _calibrate(self, tails: Floats, labels: NDArray[Any]) -> None:
-        positions = self._positions(labels)
-        self._conformal_tails = [
-            np.sort(tails[positions == at]) for at in range(len(self.classes_))
-        ]
+    def _calibrate(self, tails: Floats, y: NDArray[Any]) -> None:
+        positions, n_classes = self._positions(y), len(self.classes_)
+        self._conformal_tails = [np.sort(tails[positions == at]) for at in range(n_classes)]
 
     def _read_target(self, y: Any) -> NDArray[Any]:
         labels = np.asarray(y)
@@ -285,10 +180,10 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         check_classification_targets(labels)
         return labels
 
-    def _probabilities(self, rows: Rows) -> Floats:
+    def _outputs(self, rows: Rows) -> Floats:
         probabilities = np.empty((len(rows), len(self.classes_)))
         for block, logits in self._predictor.blocks(rows):
-            probabilities[block] = np.exp(logits.log_probabilities())  # type: ignore[attr-defined]
+            probabilities[block] = np.exp(logits.log_probabilities())
         return probabilities.clip(0, 1, out=probabilities)
 
     def _class_weights(self, codes: NDArray[np.intp], weights: Floats) -> Floats:

@@ -30,7 +30,7 @@ from priorflow.density.support import check_inside, read_supports
 from priorflow.density.tables import MaskedModel, as_row
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
-from priorflow.estimators.supervised import SHARED_CONSTRAINTS
+from priorflow.estimators.parameters import SHARED_CONSTRAINTS
 from priorflow.likelihoods.weights import trimmed
 from priorflow.members.networks.freezing import checked_device, state_arrays, with_state
 from priorflow.plain import Floats
@@ -171,8 +171,7 @@ class DensityEstimator(DensityMixin, TableEstimator):
         """Fit to the rows of `X`. `validation_data` is a table like it; `y` is ignored."""
         self._validate_params()
         X = as_pandas(X)
-        frame = self._read_training_table(X, self.column_kinds)
-        weights = self._read_weights(sample_weight, len(frame))
+        frame, weights = self._read_training_table(X, self.column_kinds, sample_weight)
         kinds = base_kinds(self.column_kinds_)
         if "text" in kinds.values():
             raise ValueError("a density has no column kind 'text': drop it, or call it categorical")

@@ -86,11 +86,8 @@ def _seems_to_group(column: pd.Series, kind: str, y: Floats, enough: float) -> b
     codes = group_codes(column)
     n_groups = len(np.unique(codes))
     is_likely = is_named or (_comes_in_runs(codes) and n_groups >= 2 * _FEWEST_GROUPS)
-    return (
-        is_likely
-        and _FEWEST_GROUPS <= n_groups <= len(y) / 2
-        and shared_variance(y, codes) > enough
-    )
+    could_be_groups = _FEWEST_GROUPS <= n_groups <= len(y) / 2
+    return is_likely and could_be_groups and shared_variance(y, codes) > enough
 
 
 def _may_relate(column: pd.Series) -> bool:

@@ -1,9 +1,7 @@
 """The estimator for numeric targets."""
 
-import math
-import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,15 +11,14 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from priorflow.budget import Budget
-from priorflow.constraints import COUNT, POSITIVE, StrOptions
 from priorflow.distributions.forecasts import Forecast
-from priorflow.distributions.joint import JointForecast
 from priorflow.distributions.predictive import Predictive
+from priorflow.distributions.several import JointForecast
 from priorflow.distributions.sharing import Sharing
 from priorflow.estimators import keywords, panel, targets
-from priorflow.estimators.supervised import COLUMN_NAME, SHARED_CONSTRAINTS, SupervisedEstimator
-from priorflow.members.networks.outputs import FLOW_MODELS
+from priorflow.estimators.parameters import RegressorParameters
+from priorflow.estimators.splitting import Table
+from priorflow.estimators.supervised import Run, SupervisedEstimator
 from priorflow.outcomes import Observations, outcome_for
 from priorflow.outcomes.joint import learn_jointly
 from priorflow.outcomes.monotone import monotone_forecast
@@ -29,11 +26,10 @@ from priorflow.panels.encoder import PanelEncoder
 from priorflow.panels.forecast import PanelForecast
 from priorflow.panels.ties import PanelSharing
 from priorflow.plain import Floats
-from priorflow.progress import Progress, Recorder
-from priorflow.recipe import Recipe
-from priorflow.stack.folds import Splitter
+from priorflow.progress import Progress
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Sample
+from priorflow.table.frames import as_pandas, in_order
 from priorflow.table.profile import Profile
 from priorflow.table.rows import Rows
 from priorflow.table.sketch import Sketch
@@ -41,9 +37,10 @@ from priorflow.target.censoring import are_times, has_ranges
 from priorflow.target.survival import concordance
 
 _ROWS_FOR_A_BASELINE = 500
+_OUTPUTS = ("mean", "std")
 
 
-class Regressor(RegressorMixin, SupervisedEstimator):
+class Regressor(RegressorMixin, SupervisedEstimator, RegressorParameters):
     """A predictive distribution of a numeric target, or of several jointly, for each row.
 
     A parameter left at None is chosen from the table's size or its held-out rows.
@@ -106,109 +103,14 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     True
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SHARED_CONSTRAINTS,
-        "model": [StrOptions({"ensemble", "bayesian_mlp", "wide", *FLOW_MODELS})],
-        "head": [StrOptions({"auto", "gaussian", "mixture", "spline"})],
-        "n_blocks": COUNT,
-        "support": [tuple, list, None],
-        "grid": [StrOptions({"auto"}), POSITIVE, None],
-        "atoms": [StrOptions({"auto"}), "array-like", None],
-        "exposure": COLUMN_NAME,
-        "series_by": [*COLUMN_NAME, list, tuple],
-    }
-
     _saved: ClassVar[tuple[str, ...]] = (
         *SupervisedEstimator._saved,
-        *("_forecast", "_baseline", "_sharing", "_is_column", "_conformal_tails", "is_censored_"),
-        "_sketch",
+        *("_forecast", "_baseline", "_sharing", "_is_column", "is_censored_"),
     )
+    _target_kind = "numeric"
     _forecast: Forecast | JointForecast
     _baseline: Forecast | None
     _sharing: Sharing | None
-    _conformal_tails: Floats | None
-    _sketch: Sketch | None
-
-    def __init__(
-        self,
-        model: str = "ensemble",
-        *,
-        preset: str = "default",
-        members: Sequence[Any] | None = None,
-        recipe: Recipe | None = None,
-        head: str = "auto",
-        embedding: str = "auto",
-        n_members: int | None = None,
-        hidden_size: int | None = None,
-        n_hidden: int | None = None,
-        n_blocks: int | None = None,
-        dropout: float | None = None,
-        inference: str = "variational",
-        weight_uncertainty: bool = True,
-        prior_sigma_1: float = 1.0,
-        prior_sigma_2: float = 0.002,
-        prior_pi: float | None = None,
-        kl_weight: float | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        max_steps: int | None = None,
-        patience: int | None = None,
-        validation_fraction: float = 0.2,
-        support: tuple[float | None, float | None] | None = None,
-        grid: str | float | None = "auto",
-        conformal: bool = False,
-        atoms: str | Sequence[float] | None = "auto",
-        exposure: str | int | None = None,
-        group_by: str | int | None = None,
-        order_by: str | int | None = None,
-        series_by: str | int | Sequence[str | int] | None = None,
-        cv: Any = None,
-        monotonic: dict[Any, int] | None = None,
-        column_kinds: dict[Any, str] | None = None,
-        crossed_columns: list[tuple[str, str]] | None = None,
-        time_budget: float | None = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.model = model
-        self.preset = preset
-        self.members = members
-        self.recipe = recipe
-        self.head = head
-        self.embedding = embedding
-        self.n_members = n_members
-        self.hidden_size = hidden_size
-        self.n_hidden = n_hidden
-        self.n_blocks = n_blocks
-        self.dropout = dropout
-        self.inference = inference
-        self.weight_uncertainty = weight_uncertainty
-        self.prior_sigma_1 = prior_sigma_1
-        self.prior_sigma_2 = prior_sigma_2
-        self.prior_pi = prior_pi
-        self.kl_weight = kl_weight
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_steps = max_steps
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.support = support
-        self.grid = grid
-        self.conformal = conformal
-        self.atoms = atoms
-        self.exposure = exposure
-        self.group_by = group_by
-        self.order_by = order_by
-        self.series_by = series_by
-        self.cv = cv
-        self.monotonic = monotonic
-        self.column_kinds = column_kinds
-        self.crossed_columns = crossed_columns
-        self.time_budget = time_budget
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
 
     def fit(
         self,
@@ -226,36 +128,32 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         used in place of held-out rows, and never trained on. `callback` gets a `Progress` at each
         validation check.
         """
-        started = time.monotonic()
-        frame, ends, weights = self._read_training_set(X, y, sample_weight)
-        budget = Budget(started + (self.recipe_.time_budget or math.inf))
-        self._is_column = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
-        self.is_censored_ = has_ranges(y)
+        budget, y = self._begin(), as_pandas(y)
+        table = self._read_training_set(X, y, sample_weight)
+        frame, ends, weights = table.frame, table.y, table.weights
+        self._is_column, self.is_censored_ = np.asarray(y).ndim == 2, has_ranges(y)
         names = [str(name) for name in getattr(y, "columns", ())]
         support = targets.bounds(self.recipe_.shape.support, are_times(y))
         targets.refuse_conflicts(self.recipe_, ends)
         if ends.shape[1] > 1 and self._directions():
             raise ValueError("monotonic needs a single target: fit a model for each")
-        learner = self._learner(validation_data is not None)
-        splitter = self._splitter(frame, ends, weights, groups, validation_data is not None)
+        if validation_data is not None:
+            validation_data = validation_data[0], in_order(validation_data[1], names)
+        run = self._plan(table, groups, validation_data, callback, budget)
+        if run.validation is not None:
+            targets.refuse_mismatch(run.validation.y, ends, self.recipe_)
         screened = targets.screened(ends, weights, self.target_name_, frame.index)
-        has_groups = splitter.groups is not None and splitter.times is not None
+        has_groups = run.splitter.groups is not None and run.splitter.times is not None
         if (keys := panel.series_keys(self, frame, ends, weights, has_groups)) is not None:
             weights = panel.without_short_series(self, keys, frame, weights)
-            self._fit_baseline(learner, frame, screened, weights, splitter, support, budget)
-            self._fit_panel(keys, frame, screened, weights, support, validation_data)
+            self._fit_panel(keys, Table(frame, screened, weights), support, run)
             return self
-        recorder = Recorder(callback)
 
-        def learn(weights: Floats, budget: Budget) -> None:
-            prepared = self._prepare(
-                frame, screened, weights, splitter, validation_data, recorder, budget
-            )
-            self._learn(learner, *prepared, support, names)
+        def learn(sample: Sample, ends: Floats) -> None:
+            self._learn(run.learner, self._observations(sample, ends, support), names)
 
-        held = self._learn_and_calibrate(learn, frame, ends, weights, splitter, budget)
-        self._conformal_tails = np.concatenate([tails for tails, _ in held]) if held else None
-        self._conclude(learner, recorder.checks, budget)
+        self._learn_and_calibrate(learn, table, screened, run)
+        self._conclude(table, run)
         return self
 
     def predict(self, X: Any, *, return_std: bool = False, quantiles: Any = None) -> Any:
@@ -270,18 +168,14 @@ class Regressor(RegressorMixin, SupervisedEstimator):
                 raise ValueError("ask for either return_std or quantiles")
             return dist.quantile(quantiles)
         shape = (len(dist), -1) if self._is_column and len(dist) else dist.mean.shape
-        return (
-            (dist.mean.reshape(shape), dist.std.reshape(shape))
-            if return_std
-            else dist.mean.reshape(shape)
-        )
+        means = dist.mean.reshape(shape)
+        return (means, dist.std.reshape(shape)) if return_std else means
 
     def predict_dist(self, X: Any) -> Any:
         """Each row's distribution: a `Predictive`, or for several targets a joint one."""
-        rows = self._encode(X)
-        if isinstance(self._forecast, JointForecast):
-            return self._forecast.predictive(rows)
-        forecast = self._forecast
+        rows, forecast = self._encode(X), self._forecast
+        if isinstance(forecast, JointForecast):
+            return forecast.predictive(rows)
         sharing = PanelSharing(forecast) if isinstance(forecast, PanelForecast) else self._sharing
         return Predictive(forecast, rows, self._conformal_tails, sharing, forecast.follow_up)
 
@@ -296,9 +190,9 @@ class Regressor(RegressorMixin, SupervisedEstimator):
            baseline    a    b
         0      10.0  6.0  0.0
         """
-        if output not in ("mean", "std"):
+        if output not in _OUTPUTS:
             raise ValueError(f"output must be 'mean' or 'std', got {output!r}")
-        return self._explain(X, lambda rows: getattr(self._one_target(rows), output))
+        return self._explain(X, _OUTPUTS.index(output))
 
     def conformalize(self, X: Any, y: Any) -> "Regressor":
         """Calibrate `interval` on rows that the fit has not seen, with no refit. Returns `self`.
@@ -307,11 +201,10 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         make it too narrow, and are refused.
         """
         check_is_fitted(self)
-        frame = self._read_table(X, self._relations.group_by)
-        ends = self._matching(frame, y)
-        if ends.shape[1] > 1 or not len(ends) or (ends[..., 0] < ends[..., 1]).any():
+        table = self._labelled(self._read_table(X), y)
+        if table.y.shape[1] > 1 or not len(table) or (table.y[..., 0] < table.y[..., 1]).any():
             raise ValueError("conformalize needs rows with exact outcomes, of a single target")
-        self._conformal_tails = self._tails(*self._calibration_rows(frame, ends))
+        self._conformalize(table)
         return self
 
     def baseline_dist(self, n_rows: int, exposure: Any = None) -> Predictive:
@@ -346,16 +239,12 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     @property
     def grid_step_(self) -> float | None:
         """The step of the (first) target's grid, or None if it is continuous."""
-        forecast = self._forecast
-        return (forecast.targets[0] if isinstance(forecast, JointForecast) else forecast).grid_step
+        return self._forecast.grid_step
 
     @property
     def atoms_(self) -> list[float]:
         """The values that carry mass of their own, such as [0.0]."""
-        return [] if isinstance(self._forecast, JointForecast) else list(self._forecast.atoms)
-
-    def _tails(self, rows: Rows, y: Floats) -> Floats:
-        return self._one_target(rows).tails(y[:, 0, 0])
+        return list(self._forecast.atoms)
 
     @property
     def series_by_(self) -> list[str] | None:
@@ -383,73 +272,57 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     def _signal(self, y: Floats, exposure: Floats | None) -> Floats:
         return targets.signal(y, exposure)
 
-    def _learn(
-        self,
-        learner: Learner,
-        sample: Sample,
-        ends: Floats,
-        support: tuple[float, float],
-        names: list[str],
-    ) -> None:
-        shape, learner.fits = learner.recipe.shape, []
-        each = [
-            Observations(sample, low, high, support, shape.grid, shape.atoms)
-            for low, high in np.moveaxis(ends, 0, -1)
-        ]
+    def _outputs(self, rows: Rows) -> Floats:
+        dist = self._one_target(rows)
+        return np.stack([getattr(dist, output) for output in _OUTPUTS], 1)
+
+    def _tails(self, rows: Rows, y: Floats) -> Floats:
+        return self._one_target(rows).tails(y[:, 0, 0])
+
+    def _calibrate(self, tails: Floats, y: Floats) -> None:
+        self._conformal_tails = tails
+
+    def _observations(
+        self, sample: Sample, ends: Floats, support: tuple[float, float]
+    ) -> list[Observations]:
+        """Those of each target."""
+        grid, atoms = self.recipe_.shape.grid, self.recipe_.shape.atoms
+        pairs = np.moveaxis(ends, 0, -1)
+        return [Observations(sample, low, high, support, grid, atoms) for low, high in pairs]
+
+    def _learn(self, learner: Learner, each: list[Observations], names: list[str]) -> None:
         self._baseline = self._sharing = None
         if len(each) > 1:
             self._forecast = learn_jointly(learner, each, names)
             return
-        outcome = outcome_for(each[0])
-        forecast = outcome.learn(learner, each[0])
-        self._forecast = monotone_forecast(forecast, sample, self._encoder, self._directions())
-        self._baseline = outcome.learn(replace(learner, is_baseline=True, fits=[]), each[0])
-        self._sharing = learner.sharing(sample)
-        learner.recipe = replace(learner.recipe, shape=replace(shape, kind=outcome.name))
-
-    def _fit_baseline(
-        self,
-        learner: Learner,
-        frame: pd.DataFrame,
-        ends: Floats,
-        weights: Floats,
-        splitter: Splitter,
-        support: tuple[float, float],
-        budget: Budget,
-    ) -> None:
-        """The answer without features, of a model that has no stack. A sample of rows will do."""
-        some = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_ROWS_FOR_A_BASELINE]
-        weights = weights * np.isin(np.arange(len(weights)), some)
-        with warnings.catch_warnings(action="ignore"):  # of columns, which it does not use
-            sample, ends = self._prepare(
-                frame, ends, weights, splitter, None, Recorder(None), budget
-            )
-        shape = self.recipe_.shape
-        seen = Observations(sample, ends[:, 0, 0], ends[:, 0, 1], support, shape.grid, shape.atoms)
-        self._baseline = outcome_for(seen).learn(replace(learner, is_baseline=True, fits=[]), seen)
+        seen, outcome = each[0], outcome_for(each[0])
+        forecast = outcome.learn(learner, seen)
+        self._forecast = monotone_forecast(forecast, seen.sample, self._encoder, self._directions())
+        self._baseline = outcome.baseline(learner, seen)
+        self._sharing = learner.sharing(seen.sample)
+        shape = replace(learner.recipe.shape, kind=outcome.name)
+        learner.recipe = replace(learner.recipe, shape=shape)
 
     def _fit_panel(
-        self,
-        keys: list[str],
-        frame: pd.DataFrame,
-        ends: Floats,
-        weights: Floats,
-        support: tuple[float, float],
-        validation_data: tuple[Any, Any] | None,
+        self, keys: list[str], table: Table, support: tuple[float, float], run: Run
     ) -> None:
+        # The answer without features is learned as for any table. A sample of rows will do.
+        some = np.sort(table.some(_ROWS_FOR_A_BASELINE))
+        with warnings.catch_warnings(action="ignore"):  # of columns, which it does not use
+            sample, ends = self._sample(table, some, replace(run, validation=None))
+        (seen,) = self._observations(sample, ends, support)
+        self._baseline = outcome_for(seen).baseline(run.learner, seen)
+
         keywords.warn_of_idle(self, [panel.IDLE])
-        checksums, used = self._checksums(frame, ends), np.flatnonzero(weights)
-        self._sketch = Sketch.of(checksums[used], has_copies=False)
-        roles = self._roles() | {"series_by": keys}
-        self._profile = Profile.fit(frame, self.column_kinds_, roles)
-        found = panel.learn_panel(self, keys, frame.iloc[used], ends[used], weights[used], support)
+        used, roles = table.take(table.used), self._roles() | {"series_by": keys}
+        self._sketch = Sketch.of(self._checksums(used), has_copies=False)
+        self._profile = Profile.fit(used.frame, self.column_kinds_, roles)
+        found = panel.learn_panel(self, keys, used.frame, used.y, used.weights, support)
         encoder: Any = found.encoder
         self._encoder, self._forecast, self._sharing = encoder, found.forecast, None
         self.metadata_["backtest"], nll, tails = found.backtest
-        if validation_data is not None:
-            held = self._read_table(validation_data[0])
-            y = self._matching(held, validation_data[1])[:, 0, 0]
-            nll = -float(self._one_target(self._rows_of(held)).log_prob(y).mean())
+        if (held := run.validation) is not None:
+            nll = -float(self._one_target(self._rows_of(held.frame)).log_prob(held.labels).mean())
         self._conformal_tails = tails if self.recipe_.validation.conformal else None
-        self.member_weights_, self._references = {"state space": 1.0}, self._background()
+        self.member_weights_, self._references = {"state space": 1.0}, self._background(table)
         self._finish([], nll)

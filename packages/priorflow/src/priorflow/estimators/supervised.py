@@ -3,8 +3,8 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, replace
-from numbers import Integral, Real
+from dataclasses import astuple, dataclass, replace
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,81 +15,67 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from priorflow.budget import Budget
-from priorflow.constraints import COUNT, POSITIVE, Interval, StrOptions
 from priorflow.distributions.answers import reason_columns
 from priorflow.estimators import keywords
 from priorflow.estimators.base import TableEstimator
 from priorflow.estimators.hints import warn_of_related_rows
-from priorflow.members import Networks
-from priorflow.members.task import Fold
+from priorflow.estimators.parameters import Parameters
+from priorflow.estimators.splitting import (
+    Table,
+    read_groups,
+    with_held_rows,
+    with_users_folds,
+    without_copies,
+)
 from priorflow.outcomes.monotone import read_directions
 from priorflow.plain import Floats, Indices
-from priorflow.progress import Progress
+from priorflow.progress import Progress, Recorder
 from priorflow.recipe import Recipe, Stack
 from priorflow.stack.folds import Splitter
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Machine, Sample
 from priorflow.table.checksums import Checksums, in_single_precision, row_checksums
 from priorflow.table.columns import Signal
-from priorflow.table.copies import find_originals, merged_weights
+from priorflow.table.copies import merged_weights
 from priorflow.table.encoder import Encoder
 from priorflow.table.explanation import Background
 from priorflow.table.familiarity import Cause
 from priorflow.table.families import find_families
 from priorflow.table.frames import as_pandas, with_text_names
 from priorflow.table.kinds import base_kinds
-from priorflow.table.relations import Relations, group_codes, looking_ahead
+from priorflow.table.relations import Relations
 from priorflow.table.rows import Rows
 from priorflow.table.schema import is_free_text
 from priorflow.table.sketch import Sketch
 
 _TOLERATED_OVERRUN = 0.2
 _MOST_TYPICAL_ROWS = 10_000
-COLUMN_NAME = [str, Integral, None]
-SHARED_CONSTRAINTS = {
-    "preset": [StrOptions({"default", "fast", "best"})],
-    "embedding": [StrOptions({"auto", "none"})],
-    "recipe": [Recipe, None],
-    "members": [list, tuple, None],
-    **Networks._parameter_constraints,
-    "inference": [StrOptions({"variational", "sampling", "laplace", "ensemble"})],
-    "weight_uncertainty": ["boolean"],
-    "prior_sigma_1": [POSITIVE],
-    "prior_sigma_2": [POSITIVE],
-    "prior_pi": [Interval(Real, 0, 1, closed="both"), None],
-    "patience": COUNT,
-    "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-    "group_by": COLUMN_NAME,
-    "order_by": COLUMN_NAME,
-    "cv": ["cv_object"],
-    "column_kinds": [dict, None],
-    "crossed_columns": [list, tuple, None],
-    "monotonic": [dict, None],
-    "conformal": ["boolean"],
-    "time_budget": [POSITIVE, None],
-    "n_jobs": [
-        Interval(Integral, 1, None, closed="left"),
-        Interval(Integral, None, -1, closed="right"),
-        None,
-    ],
-    "device": "no_validation",
-    "random_state": ["random_state"],
-}
 
 
-class SupervisedEstimator(TableEstimator, ABC):
+@dataclass(frozen=True)
+class Run:
+    """What the steps of one fit share. `validation` holds the user's `validation_data`."""
+
+    learner: Learner
+    splitter: Splitter
+    validation: Table | None
+    budget: Budget
+    recorder: Recorder
+
+
+class SupervisedEstimator(TableEstimator, Parameters, ABC):
     """Table → encoder → members → stack. A subclass says what its target is."""
 
     _saved: ClassVar[tuple[str, ...]] = (
         *TableEstimator._saved,
         *("_encoder", "_relations", "_references", "member_weights_", "recipe_"),
     )
+    _added: ClassVar[tuple[str, ...]] = (*TableEstimator._added, "_sketch", "_conformal_tails")
+    _target_kind: ClassVar[str]  # the kind of column as which outcomes are compared
     _references: Background | None
     _sketch: Sketch | None = None
+    _conformal_tails: Any = None
     recipe_: Recipe
-    recipe: Recipe | None
-    cv: Any
-    n_jobs: int | None
 
     @abstractmethod
     def _read_target(self, y: Any) -> NDArray[Any]:
@@ -98,6 +84,18 @@ class SupervisedEstimator(TableEstimator, ABC):
     @abstractmethod
     def _signal(self, y: NDArray[Any], exposure: Floats | None) -> Floats:
         """Each target in a few numbers, (N, T), for what columns learn from it."""
+
+    @abstractmethod
+    def _outputs(self, rows: Rows) -> Floats:
+        """All that can be explained, (N, outputs): the probabilities, or the mean and the sd."""
+
+    @abstractmethod
+    def _tails(self, rows: Rows, y: NDArray[Any]) -> Floats:
+        """(N,): how plausible each outcome is, which conformal calibration ranks."""
+
+    @abstractmethod
+    def _calibrate(self, tails: Floats, y: NDArray[Any]) -> None:
+        """Keep the `_tails` of calibration rows with the outcomes `y`."""
 
     def is_unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         """(N,): True for a row unlike the training rows, whose prediction deserves less trust.
@@ -125,7 +123,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         if not isinstance(n_reasons, Integral) or n_reasons < 1:
             raise ValueError(f"n_reasons must be a whole number from 1, got {n_reasons!r}")
         X = as_pandas(X)
-        names = self._read_table(X, self._relations.group_by).columns
+        names = self._read_table(X).columns
         table = with_text_names(X)
         table = table if names.isin(table.columns).all() else table.set_axis(names, axis=1)
         return reason_columns(self, table, n_reasons, output, only).set_axis(table.index)
@@ -146,7 +144,7 @@ class SupervisedEstimator(TableEstimator, ABC):
         return tags
 
     def _causes(self, X: Any) -> Iterator[Cause]:
-        return self._encoder.causes(self._read_table(X, self._relations.group_by))
+        return self._encoder.causes(self._read_table(X))
 
     def _roles(self) -> dict[str, Any]:
         return vars(self._relations)
@@ -162,42 +160,36 @@ class SupervisedEstimator(TableEstimator, ABC):
 
     def _directions(self) -> dict[str, int]:
         """The sign of each column that `monotonic` constrains."""
-        kinds = self.column_kinds_
-        return read_directions(
-            self.recipe_.columns.monotonic, kinds, self._relations.features(kinds)
-        )
+        return read_directions(self.recipe_.columns.monotonic, self.column_kinds_, self._features())
+
+    def _features(self) -> dict[str, str]:
+        """The kinds of the columns that members see."""
+        return self._relations.features(self.column_kinds_)
 
     def _encode(self, X: Any) -> Rows:
         check_is_fitted(self)
-        return self._rows_of(self._read_table(X, self._relations.group_by))
+        return self._rows_of(self._read_table(X))
 
     def _rows_of(self, frame: pd.DataFrame) -> Rows:
         exposure, groups = self._relations.exposures(frame), self._relations.groups(frame)
         return replace(self._encoder.encode(frame), exposure=exposure, groups=groups)
 
-    def _outputs(self, rows: Rows) -> Floats:
-        """All that can be explained, (N, outputs): the probabilities, or the mean and the sd."""
-        estimator: Any = self
-        if is_classifier(self):
-            return estimator._probabilities(rows)
-        dist = estimator._one_target(rows)
-        return np.stack([dist.mean, dist.std], 1)
-
-    def _explain(self, X: Any, answer: Callable[[Rows], Floats]) -> pd.DataFrame:
-        """`answer` gives one of the `_outputs`."""
+    def _explain(self, X: Any, output: int) -> pd.DataFrame:
+        """`output` is a position among the `_outputs`."""
         check_is_fitted(self)
         X = as_pandas(X)  # once, since a stream can be read only once
-        frame, table = self._read_table(X, self._relations.group_by), with_text_names(X)
-        rows, background = self._rows_of(frame), self._references
-        if background is None:
-            answer(rows.take([]))  # a model of several targets refuses here
+        frame, table = self._read_table(X), with_text_names(X)
+        rows = self._rows_of(frame)
+        if self._references is None:
+            self._outputs(rows.take([]))  # a model of several targets refuses here
             raise ValueError(
                 "this model's file keeps no reference rows: fit it again to explain it"
             )
-        baseline, shares = background.shares(answer, self._outputs, rows)
-        by_name = dict(
-            zip([*self._encoder.names, self._relations.exposure], shares.T, strict=False)
+        baseline, shares = self._references.shares(
+            lambda rows: self._outputs(rows)[:, output], output, rows
         )
+        owners = [*self._encoder.names, self._relations.exposure]
+        by_name = dict(zip(owners, shares.T, strict=False))
         names = table.columns if frame.columns.isin(table.columns).all() else frame.columns
         columns = {"baseline": np.full(len(rows), baseline)}
         for name in names:
@@ -207,236 +199,162 @@ class SupervisedEstimator(TableEstimator, ABC):
             columns[label] = by_name.get(name, np.zeros(len(rows)))
         return pd.DataFrame(columns, table.index)
 
-    def _read_training_set(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[pd.DataFrame, NDArray[Any], Floats]:
-        """Start a fit, whose recipe is `recipe_` from here on."""
+    # The steps of a fit, in their order
+
+    def _begin(self) -> Budget:
+        """Start the clock of a fit, whose recipe is `recipe_` from here on."""
         self._validate_params()
         self.recipe_ = keywords.described(self, self._seed())
-        columns = self.recipe_.columns
-        frame, y = self._read_training_table(X, dict(columns.kinds)), as_pandas(y)
-        if y is None:
+        return Budget.of(self.recipe_.time_budget)
+
+    def _read_training_set(self, X: Any, y: Any, sample_weight: Any) -> Table:
+        """Each copy of a row gives its weight to the original."""
+        frame, given = self._read_training_table(X, dict(self.recipe_.columns.kinds), sample_weight)
+        if (y := as_pandas(y)) is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
-        kinds = self.column_kinds_
         if isinstance(y, pd.Series) and y.name is not None:
             self.target_name_ = str(y.name)
-        targets, weights = self._matching(frame, y), self._read_weights(sample_weight, len(frame))
-        weights = merged_weights(frame, kinds, targets, weights, astuple(self._relations))
-        some = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_MOST_TYPICAL_ROWS]
-        is_explained = targets.ndim == 1 or targets.shape[1] == 1
-        self._typical_rows = (frame.iloc[some], weights[some]) if is_explained else None
-        return frame, targets, weights
+        table, needed = self._labelled(frame, y), astuple(self._relations)
+        weights = merged_weights(frame, self.column_kinds_, table.y, given, needed)
+        return replace(table, weights=weights)
 
-    def _matching(self, frame: Any, y: Any) -> NDArray[Any]:
+    def _labelled(self, frame: pd.DataFrame, y: Any) -> Table:
         targets = self._read_target(as_pandas(y))
         if len(targets) != len(frame):
             raise ValueError(f"X has {len(frame)} rows, but y has {len(targets)}")
-        return targets
+        return Table(frame, targets, np.ones(len(frame)))
 
-    def _learner(self, has_validation_data: bool) -> Learner:
-        if has_validation_data and not self.recipe_.validation.conformal:
+    def _plan(
+        self,
+        table: Table,
+        groups: Any,
+        validation_data: tuple[Any, Any] | None,
+        callback: Callable[[Progress], None] | None,
+        budget: Budget,
+    ) -> Run:
+        """Choose the members, and the way to split the rows."""
+        if validation_data is not None and not self.recipe_.validation.conformal:
             keywords.warn_of_idle(self, [keywords.IDLE_FRACTION])
         self.recipe_ = recipe = keywords.with_members(self, self.recipe_)
         # A stack that was settled for the outcome would not suit its events.
         is_settled = recipe.shape.kind is not None
-        return Learner(recipe, Stack.usual() if is_settled else recipe.stack)
+        learner = Learner(recipe, Stack.usual() if is_settled else recipe.stack)
+        splitter, validation = self._splitter(table, groups, validation_data is not None), None
+        if validation_data is not None:
+            if not len(frame := self._read_table(validation_data[0])):
+                raise ValueError("validation_data has no rows")
+            validation = self._labelled(frame, validation_data[1])
+        return Run(learner, splitter, validation, budget, Recorder(callback))
 
-    def _splitter(
-        self,
-        frame: pd.DataFrame,
-        y: NDArray[Any],
-        weights: Floats,
-        groups: Any,
-        has_validation_data: bool,
-    ) -> Splitter:
-        relations, kinds, rules = self._relations, self.column_kinds_, self.recipe_.validation
+    def _splitter(self, table: Table, groups: Any, has_validation_data: bool) -> Splitter:
+        rules, rng = self.recipe_.validation, np.random.default_rng(self.recipe_.seed)
         cv = rules.n_splits if self.cv is None else self.cv
-        if groups is not None and relations.group_by is not None:
-            raise ValueError("give either group_by or fit's groups, not both")
         if cv is not None and has_validation_data:
             raise ValueError("give either cv or validation_data, not both")
-        if groups is not None and np.shape(groups) != (len(frame),):
-            raise ValueError(f"groups must have shape ({len(frame)},), got {np.shape(groups)}")
-        codes = (
-            relations.groups(frame)
-            if groups is None
-            else group_codes(pd.Series(np.asarray(groups)))
-        )
-        if codes is not None and codes.min() == codes.max():
-            raise ValueError("all rows are in one group, so none is left to validate on")
-        times, given, used = relations.times(frame, kinds), None, np.flatnonzero(weights)
+        codes = read_groups(groups, table.frame, self._relations)
+        times = self._relations.times(table.frame, self.column_kinds_)
+        splitter = Splitter(rules, rng, None, codes, times)
         if cv is not None:
-            from sklearn.model_selection import check_cv
+            return with_users_folds(splitter, cv, table, is_classifier(self))
+        if splitter.relates_rows or has_validation_data:
+            return splitter
+        # The rows may be related though the fit was not told.
+        used, features = table.take(table.used), self._features()
+        if (families := find_families(used.frame, features, used.y)) is None:
+            warn_of_related_rows(used.frame, base_kinds(features), self._signal(used.y, None)[:, 0])
+            return splitter
+        codes = np.zeros(len(table), int)
+        codes[table.used] = families
+        return replace(splitter, groups=codes)
 
-            if isinstance(cv, Integral) and (codes is not None or times is not None):
-                raise ValueError(
-                    "a number as cv splits without regard to groups and time: leave it out"
-                )
-            labels = y if is_classifier(self) else y[:, 0, 0]
-            # The user's own splits number all the rows, copies included.
-            rows = used if isinstance(cv, Integral) else np.arange(len(frame))
-            splits = check_cv(cv, labels, classifier=is_classifier(self)).split(
-                frame.iloc[rows], labels[rows], codes
-            )
-            given = [Fold(*(rows[part] for part in split)) for split in splits]
-            if any(np.isin(*fold).any() for fold in given):
-                raise ValueError("cv gave a split that validates on rows that it trains on")
-        elif codes is None and times is None and not has_validation_data:
-            features, frame, y = relations.features(kinds), frame.iloc[used], y[used]
-            if (families := find_families(frame, features, y)) is None:
-                warn_of_related_rows(frame, base_kinds(features), self._signal(y, None)[:, 0])
-            else:
-                codes = np.zeros(len(weights), int)
-                codes[used] = families
-        return Splitter(rules, np.random.default_rng(self.recipe_.seed), None, codes, times, given)
+    def _learn_and_calibrate(
+        self, learn: Callable[[Sample, NDArray[Any]], None], table: Table, y: NDArray[Any], run: Run
+    ) -> None:
+        """`learn` takes a sample and its part of `y`, which stands in for the `table`'s outcomes.
 
-    def _prepare(
-        self,
-        frame: pd.DataFrame,
-        y: NDArray[Any],
-        weights: Floats,
-        splitter: Splitter,
-        validation_data: tuple[Any, Any] | None,
-        report: Callable[[Progress], None],
-        budget: Budget,
-    ) -> tuple[Sample, NDArray[Any]]:
-        """Fit the encoder to the rows that have a weight. Returns their sample, and its targets."""
-        used = np.flatnonzero(weights)
-        if len(used) < len(frame):
-            frame, y, weights, splitter = (
-                frame.iloc[used],
-                y[used],
-                weights[used],
-                splitter.among(used),
-            )
-        training: Indices = np.arange(len(frame))
-        held_out = None
-        if validation_data is not None:
-            held_frame = self._read_table(validation_data[0], self._relations.group_by)
-            if not len(held_frame):
-                raise ValueError("validation_data has no rows")
-            held_y = self._matching(held_frame, validation_data[1])
-            is_fresh = self._are_fresh(frame, y, held_frame, held_y)
-            held_out = held_frame[is_fresh], held_y[is_fresh], np.ones(is_fresh.sum())
+        A conformal fit learns without its calibration rows. Related rows take turns at that, and
+        the model then learns from them all.
+        """
+
+        def learn_from(rows: Indices, budget: Budget) -> None:
+            run.learner.fits = []
+            learn(*self._sample(replace(table, y=y), rows, replace(run, budget=budget)))
+
+        splitter, learned = run.splitter, table.used
+        if splitter.rules.conformal:
+            if len(table.used) < 3:
+                raise ValueError("conformal=True needs at least 3 rows")
+            # Held rows must be like new ones, so their classes are left to chance.
+            folds = replace(splitter, given=None, strata=None).conformal_folds(table.used)
+            n_fits, tails = len(folds) + splitter.relates_rows, []
+            for turn, (learned, held) in enumerate(folds):
+                learn_from(learned, run.budget.share(1 / (n_fits - turn)))
+                tails.append(self._tails(self._rows_of(table.frame.iloc[held]), table.y[held]))
+            all_held = np.concatenate([fold.held for fold in folds])
+            self._calibrate(np.concatenate(tails), table.y[all_held])
+        if splitter.relates_rows or not splitter.rules.conformal:
+            learn_from(learned := table.used, run.budget)
+        checksums = self._checksums(table)
+        has_copies = bool(np.isin(checksums[table.weights == 0], checksums[table.used]).any())
+        self._sketch = Sketch.of(checksums[np.isin(checksums, checksums[learned])], has_copies)
+
+    def _sample(self, table: Table, rows: Indices, run: Run) -> tuple[Sample, NDArray[Any]]:
+        """Fit the encoder to the `table`'s sorted `rows`. Returns their sample and its outcomes."""
+        splitter, relations = run.splitter, self._relations
+        if len(rows) < len(table):
+            table, splitter = table.take(rows), splitter.among(rows)
+        training: Indices = np.arange(len(table))
+        held, n_set_aside = None, 0
+        if run.validation is not None:
+            held = without_copies(run.validation, table, self.column_kinds_, astuple(relations))
+            held_weights = held.weights / held.weights.mean()
+            held_groups = relations.groups(held.frame)
         elif splitter.rules.sets_rows_aside:
-            training, held = splitter.hold_out(training)
-            held_out = frame.iloc[held], y[held], weights[held] / weights[training].mean()
-            frame, y, weights = frame.iloc[training], y[training], weights[training]
+            training, aside = splitter.hold_out(training)
+            table, held, n_set_aside = table.take(training), table.take(aside), len(aside)
+            held_weights = held.weights / table.weights.mean()
+            held_groups = None if splitter.groups is None else splitter.groups[aside]
 
-        relations, exposure = self._relations, self._relations.exposures(frame)
-        features, parts = relations.features(self.column_kinds_), splitter.parts(training)
-        if features and np.ptp(weights) > 0 and not splitter.relates_rows:
+        encoded = self._fit_encoder(table, splitter, training)
+        y, weights = table.y, table.weights / table.weights.mean()
+        if held is not None:
+            encoded = encoded.plus(self._rows_of(held.frame))
+            y, weights = np.concatenate([y, held.y]), np.append(weights, held_weights)
+            splitter = with_held_rows(splitter, training, len(held), held_groups)
+        position = self._encoder.position
+        sample = Sample(
+            rows=encoded,
+            weights=weights,
+            n_training=len(table),
+            n_set_aside=n_set_aside,
+            splitter=splitter,
+            owners=self._encoder.owners(replace(encoded, exposure=None, novelty=None)),
+            clock=None if relations.order_by is None else position(relations.order_by),
+            crosses=[(position(str(a)), position(str(b))) for a, b in self.recipe_.columns.crossed],
+            budget=run.budget,
+            machine=Machine(run.recorder, self.device, self.n_jobs),
+        )
+        return sample, y
+
+    def _fit_encoder(self, table: Table, splitter: Splitter, training: Indices) -> Rows:
+        """Returns the `table`'s rows, which the `splitter` knows as its `training` ones."""
+        frame, features, parts = table.frame, self._features(), splitter.parts(training)
+        if features and np.ptp(table.weights) > 0 and not splitter.relates_rows:
             # A frequency table has a row for each outcome of a cell. Apart, each would be
             # encoded by the other's outcome, and so give away its own.
             keys = row_checksums([(frame[name], kind) for name, kind in features.items()])
             _, firsts, cells = np.unique(keys, return_index=True, return_inverse=True)
             parts = parts[firsts][cells]
-        self._encoder, rows = Encoder.fit(frame, features, Signal(self._signal(y, exposure), parts))
-        if splitter.times is not None:
-            self._encoder = looking_ahead(self._encoder, rows, splitter.times[training])
-        rows, weights, n_training = (
-            replace(rows, exposure=exposure),
-            weights / weights.mean(),
-            len(y),
-        )
-        if held_out is not None:
-            rows = rows.plus(self._rows_of(held_out[0]))
-            y, weights = np.concatenate([y, held_out[1]]), np.append(weights, held_out[2])
-            groups = splitter.groups
-            if groups is not None:
-                new = relations.groups(held_out[0]) if validation_data else groups[held]
-                new = np.arange(len(held_out[0])) if new is None else new
-                groups = np.append(groups[training], groups.max() + 1 + new)
-            times = None if splitter.times is None else np.zeros(len(y))
-            given = [Fold(np.arange(n_training), np.arange(n_training, len(y)))]
-            splitter = Splitter(splitter.rules, splitter.rng, None, groups, times, given)
-        crosses = [
-            (self._encoder.position(str(a)), self._encoder.position(str(b)))
-            for a, b in self.recipe_.columns.crossed
-        ]
-        clock = None if relations.order_by is None else self._encoder.position(relations.order_by)
-        owners = self._encoder.owners(replace(rows, exposure=None, novelty=None))
-        sample = Sample(
-            rows=rows,
-            weights=weights,
-            n_training=n_training,
-            n_set_aside=0 if validation_data else len(y) - n_training,
-            splitter=splitter,
-            owners=owners,
-            clock=clock,
-            crosses=crosses,
-            budget=budget,
-            machine=Machine(report, self.device, self.n_jobs),
-        )
-        return sample, y
+        exposure = self._relations.exposures(frame)
+        signal = Signal(self._signal(table.y, exposure), parts)
+        times = None if splitter.times is None else splitter.times[training]
+        self._encoder, rows = Encoder.fit(frame, features, signal, times)
+        return replace(rows, exposure=exposure)
 
-    def _learn_and_calibrate(
-        self,
-        learn: Callable[[Floats, Budget], None],
-        frame: pd.DataFrame,
-        y: NDArray[Any],
-        weights: Floats,
-        splitter: Splitter,
-        budget: Budget,
-    ) -> list[tuple[Floats, Indices]]:
-        """`learn` from the weighted rows. A conformal fit returns its held rows' `_tails`."""
-        checksums, calibration = self._checksums(frame, y), []
-        has_copies = bool(np.isin(checksums[weights == 0], checksums[weights > 0]).any())
-        if splitter.rules.conformal:
-            if np.count_nonzero(weights) < 3:
-                raise ValueError("conformal=True needs at least 3 rows")
-            # Held rows must be like new ones, so their classes are left to chance.
-            plain = replace(splitter, given=None, strata=None)
-            folds = plain.conformal_folds(np.flatnonzero(weights))
-            for turn, (training, held) in enumerate(folds):
-                used = weights * np.isin(np.arange(len(weights)), training)
-                learn(used, budget.share(1 / (len(folds) + splitter.relates_rows - turn)))
-                calibration.append((self._tails(self._rows_of(frame.iloc[held]), y[held]), held))
-        if splitter.relates_rows or not splitter.rules.conformal:
-            learn(used := weights, budget)
-        self._sketch = Sketch.of(checksums[np.isin(checksums, checksums[used > 0])], has_copies)
-        return calibration
-
-    def _tails(self, rows: Rows, y: NDArray[Any]) -> Floats:
-        """(N,): how plausible each outcome is, which conformal calibration ranks."""
-        raise NotImplementedError
-
-    def _checksums(self, frame: pd.DataFrame, y: NDArray[Any]) -> Checksums:
-        kinds = self._relations.features(self.column_kinds_)
-        values, kind = (y, "categorical") if is_classifier(self) else (y[:, 0, 0], "numeric")
-        columns = [*((frame[name], kinds[name]) for name in kinds), (pd.Series(values), kind)]
-        # A training row that went through float32 is still that row.
-        return row_checksums((in_single_precision(column), kind) for column, kind in columns)
-
-    def _calibration_rows(self, frame: pd.DataFrame, y: NDArray[Any]) -> tuple[Rows, NDArray[Any]]:
-        """Without their copies. Training rows are refused."""
-        kinds = {name: self.column_kinds_[name] for name in frame.columns}
-        is_fresh = merged_weights(frame, kinds, y, np.ones(len(y))) > 0
-        if self._sketch is not None:
-            is_fresh[is_fresh] = self._sketch.checked(self._checksums(frame, y)[is_fresh])
-        return self._rows_of(frame[is_fresh]), y[is_fresh]
-
-    def _are_fresh(
-        self, frame: pd.DataFrame, y: NDArray[Any], held: pd.DataFrame, held_y: NDArray[Any]
-    ) -> NDArray[np.bool_]:
-        """Which of the user's validation rows are no copies, of training rows or of each other."""
-        both = pd.concat([frame[held.columns], held], ignore_index=True)
-        kinds = {name: self.column_kinds_[name] for name in held.columns}
-        originals = find_originals(
-            both, kinds, np.concatenate([y, held_y]), astuple(self._relations)
-        )
-        is_fresh = (originals == np.arange(len(both)))[len(frame) :]
-        if not is_fresh.any():
-            warnings.warn(
-                "every row of validation_data is a training row, so the ranges will be too narrow",
-                stacklevel=2,
-            )
-        return is_fresh if is_fresh.any() else ~is_fresh
-
-    def _conclude(self, learner: Learner, history: list[Progress], budget: Budget) -> None:
+    def _conclude(self, table: Table, run: Run) -> None:
         """End a fit. Its first part learned from all the rows, and any other from a share."""
-        self.recipe_, fits = learner.recipe, learner.fits
+        self.recipe_, fits = run.learner.recipe, run.learner.fits
         parts = [(fit, sample.n_training / fits[0][1].n_training) for fit, sample in fits]
         nll = sum(fit.validation_nll * share for fit, share in parts)
         sums = {
@@ -452,19 +370,33 @@ class SupervisedEstimator(TableEstimator, ABC):
                 f"own distribution {sum(marginals):.3f}",
                 stacklevel=2,
             )
-        seconds = self.recipe_.time_budget
-        if seconds is not None and budget.overrun > _TOLERATED_OVERRUN * seconds:
+        seconds, overrun = self.recipe_.time_budget, run.budget.overrun
+        if seconds is not None and overrun > _TOLERATED_OVERRUN * seconds:
             warnings.warn(
                 f"time_budget={seconds:g} was too short for this table: the smallest "
-                f"model took {seconds + budget.overrun:.2g} seconds",
+                f"model took {seconds + overrun:.2g} seconds",
                 stacklevel=2,
             )
-        self._references = self._background()
-        self._finish(history, nll)
+        has_several_targets = table.y.ndim > 1 and table.y.shape[1] > 1
+        self._references = None if has_several_targets else self._background(table)
+        self._finish(run.recorder.checks, nll)
 
-    def _background(self) -> Background | None:
-        """Sum up the rows that the fit kept for explanations, and let go of them."""
-        if (kept := self.__dict__.pop("_typical_rows")) is None:
-            return None
-        rows = replace(self._rows_of(kept[0]), groups=None)
-        return Background.fit(rows, self._encoder.owners(rows), kept[1], self._outputs(rows))
+    def _background(self, table: Table) -> Background:
+        """The training rows summed up, for explanations."""
+        some = table.take(table.some(_MOST_TYPICAL_ROWS))
+        rows = replace(self._rows_of(some.frame), groups=None)
+        return Background.fit(rows, self._encoder.owners(rows), some.weights, self._outputs(rows))
+
+    def _checksums(self, table: Table) -> Checksums:
+        columns = [(table.frame[name], kind) for name, kind in self._features().items()]
+        columns.append((pd.Series(table.labels), self._target_kind))
+        # A training row that went through float32 is still that row.
+        return row_checksums((in_single_precision(column), kind) for column, kind in columns)
+
+    def _conformalize(self, table: Table) -> None:
+        """Calibrate on the `table` without its copies. Training rows are refused."""
+        kinds = {name: self.column_kinds_[name] for name in table.frame.columns}
+        table = table.take(merged_weights(table.frame, kinds, table.y, table.weights) > 0)
+        if self._sketch is not None:
+            table = table.take(self._sketch.checked(self._checksums(table)))
+        self._calibrate(self._tails(self._rows_of(table.frame), table.y), table.y)

@@ -38,13 +38,11 @@ def read_ends(y: Any, support: tuple[float, float]) -> Floats:
             y.columns = ["y"] if y.shape[1] == 1 else [f"y{column}" for column in y.columns]
         if not 0 < y.shape[1] <= MAX_TARGETS:
             raise ValueError(f"y must have from 1 to {MAX_TARGETS} columns, got {y.shape[1]}")
-        ends = np.stack([read_numbers(column) for _, column in y.items()], 1)[..., None].repeat(
-            2, -1
-        )
+        values = np.stack([read_numbers(column) for _, column in y.items()], 1)
+        ends = np.stack([values, values], -1)
     (low, high), (floor, ceiling) = np.moveaxis(ends, -1, 0), support
-    is_outside = (
-        (high < floor) | (low > ceiling) | ((low < high) & ((high == floor) | (low == ceiling)))
-    )
+    only_touches = (low < high) & ((high == floor) | (low == ceiling))
+    is_outside = (high < floor) | (low > ceiling) | only_touches
     for is_bad, problem in (
         (np.isnan(low), "is missing (NaN)"),
         (is_outside, f"is outside the support ({floor:g}, {ceiling:g})"),
@@ -90,6 +88,14 @@ def refuse_conflicts(recipe: Recipe, ends: Floats) -> None:
     }
     if reason := next((reason for reason, holds in conflicts.items() if holds), None):
         raise ValueError(reason)
+
+
+def refuse_mismatch(held: Floats, ends: Floats, recipe: Recipe) -> None:
+    """Refuse validation outcomes, `held`, that a model of the training `ends` cannot score."""
+    if held.shape[1] != ends.shape[1]:
+        raise ValueError(f"y has {ends.shape[1]} target(s), but validation_data {held.shape[1]}")
+    if recipe.columns.exposure is not None and (held[..., 0] < held[..., 1]).any():
+        raise ValueError("exposure cannot be combined with censored outcomes in validation_data")
 
 
 def screened(ends: Floats, weights: Floats, name: str | None, labels: pd.Index) -> Floats:

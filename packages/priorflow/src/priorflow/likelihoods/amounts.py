@@ -1,4 +1,4 @@
-"""Likelihoods of real numbers: exact or on a grid, censored, or several at once."""
+"""Likelihoods of real numbers: exact, on a grid, or censored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

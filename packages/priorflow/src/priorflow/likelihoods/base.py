@@ -61,9 +61,9 @@ class Likelihood(Plain):
         """(N, K): the outcomes as something to regress on. The last `n_scores` say it all."""
         return observed.middle[:, None]
 
-    def marginal(self, observed: Observed, weights: Floats) -> Predictor | None:
-        """The model that ignores the features, if there is one."""
-        return None
+    def marginal(self, observed: Observed, weights: Floats) -> Predictor:
+        """The model that ignores the features."""
+        raise NotImplementedError
 
     def on_scale(
         self, choose: Callable[[Target], Target], observed: Observed

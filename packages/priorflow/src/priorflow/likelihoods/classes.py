@@ -79,9 +79,8 @@ class Classes(Likelihood, tag="likelihood.classes"):
         return logits, np.diff(logits) if self.n_classes == 2 else logits
 
     def from_boosted(self, start: Floats, scores: Floats) -> Floats:
-        return start + (
-            np.stack([np.zeros(len(scores)), scores], 1) if scores.ndim == 1 else scores
-        )
+        logits = np.stack([np.zeros(len(scores)), scores], 1) if scores.ndim == 1 else scores
+        return start + logits
 
     def deviances(self, answers: Floats, observed: Observed) -> Floats:
         return -Logits.of(answers).log_likelihood(observed)

@@ -90,9 +90,8 @@ class Counts(Likelihood, tag="likelihood.counts"):
 
     def detrended(self, observed: Observed, trend: Floats) -> Observed:
         growth = np.exp(trend)
-        return observed._replace(
-            exposure=observed.exposure * growth, middle=observed.middle / growth
-        )
+        exposure, rates = observed.exposure * growth, observed.middle / growth
+        return observed._replace(exposure=exposure, middle=rates)
 
     def to_scores(self, answer: Answer) -> Floats:
         return np.log(super().to_scores(answer))

@@ -89,7 +89,7 @@ class Noise(Plain, tag="errors.normal"):
 
     def error_sizes(self, answers: Gaussians, observed: Observed) -> tuple[Floats, Floats]:
         """Each row's error in sds, and the inverse of that size's relative variance, (B,) each."""
-        mean = (np.exp(answers.log_weight) * answers.loc).sum(0)
+        mean = answers.mean_of(answers.loc)
         sd = answers.sds() + self.target.floor(mean)
         means, variances = normal_moments((observed.low - mean) / sd, (observed.high - mean) / sd)
         sizes = np.sqrt(means**2 + variances * 2 / np.pi).clip(1e-3, _LARGEST_ERROR)
@@ -106,27 +106,21 @@ class Noise(Plain, tag="errors.normal"):
         sd = factors * self.unit * np.exp(np.minimum(log_sd, _LARGEST_LOG_SD))
         share = expit(odds)
         loc = means + np.array([[-share], [1 - share]]) * distance * sd
-        epistemic_variance = (
-            math.exp(variance_factor) * self.variance_unit * epistemic_variances[:, 0] * factors**2
-            + epistemic_variances[:, 1]
-        )
-        variance = (
-            np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd
-        ) ** 2 + epistemic_variance
+        own_variance = math.exp(variance_factor) * self.variance_unit * epistemic_variances[:, 0]
+        epistemic_variance = own_variance * factors**2 + epistemic_variances[:, 1]
+        sds = np.exp([[-ratio * share], [ratio * (1 - share)]]) * sd
+        variance = sds**2 + epistemic_variance
         scale = np.sqrt(variance)
         if self.own != self.target:
             loc, scale = self._on_the_target_s_scale(loc, scale)
-        log_weight = np.log([[1 - share], [share]]).repeat(len(means), 1)
-        return Gaussians(
-            log_weight, loc, np.zeros(2, np.intp), scale, epistemic_variance / variance
-        )
+        log_weight, draw = np.log([[1 - share], [share]]).repeat(len(means), 1), np.zeros(2, int)
+        return Gaussians(log_weight, loc, draw, scale, epistemic_variance / variance)
 
     def _on_the_target_s_scale(self, loc: Floats, scale: Floats) -> tuple[Floats, Floats]:
         if not self.matched_sds:
             y = self.own.to_y(loc)
-            return self.target.to_z(y), scale * np.exp(
-                self.target.log_slope(y) - self.own.log_slope(y)
-            )
+            slope = np.exp(self.target.log_slope(y) - self.own.log_slope(y))
+            return self.target.to_z(y), scale * slope
         reach = self.matched_sds * scale
         low, high = (self.target.to_z(self.own.to_y(end)) for end in (loc - reach, loc + reach))
         return (low + high) / 2, (high - low) / (2 * self.matched_sds)
@@ -186,10 +180,9 @@ class Dispersion(Plain, tag="errors.counts"):
         """`factors`, (B,), multiply the excess over Poisson's variance by their square."""
         shift, (gain, burst, frailty) = self.shape[0], np.exp(self.shape[1:])
         loc = shift + gain * np.log(np.maximum(rates, self.smallest_rate))[None]
-        zeros, squares = np.zeros_like(loc), factors**2
-        return Rates(
-            zeros, loc, np.zeros(1, np.intp), zeros + burst * squares, zeros + frailty * squares
-        )
+        zeros = np.zeros_like(loc)
+        squares = zeros + factors**2
+        return Rates(zeros, loc, np.zeros(1, np.intp), burst * squares, frailty * squares)
 
 
 Errors = Noise | Temperature | Dispersion

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorflow.distributions.forecasts import Accrued, units_of
+from priorflow.distributions.forecasts import Accrued
 from priorflow.distributions.pooling import most_probable
-from priorflow.distributions.predictor import row_blocks
+from priorflow.distributions.predictor import by_blocks
 from priorflow.outcomes.amounts import PlainAmounts, with_total
 from priorflow.outcomes.atoms import SHARE_OF_TIME_FOR_EVENTS
 from priorflow.outcomes.balance import Ledger
@@ -31,22 +31,19 @@ class AccruedAmounts(Outcome):
         events, units, is_some = None, np.asarray(sample.rows.exposure), np.ones(len(y), bool)
         if np.count_nonzero(y[sample.training] == 0) >= _FEWEST_ZEROS and seen.atoms is not None:
             is_some, hurried = y > 0, sample.sharing_time(SHARE_OF_TIME_FOR_EVENTS)
-            events = learn_counts(
-                learner, hurried, is_some.astype(float), np.where(is_some, np.inf, 0)
-            )
-            blocks = row_blocks(sample.rows.take(is_some))
-            units = np.concatenate([units_of(events.distribution(rows)) for _, rows in blocks])
+            fewest, most = is_some.astype(float), np.where(is_some, np.inf, 0)
+            events = learn_counts(learner, hurried, fewest, most)
+            counts, with_events = events.distribution, sample.rows.take(is_some)
+            units = by_blocks(lambda rows: counts(rows).means_given_some(), with_events)
         some, sizes = sample.only(is_some), y[is_some] / units
         # The mean of more units says more.
         weights = some.weights * units
         weighted = replace(some, weights=weights / weights[some.training].mean())
         of_sizes = Observations(weighted, sizes, sizes, (0.0, np.inf), None, None)
         each, ledger = PlainAmounts().unbalanced(learner, of_sizes), Ledger.of(sample, y)
-        expected = (
-            ledger.each(lambda rows: events.distribution(rows).moments().mean)
-            if events
-            else ledger.rows.exposure
-        )
+        expected = ledger.rows.exposure
+        if events is not None:
+            expected = by_blocks(lambda rows: counts(rows).moments().mean, ledger.rows)
         each = with_total(each, ledger, y, expected)
         usual = float(np.exp(np.average(np.log(units), weights=weights)))
         if (fit := learner.last_fit) is None:

@@ -33,11 +33,9 @@ class PlainAmounts(Outcome):
 
     def learn(self, learner: Learner, seen: Observations) -> AmountForecast:
         amounts = self.unbalanced(learner, seen)
-        return (
-            amounts
-            if seen.is_censored
-            else with_total(amounts, Ledger.of(seen.sample, seen.low), seen.low)
-        )
+        if seen.is_censored:
+            return amounts
+        return with_total(amounts, Ledger.of(seen.sample, seen.low), seen.low)
 
     def unbalanced(self, learner: Learner, seen: Observations) -> AmountForecast:
         """As a part of another outcome, which then sees to the total."""
@@ -46,10 +44,8 @@ class PlainAmounts(Outcome):
         sample, y = seen.sample, seen.low[seen.sample.training]
         target = Target.fit(y, seen.step_of(y), seen.support, inputs=_linear_inputs(sample))
         target = with_wide_end_bins(target, y)
-        predictor = learner.learn(
-            sample, sample.examples(target.observe(seen.low), self.likelihood(target))
-        )
-        fit = learner.last_fit
+        examples = sample.examples(target.observe(seen.low), self.likelihood(target))
+        predictor, fit = learner.learn(sample, examples), learner.last_fit
         answers: Any = fit.answers if fit else predictor.components(sample.rows.take([0]))
         finished = answers.finished(target)
         target = with_soft_bounds(target, seen.low, lambda z: float(finished.mass_below(z).mean()))
@@ -70,11 +66,9 @@ def with_total(
         weight = np.sum(ledger.weights * factors, keepdims=True)
         ledger, factors = replace(ledger, rows=ledger.rows.take([0]), weights=weight), 1.0
     some: Any = amounts.predictor.components(ledger.rows.take(slice(_ROWS_FOR_THE_NOISE)))
-    noise = float((np.exp(some.log_weight) * some.scale**2).sum(0).mean())
-    return replace(
-        amounts,
-        predictor=balanced(amounts.predictor, ledger, means, y, noise, factors, amounts.target),
-    )
+    noise = float(some.mean_of(some.scale**2).mean())
+    shifted = balanced(amounts.predictor, ledger, means, y, noise, factors, amounts.target)
+    return replace(amounts, predictor=shifted)
 
 
 def _from_ranges(learner: Learner, seen: Observations) -> AmountForecast:

@@ -35,28 +35,23 @@ class AmountsWithAtoms(Outcome):
         amounts = PlainAmounts().unbalanced(learner, replace(rest, support=_between(atoms, rest)))
         if not seen.is_censored:
             ledger = Ledger.of(sample, y)
-            chances = [
-                np.exp(logits.log_probabilities()[:, -1]) for _, logits in ledger.answers(chooser)
-            ]
-            amounts = with_total(
-                amounts, ledger, np.where(is_rest, y, 0.0), np.concatenate(chances)
-            )
+            chances = np.exp(chooser.joined(ledger.rows).log_probabilities()[:, -1])
+            amounts = with_total(amounts, ledger, np.where(is_rest, y, 0.0), chances)
         return WithAtoms(atoms, chooser, amounts)
 
 
 def _atoms(seen: Observations) -> list[float]:
     low, high = seen.low[seen.sample.training], seen.high[seen.sample.training]
     given, is_exact = seen.atoms, low == high
-    atoms = (
-        detect_atoms(low[is_exact])
-        if isinstance(given, str)
-        else sorted(set(map(float, given or ())))
-    )
-    # A censored row that may lie on an atom belongs to neither part.
-    clear = [atom for atom in atoms if not ((low < atom) & (atom <= high)).any()]
+
+    def is_clear(atom: float) -> bool:
+        """A censored row that may lie on an atom would belong to neither part."""
+        return not ((low < atom) & (atom <= high)).any()
+
     if isinstance(given, str):
-        return clear
-    if clear != atoms:
+        return [atom for atom in detect_atoms(low[is_exact]) if is_clear(atom)]
+    atoms = sorted(set(map(float, given or ())))
+    if not all(map(is_clear, atoms)):
         raise ValueError("a censored row's range holds one of the atoms, so its part is unknown")
     if atoms and np.count_nonzero(~(is_exact & np.isin(low, atoms))) < FEWEST_OTHER_ROWS:
         raise ValueError(

@@ -50,12 +50,6 @@ class Ledger:
         """Over all the sample's own rows."""
         return float(self.all_weights @ y[: len(self.all_weights)])
 
-    def each(self, answer: Callable[[Rows], Floats]) -> Floats:
-        return np.concatenate([answer(rows) for _, rows in row_blocks(self.rows)])
-
-    def answers(self, predictor: Predictor) -> list[tuple[Rows, Any]]:
-        return [(rows, predictor.components(rows)) for _, rows in row_blocks(self.rows)]
-
     @property
     def excess_variance(self) -> float:
         """What heavy rows add to the variance of the mean, beyond what the members felt."""
@@ -85,7 +79,8 @@ def balanced(
     `noise` is the variance of a shift that one row alone would give.
     """
     unshifted = Shifted(predictor, 0.0, noise * ledger.excess_variance, in_sds=True)
-    answers, weights = ledger.answers(unshifted), ledger.weights * factors
+    answers: Any = [(rows, unshifted.components(rows)) for _, rows in row_blocks(ledger.rows)]
+    weights = ledger.weights * factors
     if target is not None and target.is_transformed and target.end_bins is None:
         # A total that spans decades rests on its few largest rows, so it says little of the rest.
         sds = np.concatenate([answer.sds_in_units(target) for _, answer in answers]) + 1e-300

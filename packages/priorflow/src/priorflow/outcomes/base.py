@@ -48,3 +48,7 @@ class Outcome:
 
     def learn(self, learner: Learner, seen: Observations) -> Forecast:
         raise NotImplementedError
+
+    def baseline(self, learner: Learner, seen: Observations) -> Forecast:
+        """The forecast that ignores the features."""
+        return self.learn(replace(learner, is_baseline=True, fits=[]), seen)

@@ -16,7 +16,6 @@ def learn_classes(
     """`labels`, (N,), are the classes' positions."""
     weights = as_evidence(sample.weights[sample.training])
     likelihood = Classes(class_shares(labels[sample.training], weights, n_classes))
-    predictor = learner.learn(
-        sample, sample.examples(Observed.exactly(labels), likelihood), of_events=of_events
-    )
+    examples = sample.examples(Observed.exactly(labels), likelihood)
+    predictor = learner.learn(sample, examples, of_events=of_events)
     return with_base_rates(predictor, Ledger.of(sample, labels), labels)

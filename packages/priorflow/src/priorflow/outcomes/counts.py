@@ -61,11 +61,8 @@ def learn_counts(learner: Learner, sample: Sample, low: Floats, high: Floats) ->
         assert rows.exposure is not None
         if steadiness is not None:
             return steadiness.distribution(rates, rate * rows.exposure, rows.exposure).means
-        distribution = CountDistribution(rates, rate * rows.exposure)
-        return (
-            distribution.masses
-            * (rates.chances_of_some(distribution.exposure) if of_events else distribution.means)
-        ).sum(0)
+        dist = CountDistribution(rates, rate * rows.exposure)
+        return rates.mean_of(dist.chances_of_some() if of_events else dist.means)
 
     ledger = Ledger.of(sample, low)
     shifted = balanced(predictor, ledger, means, low, 1 / ledger.mean_of(counts))

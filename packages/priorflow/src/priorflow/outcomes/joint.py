@@ -16,6 +16,7 @@ from priorflow.distributions.distribution import AmountDistribution
 from priorflow.distributions.forecasts import AmountForecast, Forecast
 from priorflow.distributions.predictive import Predictive
 from priorflow.distributions.several import CoupledForecast, to_scores
+from priorflow.distributions.sharing import ranks
 from priorflow.optional import NeedsTorch, needing_torch
 from priorflow.outcomes import Observations, outcome_for
 from priorflow.plain import Arrays, Floats, Indices, Plain
@@ -48,7 +49,7 @@ class ScoreFlow(Plain, tag="forecast.coupling.flow"):
 
 
 def learn_jointly(
-    learner: Learner, each: Sequence[Observations], names: Sequence[str] | None
+    learner: Learner, each: Sequence[Observations], names: Sequence[str]
 ) -> CoupledForecast:
     """`each` target's observations are exact, and of one sample."""
     sample, draft = each[0].sample, learner.recipe
@@ -80,7 +81,7 @@ def learn_jointly(
             levels.append(held_out[:, chosen])
     low, high = np.stack(levels, -1)
     coupling = _fit_coupling(low, high, rows, sample.weights[chosen], rng)
-    if names is None or len(set(names)) < len(each):
+    if len(set(names)) < len(each):
         names = [f"y{position}" for position in range(len(each))]
     return CoupledForecast(list(names), targets, sharings, coupling)
 
@@ -92,10 +93,8 @@ def _held_out_levels(target: Forecast, learner: Learner, y: Floats, n_rows: int)
     """
     if not isinstance(target, AmountForecast) or (fit := learner.last_fit) is None:
         return None
-    distribution, levels = (
-        AmountDistribution(fit.answers, target.target),
-        np.full((2, n_rows), np.nan),
-    )
+    distribution = AmountDistribution(fit.answers, target.target)
+    levels = np.full((2, n_rows), np.nan)
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         levels[:, fit.held] = distribution.below(y[fit.held]), distribution.cdf(y[fit.held])
     return levels
@@ -142,7 +141,7 @@ def _latent_scores(
             drawn = mean + sd * to_scores(start + rng.random(len(mean)) * (end - start))
             scores[:, at] = drawn.clip(*ends)
     # By their ranks the scores are standard normal, and leave the flow only their dependence.
-    scores = to_scores((scores.argsort(0).argsort(0) + 0.5) / len(scores))
+    scores = to_scores((ranks(scores) + 0.5) / len(scores))
     return scores, _correlations(scores, weights)
 
 

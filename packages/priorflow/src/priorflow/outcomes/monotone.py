@@ -20,7 +20,7 @@ from priorflow.distributions.monotone import (
     MonotoneForecast,
     Scores,
 )
-from priorflow.distributions.predictor import Predictor, row_blocks
+from priorflow.distributions.predictor import Predictor, by_blocks
 from priorflow.outcomes.monotone_training import train
 from priorflow.plain import Floats, Indices
 from priorflow.stack.sample import Sample
@@ -70,7 +70,7 @@ def monotone_classes(
     if (lesson := _Lesson.of(sample, encoder, directions)) is None:
         return predictor
     original = LogOdds(predictor)
-    odds = lesson.each(original)
+    odds = by_blocks(original, lesson.rows)
     precisions = expit(odds) * expit(-odds)
     return MonotoneClasses(original, lesson.copy(original, odds, precisions, expit))
 
@@ -81,7 +81,9 @@ def monotone_forecast(
     """`forecast`, with its mean monotone in the `directions`."""
     if (lesson := _Lesson.of(sample, encoder, directions)) is None:
         return forecast
-    means, *spreads = lesson.each(lambda rows: np.array(forecast.distribution(rows).moments()[:3]))
+    means, *spreads = by_blocks(
+        lambda rows: np.array(forecast.distribution(rows).moments()[:3]), lesson.rows
+    )
     exposure = 1.0 if lesson.rows.exposure is None else lesson.rows.exposure
     rates, sds = means / exposure, np.hypot(*spreads) / exposure
     link = Target.fit(rates, None, (-np.inf, np.inf))
@@ -141,9 +143,6 @@ class _Lesson:
         n_steps = min(_MOST_STEPS, round(_STEPS_A_ROW * n_rows))
         return cls(names, constraints, rows.plus(variants), own[picked], n_steps, rng)
 
-    def each(self, answer: Callable[[Rows], Floats]) -> Floats:
-        return np.concatenate([answer(rows) for _, rows in row_blocks(self.rows)], -1)
-
     def copy(
         self,
         original: Scores,
@@ -154,7 +153,7 @@ class _Lesson:
         """`scores`, (N,), are the `original`'s. Squared errors are weighed by `precisions`."""
         self._warn_of_contradictions(original, precisions)
         constrained = self.constraints.constrained(self.rows)
-        free = self.each(lambda rows: self.constraints.free(rows, original).T).T
+        free = by_blocks(lambda rows: self.constraints.free(rows, original).T, self.rows).T
         rises = scores - free[:, 0]
         weights = precisions.clip(0.03 * precisions.mean(), np.quantile(precisions, 0.99))
         unit = float(np.sqrt(np.average(rises**2, weights=weights))) + 1e-12

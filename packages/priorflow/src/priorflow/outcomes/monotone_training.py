@@ -4,11 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from priorflow.distributions.monotone_network import (
-    MonotoneNetwork,
-    softplus,
-    unit_signs,
-)
+from priorflow.distributions.monotone_network import MonotoneNetwork, softplus, unit_signs
 from priorflow.plain import Arrays, Floats
 
 _N_KNOTS, _N_LINES, _N_HIDDEN, _N_UNITS = 64, 3, 32, 16

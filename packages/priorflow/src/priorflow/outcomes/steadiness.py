@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from priorflow.distributions.components import Rates
-from priorflow.distributions.forecasts import Steadiness
 from priorflow.distributions.pooling import most_probable
+from priorflow.distributions.steady import Steadiness
 from priorflow.plain import Floats
 from priorflow.stack.fitting import Fit
 
@@ -28,11 +28,11 @@ def fit_steadiness(fit: Fit, counts: Floats, exposure: Floats) -> Steadiness | N
     assert isinstance(rates, Rates)
     usual, weights = held_out.observed.exposure, held_out.weights
     counts, exposure = counts[held], exposure[held]
-    means = (np.exp(rates.log_weight) * rates.means_and_excess(usual)[0]).sum(0)
+    means = rates.mean_of(rates.means_and_excess(usual)[0])
     dispersion = weights @ (counts - means) ** 2 / (weights @ means)
     if dispersion > _STEADIER and not has_trials:
         return None
-    frailty = float(np.quantile((np.exp(rates.log_weight) * rates.frailty).sum(0), 0.95))
+    frailty = float(np.quantile(rates.mean_of(rates.frailty), 0.95))
     start = Steadiness(has_trials, _PRIOR_MEANS, frailty)
 
     def log_likelihood(shape: Floats) -> float:

@@ -14,7 +14,6 @@ from priorflow.table.checksums import Checksums, row_checksums
 from priorflow.table.columns import Signal
 from priorflow.table.encoder import Encoder
 from priorflow.table.familiarity import Cause
-from priorflow.table.relations import looking_ahead
 from priorflow.table.rows import Rows
 
 _PARTS = 10
@@ -72,10 +71,9 @@ class PanelEncoder(Plain, tag="panel.columns"):
         inputs = {name: kind for name, kind in kinds.items() if name not in (order_by, *keys)}
         inputs |= dict.fromkeys(keys if len(keys) > 1 else (), "categorical")
         parts = (series if len(checksums) >= _PARTS else np.arange(len(y))) % _PARTS
-        encoder, rows = Encoder.fit(frame, inputs, Signal(y, parts))
+        encoder, rows = Encoder.fit(frame, inputs, Signal(y, parts), steps)
         ends = np.full(len(checksums), steps.min())
         np.maximum.at(ends, series, steps)
-        encoder = looking_ahead(encoder, rows, steps)
         fitted = cls(encoder, clock, keys, checksums, ends, int(np.ptp(steps)) + 1)
         return fitted, fitted._joined(rows, frame)
 

@@ -239,8 +239,8 @@ class Evaluation:
         if self.outcomes is None or (sketch := self.estimator._sketch) is None:
             return 0.0
         model = self.estimator
-        frame = model._read_table(self.table.features, model._relations.group_by)
-        checksums = model._checksums(frame, model._matching(frame, self.outcomes))
+        frame = model._read_table(self.table.features)
+        checksums = model._checksums(model._labelled(frame, self.outcomes))
         return min(1.0, sketch._share_held(checksums, sketch.significance))
 
     def score_rows(self) -> list[ScoreRow]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from priorflow.distributions.blending import blended, loosened, variance_between, variance_within
-from priorflow.distributions.components import Components, Gaussians, Vectors
+from priorflow.distributions.components import Components, Gaussians
 from priorflow.distributions.pooling import HeldOut, stacking_weights
 from priorflow.distributions.predictor import Predictor
 from priorflow.likelihoods.examples import Examples
@@ -118,7 +118,7 @@ def guessing(fit: Fit, examples: Examples, n_training: int, owners: Indices) -> 
         if not is_guessed:
             unit, judges = variance_between(guessed), at[:_ROWS_TO_JUDGE]
             lacking = 1 - model.trust[cell]
-            if isinstance(mixed, Gaussians | Vectors):  # the members may have learned the width
+            if isinstance(mixed, Gaussians):  # the members may have learned the width
                 own: Any = fit.predictor.components(asked.rows)
                 unlearned = (variance_within(mixed) - variance_within(own)) / unit
                 lacking = (1 - earned**2) * np.clip(unlearned, 0, 1)

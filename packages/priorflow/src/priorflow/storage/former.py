@@ -52,7 +52,7 @@ class FewReferences(Plain, tag="explanation.references"):
     references: Rows
     owners: Indices
 
-    def shares(self, answer: Answer, outputs: Answer, rows: Rows) -> tuple[float, Floats]:
+    def shares(self, answer: Answer, output: int, rows: Rows) -> tuple[float, Floats]:
         rows = replace(rows, novelty=None)
         steps = np.broadcast_to(self.owners, (len(rows), len(self.owners)))
         gains = path_gains(answer, rows, answer(rows), self.references, steps)
@@ -63,9 +63,7 @@ class PlainSimulation(Summing, tag="totals.simulated"):
     """Every total is its draws, with no curve and no smoothed tails."""
 
     def total(self, addends: Addends, factors: Floats, rng: np.random.Generator) -> Total:
-        mean = sum(
-            distribution.moments().mean @ factors[block] for block, distribution in addends.blocks()
-        )
+        mean = sum(dist.moments().mean @ factors[block] for block, dist in addends.blocks())
         return _DrawnTotal(float(mean), self.drawn_totals(addends, factors, rng))
 
 

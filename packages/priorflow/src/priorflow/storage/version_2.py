@@ -16,6 +16,7 @@ from priorflow.likelihoods.counts import Counts
 from priorflow.members import Linear
 from priorflow.plain import built
 from priorflow.storage.former import FewReferences, PlainSimulation
+from priorflow.storage.former_joint import FlowForecast
 from priorflow.table.text import Hashing
 
 _TAGS = {
@@ -39,7 +40,7 @@ _TAGS = {
     "Forest": "member.forest",
     "FrozenNetworks": "networks",
     "Grove": "forest.nodes",
-    "JointForecast": "forecast.joint",
+    "JointForecast": FlowForecast.tag,
     "Kernel": "member.kernel",
     "Linear": "member.linear",
     "Networks": "member.networks",
@@ -126,7 +127,7 @@ def upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
     """An estimator's state of today. The objects in it are already upgraded."""
     if (references := state.get("_references")) is not None:
         state["_references"] = FewReferences(references, state["_encoder"].owners(references))
-    return {"recipe_": None, "_sketch": None} | state
+    return {"recipe_": None} | state
 
 
 def upgraded(old_name: str, /, **contents: Any) -> Any:

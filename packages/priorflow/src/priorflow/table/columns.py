@@ -219,9 +219,7 @@ class CategoryColumn(Column, tag="column.categorical"):
         vocabulary, order = Vocabulary.fit([levels[i] for i in kept], counts[kept])
         order, positions = kept[order], np.full(len(levels), -1)
         positions[order] = np.arange(len(order))
-        means, held_out_means = (
-            _means(codes, signal) if has_means else (np.empty((0, len(levels))), [])
-        )
+        means, held_out = _means(codes, signal) if has_means else (np.empty((0, len(levels))), [])
         n_coded = int(np.count_nonzero(counts >= _ROWS_FOR_A_CODE)) if has_means else len(order)
         fitted = cls(
             str(column.name),
@@ -232,14 +230,10 @@ class CategoryColumn(Column, tag="column.categorical"):
             int(np.count_nonzero(counts[order] <= _LONE_ROWS)),
             int(np.count_nonzero(counts[order] <= _RARE_ROWS)),
         )
-        features = fitted._features(positions[codes], are_gaps(codes, levels))
-        features = features._replace(numbers=held_out_means)
+        _, own_codes, novelty = fitted._features(positions[codes], are_gaps(codes, levels))
         if has_means:  # a level's only row stands for the levels that are yet to come
-            is_alone = (counts[codes] == 1) & (features.novelty != Novelty.GAP)
-            features = features._replace(
-                novelty=np.where(is_alone, Novelty.NEW_LEVEL, features.novelty)
-            )
-        return fitted, features
+            novelty[(counts[codes] == 1) & (novelty != Novelty.GAP)] = Novelty.NEW_LEVEL
+        return fitted, Features(held_out, own_codes, novelty)
 
     @property
     def transforms(self) -> list[tuple[float, float]]:

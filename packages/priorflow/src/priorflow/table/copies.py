@@ -92,10 +92,8 @@ def _are_copies(
     n_neighbours: float,
 ) -> bool:
     """Of the distinct rows, with their `counts`, and each column's `chances` of a tie."""
-    features, n_equal = (
-        np.sum(columns, 0, dtype=np.uint64),
-        n_pairs(np.arange(len(counts)), counts),
-    )
+    features = np.sum(columns, 0, dtype=np.uint64)
+    n_equal = n_pairs(np.arange(len(counts)), counts)
     if counts.min() > 1 and len(counts) >= _ROWS_FOR_NO_SINGLES:
         is_even = np.median(counts) <= _SMALL_COUNT
         if is_even and n_pairs(features, counts) > n_equal:

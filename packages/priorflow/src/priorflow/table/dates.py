@@ -77,11 +77,8 @@ class DateColumn(NumberColumn, tag="column.date"):
         if self.zone == "UTC" and not self.follows_offsets:
             return days
         seconds = np.round(np.nan_to_num(days).clip(*_DAYS_WITH_ZONE_RULES) * 86400, 3)
-        offsets = _offsets(
-            pd.Series(seconds.astype("datetime64[s]"))
-            .dt.tz_localize("UTC")
-            .dt.tz_convert(self.zone)
-        )
+        in_utc = pd.Series(seconds.astype("datetime64[s]")).dt.tz_localize("UTC")
+        offsets = _offsets(in_utc.dt.tz_convert(self.zone))
         if self.follows_offsets:
             written = _offsets(without_arrow(column))
             offsets = np.where(written != 0, written, offsets)
@@ -89,10 +86,8 @@ class DateColumn(NumberColumn, tag="column.date"):
         return np.round(days * 86400 + offsets, 3) / 86400
 
     def _with_odd_dates(self, features: Features, local: Floats) -> Features:
-        if self.is_odd is None or not self.is_odd.any():
-            return features
-        is_odd = self.are_odd(local)
-        return features._replace(novelty=np.where(is_odd, Novelty.ODD_DATE, features.novelty))
+        novelty = np.where(self.are_odd(local), Novelty.ODD_DATE, features.novelty)
+        return features._replace(novelty=novelty)
 
 
 def _parts(days: Floats, local: Floats) -> dict[str, Floats]:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,9 +36,12 @@ class Encoder(Plain, tag="columns"):
 
     @classmethod
     def fit(
-        cls, frame: pd.DataFrame, kinds: dict[str, str], signal: Signal
+        cls, frame: pd.DataFrame, kinds: dict[str, str], signal: Signal, times: Any = None
     ) -> tuple["Encoder", Rows]:
-        """Learn from training rows, and encode them. Warns of each column that is left out."""
+        """Learn from training rows, and encode them. Warns of each column that is left out.
+
+        With the rows' `times`, (N,), a row is not unfamiliar just because it is later.
+        """
         columns: list[Column] = []
         features: list[Features] = []
         left_out: dict[str, list[str]] = {}
@@ -46,10 +50,8 @@ class Encoder(Plain, tag="columns"):
             kind, (_, learns_from_targets) = KINDS[kinds[name]], turns[name]
             own = signal._replace(values=signal.values[:, : kind.most_signals])
             if learns_from_targets:
-                n_others = sum(not isinstance(column, TextColumn) for column in columns)
-                own = _unexplained(
-                    own, _gather(columns[:n_others], features[:n_others], len(frame))
-                )
+                others = slice(sum(not isinstance(column, TextColumn) for column in columns))
+                own = _unexplained(own, _gather(columns[others], features[others], len(frame)))
             column, (numbers, codes, novelty) = kind.fit(frame[name], own)
             if column is None:
                 left_out.setdefault(kind.why_left_out, []).append(repr(name))
@@ -61,8 +63,12 @@ class Encoder(Plain, tag="columns"):
                 listed = ", ".join(names[start : start + _MOST_NAMES_LISTED])
                 warnings.warn(f"left out of the model ({reason}): {listed}", stacklevel=2)
         rows = _gather(columns, features, len(frame))
-        n_values = sum(len(c.transforms) for c in columns if isinstance(c, NumberColumn))
-        familiarity = Familiarity.fit(rows.numbers[:, : max(1, n_values)])
+        n_values = max(1, sum(len(c.transforms) for c in columns if isinstance(c, NumberColumn)))
+        values, sources = rows.numbers[:, :n_values], _sources(columns)[:n_values]
+        if times is None:
+            familiarity = Familiarity.fit(values)
+        else:
+            familiarity = Familiarity.looking_ahead(values, rows.transforms, sources, times)
         n_gaps = np.count_nonzero(rows.novelty == Novelty.GAP, axis=0)
         shows_gaps = n_gaps >= min(_FEW_GAPS, _SMALL_SHARE_OF_GAPS * len(rows))
         # Gaps that are rare in each column may still be common in a row.
@@ -142,9 +148,7 @@ def _coded(columns: list[Column]) -> list[Column]:
 
 def _gather(columns: list[Column], features: Iterable[Features], n_rows: int) -> Rows:
     # A table in which no number varies gets a column of zeros.
-    transforms = [transform for column in columns for transform in column.transforms] or [
-        (0.0, 0.0)
-    ]
+    transforms = [each for column in columns for each in column.transforms] or [(0.0, 0.0)]
     coded = _coded(columns)
     numbers = np.zeros((n_rows, len(transforms)), np.float32)
     codes = np.zeros((n_rows, len(coded)), np.int32)

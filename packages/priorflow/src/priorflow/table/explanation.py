@@ -58,10 +58,8 @@ class Background(Plain, tag="explanation"):
     def references(self) -> Rows:
         return self.typical.layout.with_table(self.typical.table(self.picks))
 
-    def shares(self, answer: Answer, outputs: Answer, rows: Rows) -> tuple[float, Floats]:
-        """The mean of `answer`, which gives one of the `outputs`, and what each column adds."""
-        distances = outputs(self.references).T - answer(self.references)
-        output = int(np.abs(distances).sum(1).argmin())
+    def shares(self, answer: Answer, output: int, rows: Rows) -> tuple[float, Floats]:
+        """The training mean of `answer`, which gives that `output`, and what each column adds."""
         if output not in self._effects:
             self._effects[output] = _effects(answer, self)
         baseline, shares = float(self.means[output]), np.empty((len(rows), self.picks.shape[1]))
@@ -89,11 +87,9 @@ class Background(Plain, tag="explanation"):
 
         # The training mean also knows how columns go together. What that leaves open is shared by
         # the steps whose estimates are the least sure.
-        epistemic_variances = estimates.var(1) + self._roughness(effects) @ is_in + 1e-300
+        variances = estimates.var(1) + self._roughness(effects) @ is_in + 1e-300
         left_open = ends - baseline - of_steps.sum(1)
-        of_steps += left_open[:, None] * (
-            epistemic_variances / epistemic_variances.sum(1, keepdims=True)
-        )
+        of_steps += left_open[:, None] * (variances / variances.sum(1, keepdims=True))
 
         def over_own_step(values: Floats) -> Floats:
             return np.take_along_axis(np.einsum("nc,ncs->ns", values, is_in), steps, 1)
@@ -178,9 +174,8 @@ def _effects_at(rows: Rows, typical: Typical, effects: Effects) -> Floats:
         line = points[second] - points[nearest]
         along = ((values - points[nearest]) * line).sum(1) / ((line**2).sum(1) + 1e-12)
         is_a_line = are_numbers[slots].sum() == 1
-        found.append(
-            curve[nearest] + is_a_line * along.clip(-8, 1) * (curve[second] - curve[nearest])
-        )
+        rise = curve[second] - curve[nearest]
+        found.append(curve[nearest] + is_a_line * along.clip(-8, 1) * rise)
     return np.stack(found, 1)
 
 
@@ -192,6 +187,5 @@ def _steps(alone: Floats, unsteadiness: Floats, most_steps: int, n_groups: int) 
     by_strength = np.argsort(-np.hypot(alone, 2 * unsteadiness), kind="stable").argsort()
     is_single = by_strength < n_single
     by_effect = np.argsort(np.where(is_single, np.inf, alone), kind="stable").argsort()
-    return np.where(
-        is_single, n_groups + by_strength, by_effect * n_groups // (n_columns - n_single)
-    )
+    groups = by_effect * n_groups // (n_columns - n_single)
+    return np.where(is_single, n_groups + by_strength, groups)

@@ -1,6 +1,6 @@
 """Any library's table, or an array, as a pandas DataFrame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals
@@ -42,6 +42,15 @@ def as_pandas(table: Any) -> Any:
         if column.dtype.is_integer() and column.null_count():
             frame.isetitem(position, _whole(column, frame.iloc[:, position]))
     return frame
+
+
+def in_order(table: Any, names: Sequence[str]) -> Any:
+    """A `table` whose columns have just these `names`, in their order. Any other stays as it is."""
+    table = as_pandas(table)
+    if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
+        return table
+    named = table.rename(columns=str)
+    return named[list(names)] if sorted(named.columns) == sorted(names) else table
 
 
 def _whole(column: narwhals.Series, converted: pd.Series) -> pd.Series:

@@ -1,19 +1,14 @@
 """How rows relate: the columns that hold their group, time and exposure."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from priorflow.plain import Floats, Indices, Plain
-from priorflow.table.encoder import Encoder
-from priorflow.table.familiarity import Familiarity
 from priorflow.table.kinds import KINDS
-from priorflow.table.rows import Rows
 from priorflow.table.schema import are_gaps, read_levels, read_numbers
-
-_FARTHEST = 1.01  # past the last training row, in spans of the training rows
 
 
 @dataclass(frozen=True)
@@ -66,34 +61,6 @@ class Relations(Plain, tag="column_roles"):
         exposure = read_numbers(frame[self.exposure])
         _refuse(~(exposure > 0), frame[self.exposure], "an exposure must be above zero")
         return exposure
-
-
-def looking_ahead(encoder: Encoder, rows: Rows, times: Any) -> Encoder:
-    """`encoder`, to which a row is not unfamiliar just because it is later than the `rows`.
-
-    A column that only ever grows with the `times`, (N,), is left out of its region, and may go on
-    for as long again as it ran. `DateColumn` still knows the kinds of date that training lacked.
-    """
-    region, order = encoder.familiarity, np.argsort(times, kind="stable")
-    numbers = rows.numbers[:, : len(region.whitening)]
-    changes, is_later = np.diff(numbers[order], axis=0), np.diff(times[order]) > 0
-    is_clock = (changes >= 0).all(0) & (changes[~is_later] == 0).all(0) & changes.any(0)
-    names = encoder.sources[: len(is_clock)]
-    clocks = {name for name, holds in zip(names, is_clock, strict=True) if holds}
-    is_free = np.array([name in clocks for name in names])
-    box = np.where(is_free, np.array([[-1], [1]]) * np.finfo(np.float32).max, region.box)
-    for slot in np.flatnonzero(is_clock):
-        shift, scale = rows.transforms[:, slot]
-        first, last = np.sinh(numbers[order[[0, -1]], slot] * scale + shift)
-        reach = (np.arcsinh(last + _FARTHEST * (last - first)) - shift) / (scale or 1e-9)
-        box[:, slot] = region.box[0, slot], max(reach, region.box[1, slot])
-    if not is_free.any():
-        return encoder
-    rest = Familiarity.fit(numbers * ~is_free)
-    # Clusters span all the numbers, so every later row would lie outside them.
-    whitening = rest.whitening * ~is_free[:, None]
-    region = replace(rest, box=box.astype(np.float32), whitening=whitening, clusters=None)
-    return replace(encoder, familiarity=region)
 
 
 def group_codes(column: pd.Series) -> Indices:

@@ -81,12 +81,8 @@ class Rows(Plain, tag="encoded_rows"):
 
     def are_numbers(self) -> NDArray[np.bool_]:
         """(slots,): which of the `table`'s are on a scale, and not codes."""
-        return np.concatenate(
-            [
-                np.full(own.shape[1:] or 1, own.dtype.kind == "f")
-                for own in self._in_table().values()
-            ]
-        )
+        parts = self._in_table().values()
+        return np.concatenate([np.full(own.shape[1:] or 1, own.dtype.kind == "f") for own in parts])
 
     def _in_table(self) -> dict[str, Any]:
         return {name: array for name, array in self._by_row().items() if name != "groups"}

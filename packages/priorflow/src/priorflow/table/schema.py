@@ -147,9 +147,8 @@ def _distinct(column: pd.Series) -> tuple[NDArray[np.intp], Any]:
 
 def _read_each(column: pd.Series, read: Callable[[Any], Any], gap: Any, expected: str) -> NDArray:
     codes, distinct = _distinct(column)
-    values = np.array(
-        [gap if pd.isna(each) else read(each) for each in distinct], np.array(gap).dtype
-    )
+    dtype = np.array(gap).dtype
+    values = np.array([gap if pd.isna(each) else read(each) for each in distinct], dtype)
     is_lost = pd.isna(values)
     is_lost[is_lost] = [level_key(each) is not None for each in distinct[is_lost]]
     if is_lost.any():

@@ -34,10 +34,8 @@ class Sketch(Plain, tag="row_filter"):
     @classmethod
     def of(cls, checksums: Checksums, has_copies: bool) -> "Sketch":
         distinct, counts = np.unique(checksums, return_counts=True)
-        every, repeat_share = (
-            len(distinct) // _MOST_ROWS + 1,
-            counts[counts > 1].sum() / counts.sum(),
-        )
+        every = len(distinct) // _MOST_ROWS + 1
+        repeat_share = counts[counts > 1].sum() / counts.sum()
         if has_copies:
             repeat_share = min(repeat_share, _LARGEST_SHARE_OF_COPIES)
         marked = distinct[distinct % every == 0]

@@ -101,18 +101,15 @@ class TextColumn(Column, tag="column.text"):
             counts = hashing.counts(texts)[codes]
             frequencies = np.bincount(counts.indices, minlength=hashing.n_buckets)
             buckets = np.flatnonzero(frequencies > 1).astype(np.int32)
-            rarities = (1 + np.log((1 + len(codes)) / (1 + frequencies[buckets]))).astype(
-                np.float32
-            )
+            if not len(buckets):
+                continue
+            texts_a_use = (1 + len(codes)) / (1 + frequencies[buckets])
+            rarities = (1 + np.log(texts_a_use)).astype(np.float32)
             if hashing.most_repeats:
                 rarities = np.full_like(rarities, (len(codes) / max(counts.nnz, 1)) ** 0.5)
-            if len(buckets) and (
-                found := _ridge(hashing.weighted(counts[:, buckets], rarities), signal)
-            ):
+            if found := _ridge(hashing.weighted(counts[:, buckets], rarities), signal):
                 slopes, centres, held_out = found
-                readings.append(
-                    Reading(hashing, buckets, rarities, slopes.astype(np.float32), centres)
-                )
+                readings.append(Reading(hashing, buckets, rarities, slopes, centres))
                 numbers += list(held_out.T)
         if not readings:
             return None, Features([], None)
@@ -136,7 +133,7 @@ class TextColumn(Column, tag="column.text"):
         return ((counts.getnnz(1) > 0) & (counts[:, first.buckets].getnnz(1) == 0))[codes]
 
 
-def _ridge(terms: Any, signal: Signal) -> tuple[Floats, Floats, Floats] | None:
+def _ridge(terms: Any, signal: Signal) -> tuple[Any, Floats, Floats] | None:
     """Slopes and centres, and each row's scores from the other parts, for the clear signals."""
     from sklearn.linear_model import Ridge
 
@@ -148,10 +145,9 @@ def _ridge(terms: Any, signal: Signal) -> tuple[Floats, Floats, Floats] | None:
         return Ridge(penalty, solver="sparse_cg", tol=1e-3).fit(terms[rows], values[rows])
 
     def scores(part: int, penalty: float) -> Floats:
-        model = fitted(parts != part, penalty)
-        return model.predict(terms[parts == part]).reshape(-1, values.shape[1]) - values[
-            parts != part
-        ].mean(0)
+        is_held = parts == part
+        predicted = fitted(~is_held, penalty).predict(terms[is_held])
+        return predicted.reshape(-1, values.shape[1]) - values[~is_held].mean(0)
 
     centred = values - values.mean(0)
     penalty = min(_PENALTIES, key=lambda p: np.sum((centred[parts == 0] - scores(0, p)) ** 2))
@@ -164,4 +160,5 @@ def _ridge(terms: Any, signal: Signal) -> tuple[Floats, Floats, Floats] | None:
         return None
     model, sds = fitted(slice(None), penalty), held_out.std(0)[is_clear]
     slopes = model.coef_.reshape(values.shape[1], -1).T[:, is_clear] / sds
-    return slopes, (values.mean(0) - model.intercept_)[is_clear] / sds, held_out[:, is_clear] / sds
+    centres = (values.mean(0) - model.intercept_)[is_clear] / sds
+    return slopes.astype(np.float32), centres, held_out[:, is_clear] / sds

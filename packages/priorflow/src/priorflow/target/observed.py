@@ -10,7 +10,7 @@ from priorflow.plain import Floats
 class Observed(NamedTuple):
     """Outcomes as ranges on the members' scale. Where the ends meet, the outcome is exact.
 
-    A class is the exact outcome of its position. Several targets add a last axis to the ends.
+    A class is the exact outcome of its position.
     Adding `offset`, (N,), to a log-likelihood of the ranges puts it in the target's own units.
     `middle` is one number to stand for the range. For a count it is the rate: the count over the
     `exposure`, (N,), which is the count that an average row would have.
@@ -30,15 +30,6 @@ class Observed(NamedTuple):
     def exactly(cls, values: Any) -> "Observed":
         values = np.asarray(values, np.float64)
         return cls.between(values, values)
-
-    @classmethod
-    def jointly(cls, targets: Any, y: Floats) -> "Observed":
-        """Of `y`, (N, T), for T `Target`s. A bin counts as straight, so it is scored by density."""
-        pairs = list(zip(targets, y.T, strict=True))
-        z = np.stack([target.to_z(column) for target, column in pairs], 1)
-        log_slopes = np.stack([target.log_slope(column) for target, column in pairs], 1)
-        half_bins = np.exp(log_slopes) * [(target.grid_step or 0.0) / 2 for target in targets]
-        return cls.between(z - half_bins, z + half_bins, log_slopes.sum(1))
 
     def take(self, rows: Any) -> "Observed":
         return Observed(*(part[rows] for part in self))

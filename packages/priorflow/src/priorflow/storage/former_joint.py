@@ -1,7 +1,8 @@
-"""A forecast of several targets, and the one flow over all of them that earlier files hold."""
+"""One flow over several targets, which only files of earlier versions hold. No fit makes one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,17 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from priorflow.distributions.base import BasePredictive
-from priorflow.distributions.checks import checked_generator, checked_levels
+from priorflow.distributions.checks import checked_generator, checked_levels, row_positions
 from priorflow.distributions.components import Vectors, log_sum
 from priorflow.distributions.mixture import pick
 from priorflow.distributions.predictor import Predictor
-from priorflow.plain import Floats, Plain
+from priorflow.distributions.several import JointForecast
+from priorflow.plain import Floats
 from priorflow.table.rows import Rows
 from priorflow.target.observed import Observed
 from priorflow.target.target import SMALLEST_SCALE, Target
 
 _ROWS_AT_ONCE = 8
-
-
-class JointForecast(Plain):
-    """Each of the `targets` has a `grid_step`."""
-
-    targets: Sequence[Any]
-
-    def predictive(self, rows: Rows) -> Any:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -43,16 +35,37 @@ class FlowForecast(JointForecast, tag="forecast.joint"):
         return JointPredictive(self, rows)
 
 
-class JointPredictive(BasePredictive):
+class JointPredictive:
     """N joint distributions of T targets. `log_prob` and `sample` are joint.
 
     The moments, (N, T), `cdf`, `quantile` and `interval` describe each target alone, and come from
     a fixed quasi-random sample of some 2,000 points a row.
     """
 
-    def __init__(self, forecast: Any, rows: Rows) -> None:
-        super().__init__(rows)
-        self._forecast, self._targets = forecast, forecast.targets
+    def __init__(self, forecast: FlowForecast, rows: Rows) -> None:
+        self._forecast, self._targets, self._rows = forecast, forecast.targets, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Any) -> "JointPredictive":
+        return JointPredictive(self._forecast, self._rows.take(row_positions(len(self), rows)))
+
+    @property
+    def mean(self) -> Floats:
+        return self._moments[0].copy()
+
+    @property
+    def std(self) -> Floats:
+        return np.hypot(self._moments[1], self._moments[2])
+
+    @property
+    def epistemic_std(self) -> Floats:
+        return self._moments[1].copy()
+
+    @property
+    def aleatoric_std(self) -> Floats:
+        return self._moments[2].copy()
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The joint log-density, (N,), of `y`, (N, T), averaged over the bin of a grid target."""
@@ -62,7 +75,7 @@ class JointPredictive(BasePredictive):
         centres = np.stack([t.snap(c) for t, c in zip(self._targets, y.T, strict=True)], -1)
         result = np.empty(len(self))
         for block, parts in self._blocks():
-            points = (Observed.jointly(self._targets, centres[block] + move) for move in moves)
+            points = (self._observed(centres[block] + move) for move in moves)
             each = np.stack([parts.log_likelihood(point) + point.offset for point in points])
             result[block] = log_sum(each) - np.log(len(moves))
         return result
@@ -104,12 +117,20 @@ class JointPredictive(BasePredictive):
         ends = self.quantile([tail, 1 - tail])
         return ends[..., 0], ends[..., 1]
 
-    def _answer(self, rows: Rows) -> tuple[Any, int]:
-        parts: Any = self._forecast.predictor.components(rows)
-        parts = replace(parts, scale=parts.scale + self._forecast.smallest_scale)
-        return parts, len(parts.loc) * (parts.shape.shape[-1] // 4 + 1)
+    def _observed(self, y: Floats) -> Observed:
+        """Each point of `y`, (B, T), is scored by its density."""
+        pairs = list(zip(self._targets, y.T, strict=True))
+        z = np.stack([target.to_z(column) for target, column in pairs], 1)
+        log_slopes = np.stack([target.log_slope(column) for target, column in pairs], 1)
+        half_bins = np.exp(log_slopes) * [(target.grid_step or 0.0) / 2 for target in self._targets]
+        return Observed.between(z - half_bins, z + half_bins, log_slopes.sum(1))
 
-    def _find_moments(self) -> Floats:
+    def _blocks(self) -> Iterator[tuple[slice, Vectors]]:
+        for block, parts in self._forecast.predictor.blocks(self._rows):
+            yield block, replace(parts, scale=parts.scale + self._forecast.smallest_scale)
+
+    @cached_property
+    def _moments(self) -> Floats:
         moments = np.empty((3, len(self), len(self._targets)))
         units = np.array([target.width for target in self._targets])
         for block, points, masses in self._clouds():
