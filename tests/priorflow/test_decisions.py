@@ -190,3 +190,16 @@ def test_the_histograms_hold_no_cell_of_a_row():
     numbers, names = profile_of(frame.assign(who=frame["who"].map("p{}".format))).histograms
     assert len(numbers.edges) == 9 and not np.isin(numbers.edges, frame["x"]).any()
     assert not names.levels.keys
+
+
+def test_costs_need_one_label_a_row():
+    dist = ClassPredictive(np.array([[0.2, 0.8], [0.6, 0.4]]), np.array(["no", "yes"]))
+    with pytest.raises(ValueError, match="expected 2 labels"):
+        dist.row_costs(["no", "yes", "no"])
+
+
+def test_validation_rows_that_weigh_nothing_are_refused():
+    X, y = np.arange(60.0)[:, None], np.arange(60) % 3
+    model = Classifier(members=["linear"], class_weight={0: 0.0})
+    with pytest.raises(ValueError, match="classes whose weight is 0"):
+        model.fit(X, y, validation_data=(X[:5] + 0.5, np.zeros(5, int)))

@@ -77,15 +77,19 @@ class ClassPredictive:
     def row_costs(self, y: ArrayLike) -> Floats:
         """What the `decision` costs, (N,), if the classes are `y`. By default an error costs 1."""
         costs = 1 - np.eye(len(self.classes)) if self.costs is None else self.costs
-        actual, decided = (pd.Index(self.classes).get_indexer(each) for each in (y, self.decision))
+        position_of = pd.Index(self.classes).get_indexer
+        actual, decided = position_of(self._labels(y)), position_of(self.decision)
         return np.where(actual < 0, costs.max(), costs[actual, decided])
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The log-probability, (N,), of the labels `y`, (N,): −inf for one that is no class."""
+        return metrics.class_log_probs(self.probabilities, self._labels(y), self.classes)
+
+    def _labels(self, y: ArrayLike) -> NDArray[Any]:
         labels = np.asarray(y)
         if labels.shape != (len(self),):
             raise ValueError(f"expected {len(self)} labels, one a row; got shape {labels.shape}")
-        return metrics.class_log_probs(self.probabilities, labels, self.classes)
+        return labels
 
     def sample(self, n_samples: int = 1, random_state: int | None = None) -> NDArray[Any]:
         """Labels drawn for each row, (n_samples, N).

@@ -308,6 +308,8 @@ class SupervisedEstimator(TableEstimator, Parameters, ABC):
         held, n_set_aside = None, 0
         if run.validation is not None:
             held = without_copies(run.validation, table, self.column_kinds_, astuple(relations))
+            if not held.weights.any():
+                raise ValueError("validation_data has only rows of classes whose weight is 0")
             held_weights = held.weights / held.weights.mean()
             held_groups = relations.groups(held.frame)
         elif splitter.rules.sets_rows_aside:

@@ -132,6 +132,14 @@ class Member(BaseEstimator, Plain):
     def __hash__(self) -> int:
         return hash(type(self))
 
+    def _refuse_unused_methods(self) -> None:
+        """For a kind of member whose `cross_validate` never calls `learn` or `predict`."""
+        if type(self).learn is not Member.learn or type(self).predict is not Member.predict:
+            raise TypeError(
+                f"{type(self).__name__} has its own learn or predict, which the networks' training "
+                "would never call: subclass Member instead"
+            )
+
     def _own_scale(self, target: Target) -> Target:
         """The scale on which it learns a numeric target."""
         return target

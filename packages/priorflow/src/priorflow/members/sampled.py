@@ -92,8 +92,7 @@ class Sampled(Member, tag="member.sampled"):
         return is_exact_number and has_time and not task.are_rows_related
 
     def check(self, likelihood: Likelihood) -> None:
-        if type(self).learn is not Member.learn or type(self).predict is not Member.predict:
-            raise TypeError(f"{type(self).__name__} has its own learn or predict: subclass Member")
+        self._refuse_unused_methods()
 
     def variants(self, task: Task, preset: str) -> list[Self]:
         size = min(len(task.training), self.most_rows) / _USUAL_ROWS

@@ -113,10 +113,10 @@ def _marginal_nll_unless_beaten(
     task: Task, answers: Components, held_out: HeldOut, held: Indices
 ) -> float | None:
     """The stack was chosen on these rows, so a gain of under one standard error is none."""
+    if len(held) < _FEWEST_ROWS_FOR_A_VERDICT:
+        return None
     examples, own = task.examples, task.training
     predictor = task.likelihood.marginal(examples.observed.take(own), examples.weights[own])
-    if predictor is None or len(held) < _FEWEST_ROWS_FOR_A_VERDICT:
-        return None
     marginal = predictor.components(task.examples.rows.take(held))
     ours, plain = held_out.log_likelihoods(answers), held_out.log_likelihoods(marginal)
     gains = (ours - plain) * held_out.weights / held_out.weights.mean()

@@ -38,9 +38,7 @@ class Learner:
         likelihood, rng = examples.likelihood, sample.splitter.rng
         if self.is_baseline:
             training = examples.take(sample.training)
-            marginal = likelihood.marginal(training.observed, training.weights)
-            assert marginal is not None
-            return marginal
+            return likelihood.marginal(training.observed, training.weights)
         task = sample.task(examples)
         if of_events:
             stack = self.recipe.for_task(self.recipe.events or self.draft, task)

@@ -51,11 +51,7 @@ class Networks(Member, Choices, tag="member.networks"):
         return task.likelihood.bounds_scores(task.examples.observed)  # or else they run away
 
     def check(self, likelihood: Likelihood) -> None:
-        if type(self).learn is not Member.learn or type(self).predict is not Member.predict:
-            raise TypeError(
-                f"{type(self).__name__} has its own learn or predict, which the networks' training "
-                "would never call: subclass Member instead of Networks"
-            )
+        self._refuse_unused_methods()
         shaped = {"model": self.model in FLOW_MODELS, "head": self.head not in (None, "auto")}
         for name in (name for name in shaped if shaped[name] and likelihood.head != "density"):
             raise ValueError(
