@@ -232,7 +232,7 @@ def record_fit(
     with alone(recipe.method):
         record = _attempt(keep, lambda *_: False)
     record |= {"method": recipe.method, "params": recipe.params, "problem": asdict(recipe.problem)}
-    record |= {"folds": recipe.folds, "processor": _processor()}
+    record |= {"folds": recipe.folds, "processor": processor_name()}
     if record["state"] != "complete":
         return record, b""
     [method] = fitted
@@ -280,7 +280,7 @@ def _attempt(fit: Callable[[Report], float], should_stop: ShouldStop) -> dict[st
     return outcome | {"history": history, "cpu_seconds": time.process_time() - start}
 
 
-def _processor() -> str:
+def processor_name() -> str:
     """Fit times mean little without it. On Linux, `platform` gives only the architecture."""
     listing = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None

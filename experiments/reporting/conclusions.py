@@ -9,7 +9,7 @@ from experiments.reporting import comparisons, statistics, tables
 from experiments.reporting.scores import finished
 from experiments.reporting.table import listed
 
-_NOTABLE_TWINS = 0.05
+_NOTABLE_DUPLICATES = 0.05
 _NOTABLE_NATS = 0.01
 
 
@@ -24,7 +24,7 @@ def conclusions(scores: pd.DataFrame) -> Iterator[str]:
             if about
         },
         "Across tables": _across_tables(scores),
-        "Twins": _twins(scores),
+        "Duplicate rows": _duplicates(scores),
         "Intervals": _coverage(scores),
         "Classes": _against_the_best_peers(scores, "classification", "nll"),
         "TabArena": _arena(scores),
@@ -112,11 +112,11 @@ def _across_tables(scores: pd.DataFrame) -> str:
     return f"{line} Too few tables to tell: {untested}." if untested else line
 
 
-def _twins(scores: pd.DataFrame) -> str:
-    twins = tables.twins(scores)
+def _duplicates(scores: pd.DataFrame) -> str:
+    duplicates = tables.duplicates(scores)
     parts = [
-        f"from {row.all.mean:.2g} to {row.new.mean:.2g} on {row.dataset} ({row.share:.0%} twins)"
-        for row in twins[twins["share"] >= _NOTABLE_TWINS].itertuples()
+        f"from {row.all.mean:.2g} to {row.new.mean:.2g} on {row.dataset} ({row.share:.0%} of rows)"
+        for row in duplicates[duplicates["share"] >= _NOTABLE_DUPLICATES].itertuples()
     ]
     start = "Without test rows that equal a training row, the lead over the best peer goes"
     return f"{start} {listed(parts)}." if parts else ""

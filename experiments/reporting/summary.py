@@ -9,7 +9,7 @@ from experiments.scoring import EPISTEMIC_SCORES, SCORES
 
 LABELS = {
     "nll": "NLL",
-    "nll_new_rows": "NLL, rows without a twin",
+    "nll_new_rows": "NLL, without duplicates",
     "rmse": "RMSE",
     "crps": "CRPS",
     "coverage_90": "90% coverage",

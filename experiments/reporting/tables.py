@@ -37,7 +37,7 @@ def all_tables(scores: pd.DataFrame) -> dict[str, Table]:
         tables.append(
             _matrix(name, title, comparisons.ablations(scores, metric), statistics.paired)
         )
-    tables += [search_table(scores), _twins(scores), _arena(scores), _diverged(scores)]
+    tables += [search_table(scores), _duplicates(scores), _arena(scores), _diverged(scores)]
     return {table.name: table for table in [*tables, _progress(scores)] if table.rows}
 
 
@@ -60,8 +60,8 @@ def standings(scores: pd.DataFrame, task: str, metric: str) -> pd.DataFrame:
     )
 
 
-def twins(scores: pd.DataFrame) -> pd.DataFrame:
-    """Each data set's share of twins, and our lead over its best peer with and without them."""
+def duplicates(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each data set's share of duplicates, and the lead over its best peer with and without."""
     rows = []
     for task in _SHOWN:
         everyone, new = (
@@ -123,7 +123,7 @@ def _of_setting(scores: pd.DataFrame, setting: str) -> list[Table]:
 
 
 def _across_tables(scores: pd.DataFrame, task: str) -> Table:
-    metrics = {"nll": "NLL", "nll_new_rows": "NLL, no twins"}
+    metrics = {"nll": "NLL", "nll_new_rows": "NLL without duplicates"}
     metrics |= {"crps": "CRPS, %"} if task == "regression" else {}
     each = {label: standings(scores, task, metric) for metric, label in metrics.items()}
 
@@ -140,14 +140,14 @@ def _across_tables(scores: pd.DataFrame, task: str) -> Table:
     return Table(f"{task}-across", title, ["against", *each], rows)
 
 
-def _twins(scores: pd.DataFrame) -> Table:
+def _duplicates(scores: pd.DataFrame) -> Table:
     rows: list[list[Entry]] = [
         [row.dataset, f"{row.share:.1%}", row.all, row.all_peer, row.new, row.new_peer]
-        for row in twins(scores).itertuples()
+        for row in duplicates(scores).itertuples()
     ]
-    header = ["data set", "twins", "lead, all rows", "over", "lead, new rows", "over"]
+    header = ["data set", "duplicates", "lead, all rows", "over", "lead, new rows", "over"]
     return Table(
-        "twins", "Our lead in NLL over the best peer, with and without twins", header, rows
+        "twins", "The lead in NLL over the best peer, with and without duplicates", header, rows
     )
 
 

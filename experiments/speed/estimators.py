@@ -1,6 +1,6 @@
 """The default estimators beside early-stopped LightGBM, on simulated tables of 20 columns.
 
-    python -m experiments.speed.estimators 100000 1000000 [--classes] [--time-budget 30]
+    python -m experiments.speed.estimators 1000 1000000 [--classes] [--time-budget 30] [--jobs 2]
 
 Sizes run from the smallest up, in one process: the peak memory is all that it has held so far.
 LightGBM has 63 leaves and a rate of 0.1, and its quantiles are those of its held-out residuals.
@@ -85,12 +85,11 @@ def _peer(X: Any, y: Any, X_new: Any, y_new: Any, has_classes: bool) -> dict[str
 
 
 def _ours(
-    X: Any, y: Any, X_new: Any, y_new: Any, has_classes: bool, budget: Any
+    X: Any, y: Any, X_new: Any, y_new: Any, has_classes: bool, **keywords: Any
 ) -> dict[str, float]:
+    model: Any = (Classifier if has_classes else Regressor)(random_state=0, **keywords)
     start, wall = time.process_time(), time.monotonic()
-    model: Any = (Classifier if has_classes else Regressor)(time_budget=budget, random_state=0).fit(
-        X, y
-    )
+    model.fit(X, y)
     row = {"seconds": time.process_time() - start, "wall": time.monotonic() - wall}
     row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _MAXRSS_IN_A_GB
     dist = model.predict_dist(X_new)
@@ -101,12 +100,13 @@ def _ours(
     return row | regression_scores(dist.mean, dist.quantile(LEVELS), y_new)
 
 
-def runs(sizes: list[int], classes: bool, budgets: list[float]) -> Iterator[Run]:
+def runs(sizes: list[int], classes: bool, variants: dict[str, dict[str, Any]]) -> Iterator[Run]:
     new = table(50_000, 1, classes)
+    Classifier(max_steps=1).fit(*table(200, 0, True))  # so that no timed fit pays for the imports
     for size in sorted(sizes):
         data = (*table(size, 0, classes), *new, classes)
-        rows = {f"budget {budget}": _ours(*data, budget) for budget in (*budgets, None)}
-        rows = {"priorflow": rows.pop("budget None"), **rows, "LightGBM": _peer(*data)}
+        rows = {name: _ours(*data, **keywords) for name, keywords in variants.items()}
+        rows = {"priorflow": _ours(*data), **rows, "LightGBM": _peer(*data)}
         problem = "classes" if classes else "numbers"
         for model, values in rows.items():
             yield {"problem": problem, "rows": size, "model": model}, values
@@ -116,8 +116,11 @@ def main(
     sizes: list[int],
     classes: Annotated[bool, Option("--classes")] = False,
     time_budget: Annotated[list[float] | None, Option(help="More fits, with these.")] = None,
+    jobs: Annotated[list[int] | None, Option(help="More fits, with these as n_jobs.")] = None,
 ) -> None:
-    record("priorflow-speed", __spec__.name, runs(sizes, classes, time_budget or []))
+    variants: dict[str, dict[str, Any]] = {f"{n} jobs": {"n_jobs": n} for n in jobs or ()}
+    variants |= {f"budget {each:g}": {"time_budget": each} for each in time_budget or ()}
+    record("priorflow-speed", __spec__.name, runs(sizes, classes, variants))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from threadpoolctl import threadpool_limits
 
-from experiments.fitting import _processor
+from experiments.fitting import processor_name
 from experiments.tracking.measurements import log_measurement
 from experiments.tracking.summaries import UNPUBLISHED, Run, add_rows, file_name, summarise
 
@@ -55,7 +55,10 @@ def record(experiment: str, script: str, runs: Iterable[Run], *, worst: bool = F
             finished.append((params, values))
     if not finished:
         raise SystemExit("these options leave nothing to measure")
-    summary, path = summarise(finished, _processor(), worst=worst), UNPUBLISHED / file_name(script)
+    summary, path = (
+        summarise(finished, processor_name(), worst=worst),
+        UNPUBLISHED / file_name(script),
+    )
     add_rows(path, summary)
     shown = summary.drop(columns="processor").to_string(index=False, float_format="{:.4g}".format)
     print(f"\n{shown}\n\nwrote {path}", flush=True)

@@ -69,7 +69,7 @@ def folder(tmp_path_factory):
         "best peer on 1 of 2, significantly on 1. The median lead is 0.5 nats",
         "It loses on yacht (`ngboost`, by 0.1 nats).",
         "is significant against no model. Too few tables to tell: `ngboost`",
-        "goes from −0.1 to 0.05 on yacht (25% twins).",
+        "goes from −0.1 to 0.05 on yacht (25% of rows).",
         "| ensemble's own NLL | 1.500 ± 0.645 (4) | 1.500 ± 0.645 (4) |",
         "| yacht | catboost | 2 | 3.700 ± 2.255 (4) | 1.533 ± 0.882 (3) |",
         "On 1 of its tables, the error is 0.500 of tuned CatBoost's",
