@@ -1,3 +1,3 @@
-"""pytest imports every module here for its examples, but for those with an environment apart."""
+"""pytest imports every module here for its examples, but for those that need more packages."""
 
-collect_ignore = ["studies/inference/numpyro_models.py"]
+collect_ignore = ["methods/ngboost_trees.py", "studies/inference/numpyro_models.py"]

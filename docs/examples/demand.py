@@ -18,7 +18,7 @@ def simulate(n_days: int, rng: np.random.Generator) -> tuple[pd.DataFrame, np.nd
     days = pd.DataFrame({"day": pd.date_range("2023-01-01", periods=n_days)})
     days["promotion"] = rng.random(n_days) < 0.1
     level = 200 + 0.3 * np.arange(n_days)
-    peaks = 30 * (days["day"].dt.dayofweek >= 5) + 50 * days["promotion"]
+    peaks = 30 * (days["day"].dt.day_of_week >= 5) + 50 * days["promotion"]
     return days, (level + peaks + rng.normal(scale=12, size=n_days)).to_numpy()
 
 

@@ -46,7 +46,7 @@ def shop(request):
             "version": 2.5,
             "empty": np.nan,
         }
-    )
+    ).astype({"sold": "datetime64[ns]"})
     return table, fit(
         table, 200 if request.param == "nsf" else 50, model=request.param, hidden_size=32
     )

@@ -23,7 +23,7 @@ def table(kind, n_rows, n_gaps, seed):
         "text": ([" ".join(row) for row in WORDS[codes]], (codes - 14.5).sum(1) / 6.5),
     }[kind]
     X = pd.DataFrame({"x": x, "z": rng.normal(size=n_rows)})
-    X.loc[: n_gaps - 1, "x"] = None
+    X["x"] = X["x"].mask(X.index < n_gaps)
     return X, effect + X["z"].to_numpy(), rng
 
 
@@ -134,7 +134,7 @@ def test_the_clock_is_the_local_one(written, asked, tmp_path):
 
 def test_a_months_first_and_last_days_are_learned():
     days = pd.date_range("2021-01-01", "2022-12-31")
-    mean = np.array(70 + 10 * days.weekday + 40 * (days.is_month_start | days.is_month_end))
+    mean = np.array(70 + 10 * days.day_of_week + 40 * (days.is_month_start | days.is_month_end))
     X, y = pd.DataFrame({"day": days}), np.random.default_rng(0).normal(mean, 3)
     found = Regressor(**CHEAP).fit(X[:600], y[:600]).predict(X[600:])
     np.testing.assert_allclose(found, mean[600:], atol=4)
@@ -143,7 +143,7 @@ def test_a_months_first_and_last_days_are_learned():
 @pytest.mark.parametrize(
     "is_left_out",
     [
-        lambda times: times.weekday >= 5,
+        lambda times: times.day_of_week >= 5,
         lambda times: times.is_month_end,
         lambda times: times.month == 8,
         lambda times: times.hour < 6,
@@ -152,7 +152,7 @@ def test_a_months_first_and_last_days_are_learned():
 def test_a_kind_of_date_that_training_lacks_is_flagged_and_wider(is_left_out):
     times = pd.date_range("2021-01-01", "2022-12-31", freq="19h")
     X, is_odd = pd.DataFrame({"time": times}), is_left_out(times)
-    y = np.random.default_rng(0).normal(times.weekday)
+    y = np.random.default_rng(0).normal(times.day_of_week)
     model = Regressor(**CHEAP).fit(X[~is_odd], y[~is_odd])
     assert model.is_unfamiliar(X[is_odd]).all()
     assert model.is_unfamiliar(X[~is_odd]).mean() < 0.02

@@ -211,7 +211,7 @@ def test_a_dose_is_no_series_and_a_cap_keeps_the_stack():
 def test_days_that_never_have_a_row_do_not_widen_the_others():
     rng = np.random.default_rng(9)
     X, y, steps = table(9 * np.tile(rng.normal(size=(12, 7)), 14) + rng.normal(size=(12, 98)))
-    is_weekday = (X["date"].dt.dayofweek < 5).to_numpy()
+    is_weekday = (X["date"].dt.day_of_week < 5).to_numpy()
     model = fitted(X[is_weekday & (steps < 91)], y[is_weekday & (steps < 91)])
     stds, is_weekday = model.predict_dist(X[steps >= 91]).std, is_weekday[steps >= 91]
     assert stds[is_weekday].mean() < 1.4 < 3 < stds[~is_weekday].mean()

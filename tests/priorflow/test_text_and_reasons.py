@@ -34,7 +34,8 @@ def test_text_is_detected_learned_and_not_stored(tmp_path):
     assert words[0].encode() not in (tmp_path / "m").read_bytes()
     loud = X.assign(note=X["note"].str.upper())
     np.testing.assert_allclose(load(tmp_path / "m").predict(loud[5:6]), model.predict(X)[5])
-    assert model.is_unfamiliar(pd.DataFrame({"note": ["lorem ipsum \ud800"], "x": 0.0})).all()
+    broken = pd.Series(["lorem ipsum \ud800"], dtype=object)
+    assert model.is_unfamiliar(pd.DataFrame({"note": broken, "x": 0.0})).all()
     assert Classifier(**CHEAP).fit(X[:600], y[:600] > 0).score(X[600:], y[600:] > 0) > 0.8
     with pytest.raises(ValueError, match="no column kind 'text'"):
         DensityEstimator(column_kinds={"note": "text"}).fit(X)

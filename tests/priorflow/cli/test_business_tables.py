@@ -260,7 +260,7 @@ def test_a_saved_model_is_conformalized_on_fresh_rows():
 
 
 def test_the_warning_about_related_rows_names_the_flag():
-    TRAIN[["day"]].assign(y=TRAIN["day"].dt.dayofyear + TRAIN["age"]).to_csv(
+    TRAIN[["day"]].assign(y=TRAIN["day"].dt.day_of_year + TRAIN["age"]).to_csv(
         "trend.csv", index=False
     )
     assert "pass --order-by 'day'" in run(f"fit trend.csv --target y -o t {QUICK}").stderr
