@@ -39,6 +39,7 @@ datasets:
 
 metrics:
   pinball: experiments.metrics:pinball
+  pit_coverage_90: experiments.metrics:pit_coverage_90
 
 models:
   default: {}
