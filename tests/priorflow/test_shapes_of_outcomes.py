@@ -236,3 +236,28 @@ def test_a_subclass_of_the_networks_cannot_replace_their_training():
 def test_a_few_normal_values_seldom_get_a_transform():
     samples = np.random.default_rng(0).normal(size=(40, 10))
     assert sum(Target.fit(y, None, (-np.inf, np.inf)).is_transformed for y in samples) <= 2
+
+
+@pytest.mark.parametrize("zero_share", [0.0, 0.4])
+def test_the_total_does_not_move_a_sharp_peak_off_its_outcomes(zero_share):
+    """A tariff gives most bills almost exactly, and a tenth have a large extra charge."""
+    rng, n = np.random.default_rng(0), 2500
+    X = rng.uniform(18, 64, (n, 1))
+    y = 2000 + 3 * X[:, 0] ** 2 + rng.normal(0, 20, n)
+    y += (rng.random(n) < 0.1) * rng.uniform(3000, 25_000, n)
+    y *= rng.random(n) >= zero_share
+    model = Regressor(members=["networks"], preset="fast", random_state=0).fit(X[:800], y[:800])
+    assert model.predict(X[:800]).sum() == pytest.approx(y[:800].sum(), rel=0.01)
+    low, high = model.predict_dist(X[800:]).interval(0.9)
+    assert np.mean((low <= y[800:]) & (y[800:] <= high)) > 0.8
+
+
+def test_a_small_tilt_is_that_of_the_density_by_quadrature():
+    loc, scale = np.array([[0.0], [1.5]]), np.array([[0.05], [0.8]])
+    mixture = Gaussians(np.log([[0.8], [0.2]]), loc, np.zeros(2, int), scale, 0 * scale)
+    z = np.linspace(-5, 8, 20_001)
+    density = 0.8 * stats.norm.pdf(z, 0, 0.05) + 0.2 * stats.norm.pdf(z, 1.5, 0.8)
+    exact = density * np.exp(0.02 * z / mixture.sds())
+    tilted = mixture.tilted(0.02, reach=4.0)
+    assert tilted.mean_of(tilted.loc) == pytest.approx(np.average(z, weights=exact), abs=1e-3)
+    assert tilted.mass_below(0.0) == pytest.approx(exact[z < 0].sum() / exact.sum(), abs=3e-3)

@@ -61,9 +61,13 @@ class Components:
         """(B,): how far each outcome is from what was expected, on any scale."""
         return observed.middle - self.mean_of(self.loc)
 
-    def shift_units(self, target: Target | None = None, full_sd: float = 1.0) -> Floats:
+    def shift_units(self) -> Floats:
         """(B,): how far a shift of one moves each row's `loc`."""
         return np.ones(self.loc.shape[1])
+
+    def tilted(self, shifts: Floats | float, reach: float) -> Self:
+        """With each row's mean moved by about `shifts` of those units, at little cost in NLL."""
+        return replace(self, loc=self.loc + shifts)
 
     def drifted(self, shift: Floats, variance: Floats) -> Self:
         """Moved by `shift`, (B,), which is itself uncertain by `variance`, (B,)."""
@@ -176,10 +180,21 @@ class Gaussians(Components):
         means, sds = self.mean_of(self.loc), self.sds()
         return (target.to_y(means + sds) - target.to_y(means - sds)) / 2
 
-    def shift_units(self, target: Target | None = None, full_sd: float = 1.0) -> Floats:
-        """The row's sd. With a `target`, less if its sd in those units is under `full_sd`."""
-        share = 1.0 if target is None else np.minimum(self.sds_in_units(target) / full_sd, 1)
-        return self.sds() * share
+    def shift_units(self) -> Floats:
+        return self.sds()
+
+    def tilted(self, shifts: Floats | float, reach: float) -> Self:
+        """Each row's density times exp(`shifts` · z / its sd), to first order.
+
+        A plain shift would carry a sharp peak off its outcomes wherever a long tail makes the sd
+        large. No component counts as wider, or as further out, than `reach` sds, or else one with
+        next to no weight could take over.
+        """
+        sds = self.sds()
+        distances = ((self.loc - self.mean_of(self.loc)) / sds).clip(-reach, reach)
+        log_weight = self.log_weight + shifts * distances
+        loc = self.loc + shifts * self.scale * np.minimum(self.scale / sds, reach)
+        return replace(self, log_weight=log_weight - log_sum(log_weight), loc=loc)
 
     def mass_below(self, z: Floats | float) -> Floats:
         return self.mean_of(ndtr(self.to_noise(z)[0]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class ConstantShares(Predictor, tag="marginal.shares"):
 class Shifted(Predictor, tag="shift"):
     """Adds `shift` to the centres, logits or log-rates. It is itself uncertain by `variance`.
 
-    With `in_sds` it counts in each row's own sds, so that a row which is well known stays put.
+    With `in_sds` it tilts each row by so many of its own sds, so one that is well known stays put.
     So does one that hardly adds to the total's error: on the `target`'s scale, only a row with the
     `full_sd` or more takes the whole shift.
     """
@@ -95,6 +95,7 @@ class Shifted(Predictor, tag="shift"):
     in_sds: bool = False
     target: Target | None = None
     full_sd: float = 1.0
+    reach: float = 4.0  # as in `Gaussians.tilted`
 
     def components(self, rows: Rows) -> Components:
         components = self.predictor.components(rows)
@@ -103,8 +104,13 @@ class Shifted(Predictor, tag="shift"):
         return self.moved(components)
 
     def moved(self, components: Components) -> Components:
-        unit = components.shift_units(self.target, self.full_sd) if self.in_sds else 1.0
-        return replace(components, loc=components.loc + self.shift * unit)
+        if not self.in_sds:
+            return replace(components, loc=components.loc + self.shift)
+        shifts = self.shift
+        if self.target is not None:
+            sds = cast(Gaussians, components).sds_in_units(self.target)
+            shifts = shifts * np.minimum(sds / self.full_sd, 1)
+        return components.tilted(shifts, self.reach)
 
 
 def side_by_side(members: Sequence[Components]) -> tuple[Components, Indices]:

@@ -98,7 +98,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Quantity": {"largest_coordinate": 1e6},
     "Rows": {"novelty": None, "most_flags": 100},
     "Scaling": {"largest": 100.0},
-    "Shifted": {"variance": 0.0, "in_sds": False, "target": None, "full_sd": 1.0},
+    "Shifted": {"variance": 0.0, "in_sds": False, "target": None, "full_sd": 1.0, "reach": 4.0},
     "Target": {
         "is_linear": False,
         "follow_up": None,
