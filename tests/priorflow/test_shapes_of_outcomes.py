@@ -238,18 +238,36 @@ def test_a_few_normal_values_seldom_get_a_transform():
     assert sum(Target.fit(y, None, (-np.inf, np.inf)).is_transformed for y in samples) <= 2
 
 
-@pytest.mark.parametrize("zero_share", [0.0, 0.4])
-def test_the_total_does_not_move_a_sharp_peak_off_its_outcomes(zero_share):
+def test_the_total_does_not_move_a_sharp_peak_off_its_outcomes():
     """A tariff gives most bills almost exactly, and a tenth have a large extra charge."""
     rng, n = np.random.default_rng(0), 2500
     X = rng.uniform(18, 64, (n, 1))
     y = 2000 + 3 * X[:, 0] ** 2 + rng.normal(0, 20, n)
     y += (rng.random(n) < 0.1) * rng.uniform(3000, 25_000, n)
-    y *= rng.random(n) >= zero_share
     model = Regressor(members=["networks"], preset="fast", random_state=0).fit(X[:800], y[:800])
     assert model.predict(X[:800]).sum() == pytest.approx(y[:800].sum(), rel=0.01)
     low, high = model.predict_dist(X[800:]).interval(0.9)
     assert np.mean((low <= y[800:]) & (y[800:] <= high)) > 0.8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chance_in_the_zeros_is_not_made_up_for_by_precise_amounts(seed):
+    rng = np.random.default_rng(seed)
+    X, is_sold = rng.normal(size=(2000, 1)), rng.random(2000) < 0.5
+    y = (100 + 10 * X[:, 0] + rng.normal(0, 0.02, 2000)) * is_sold
+    model = Regressor(members=["linear"], preset="fast", random_state=0).fit(X[:1000], y[:1000])
+    test_nll = -model.predict_dist(X[1000:]).log_prob(y[1000:]).mean()
+    assert test_nll == pytest.approx(model.validation_nll_, abs=0.25)
+    assert model.predict(X[:1000]).sum() == pytest.approx(y[:1000].sum(), rel=0.02)
+
+
+def test_the_validation_nll_of_accrued_amounts_is_in_their_own_units():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=600), "hours": rng.uniform(500, 1000, 600)})
+    y = X["hours"] * rng.normal(10 + X["x"], 0.1)
+    model = Regressor(members=["linear"], exposure="hours", random_state=0).fit(X[:300], y[:300])
+    test_nll = -model.predict_dist(X[300:]).log_prob(y[300:]).mean()
+    assert model.validation_nll_ == pytest.approx(test_nll, abs=0.3)
 
 
 def test_a_small_tilt_is_that_of_the_density_by_quadrature():

@@ -44,10 +44,11 @@ class AccruedAmounts(Outcome):
         expected = ledger.rows.exposure
         if events is not None:
             expected = by_blocks(lambda rows: counts(rows).moments().mean, ledger.rows)
-        each = with_total(each, ledger, y, expected)
+        each = with_total(each, learner.last_fit, ledger, y, expected)
         usual = float(np.exp(np.average(np.log(units), weights=weights)))
         if (fit := learner.last_fit) is None:
             return Accrued(events, each, usual, 1.0, 0.0)
+        learner.change_units(float(np.average(np.log(units[fit.held]), weights=weights[fit.held])))
         relative, row_weights = units[fit.held] / usual, some.weights[fit.held]
 
         def log_likelihood(point: Floats) -> float:

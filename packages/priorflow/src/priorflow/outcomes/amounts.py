@@ -10,9 +10,10 @@ from priorflow.distributions.distribution import AmountDistribution
 from priorflow.distributions.forecasts import AmountForecast
 from priorflow.distributions.predictor import Constant
 from priorflow.likelihoods.amounts import Amounts, CensoredAmounts
-from priorflow.outcomes.balance import Ledger, balanced
+from priorflow.outcomes.balance import Ledger, balanced, held_back
 from priorflow.outcomes.base import Observations, Outcome
 from priorflow.plain import Floats
+from priorflow.stack.fitting import Fit
 from priorflow.stack.learner import Learner
 from priorflow.stack.sample import Sample
 from priorflow.table.rows import Rows
@@ -35,7 +36,7 @@ class PlainAmounts(Outcome):
         amounts = self.unbalanced(learner, seen)
         if seen.is_censored:
             return amounts
-        return with_total(amounts, Ledger.of(seen.sample, seen.low), seen.low)
+        return with_total(amounts, learner.last_fit, Ledger.of(seen.sample, seen.low), seen.low)
 
     def unbalanced(self, learner: Learner, seen: Observations) -> AmountForecast:
         """As a part of another outcome, which then sees to the total."""
@@ -53,7 +54,7 @@ class PlainAmounts(Outcome):
 
 
 def with_total(
-    amounts: AmountForecast, ledger: Ledger, y: Floats, factors: Any = 1.0
+    amounts: AmountForecast, fit: Fit | None, ledger: Ledger, y: Floats, factors: Any = 1.0
 ) -> AmountForecast:
     """`amounts`, shifted so that its means, times the ledger's rows' `factors`, match `y`, (N,)."""
 
@@ -68,7 +69,7 @@ def with_total(
     some: Any = amounts.predictor.components(ledger.rows.take(slice(_ROWS_FOR_THE_NOISE)))
     noise = float(some.mean_of(some.scale**2).mean())
     shifted = balanced(amounts.predictor, ledger, means, y, noise, factors, amounts.target)
-    return replace(amounts, predictor=shifted)
+    return replace(amounts, predictor=shifted if fit is None else held_back(shifted, fit))
 
 
 def _from_ranges(learner: Learner, seen: Observations) -> AmountForecast:

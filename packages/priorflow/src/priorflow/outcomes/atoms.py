@@ -36,7 +36,8 @@ class AmountsWithAtoms(Outcome):
         if not seen.is_censored:
             ledger = Ledger.of(sample, y)
             chances = np.exp(chooser.joined(ledger.rows).log_probabilities()[:, -1])
-            amounts = with_total(amounts, ledger, np.where(is_rest, y, 0.0), chances)
+            others = np.where(is_rest, y, 0.0)
+            amounts = with_total(amounts, learner.last_fit, ledger, others, chances)
         return WithAtoms(atoms, chooser, amounts)
 
 

@@ -15,12 +15,14 @@ from priorflow.distributions.pooling import base_rate_bias
 from priorflow.distributions.predictor import Predictor, Shifted, row_blocks
 from priorflow.likelihoods.weights import effective_rows, trimmed
 from priorflow.plain import Floats, Indices
+from priorflow.stack.fitting import Fit
 from priorflow.stack.sample import Sample
 from priorflow.table.rows import Rows
 from priorflow.target.target import Target
 
 _MOST_ROWS, _MOST_ROWS_IN_HASTE = 30_000, 3000
 _LARGEST_SHIFT, _TOLERANCE = 2.0, 1e-3
+_DEAREST_SHIFT = 0.08  # in nats a row: for a normal, 0.4 sds, at which 90% ranges still hold 87%
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def balanced(
     noise: float,
     factors: Floats | float = 1.0,
     target: Target | None = None,
-) -> Predictor:
+) -> Shifted:
     """`predictor`, shifted so that its `means`, times the rows' `factors`, match `y`, (N,).
 
     `noise` is the variance of a shift that one row alone would give.
@@ -93,6 +95,17 @@ def balanced(
         return float(weights @ np.concatenate(each)) - ledger.mean_of(y)
 
     return replace(unshifted, shift=_root(excess))
+
+
+def held_back(shifted: Shifted, fit: Fit) -> Shifted:
+    """`shifted`, with only as much of its shift as the `fit`'s held-out rows can bear.
+
+    Where amounts are known far better than the total is, ranges that hold matter more than it.
+    """
+    bearable = fit.held_out.nll(fit.answers) + _DEAREST_SHIFT
+    while fit.held_out.nll(shifted.moved(fit.answers)) > bearable:
+        shifted = replace(shifted, shift=0.7 * shifted.shift)
+    return shifted
 
 
 def _root(rising: Callable[[float], float]) -> float:

@@ -58,6 +58,13 @@ class Learner:
         self.fits.append((replace(found, predictor=predictor), sample))
         return predictor
 
+    def change_units(self, log_factor: float) -> None:
+        """Restate the last part's NLLs, whose outcomes were divided by that factor on average."""
+        fit, sample = self.fits[-1]
+        marginal = None if fit.marginal_nll is None else fit.marginal_nll + log_factor
+        fit = replace(fit, validation_nll=fit.validation_nll + log_factor, marginal_nll=marginal)
+        self.fits[-1] = fit, sample
+
     def sharing(self, sample: Sample) -> Sharing:
         """How far new rows will err together, by what the held rows of all parts had in common."""
         within_group = within_period = 0.0

@@ -84,7 +84,8 @@ def _side_by_side(jobs: Sequence[Job], may_skip: bool, processes: Any, n_workers
         with suppress(IndexError):  # the queue is empty
             while True:
                 position = take()
-                if jobs[position].task.budget.left or not (may_skip and results):
+                job = jobs[position]
+                if job.task.budget.left > job.member.least_seconds or not (may_skip and results):
                     yield position
 
     def submitted(job: Job) -> Future:
