@@ -76,20 +76,23 @@ class Linear(Member, tag="member.linear"):
         knots = np.quantile(examples.rows.numbers, levels, 0).T
         terms, groups, families = self._terms(examples.rows, knots)
         weights, outcomes = examples.weights, examples.columns
-        centres = np.average(terms, 0, weights)
+        # The terms are the largest array of a large table's fit, so they are copied only once.
+        centres = weights @ terms / weights.sum()
         terms -= centres
-        sds = np.sqrt(np.average(terms**2, 0, weights))
+        sds = np.sqrt(np.einsum("n,np,np->p", weights, terms, terms) / weights.sum())
         # What a column learned from the targets keeps its scale, which is small if it found little.
         is_transformed = np.append(
             examples.rows.transforms[1] > 0, np.zeros(len(sds) - n_numbers, bool)
         )
         scales = np.where(is_transformed, np.maximum(sds, 1e-9), 1.0)
-        relevance = np.abs((terms.T * weights) @ (outcomes - outcomes.mean(0))).max(1) / (
-            sds + 1e-9
-        )
+        covariances = terms.T @ (weights[:, None] * (outcomes - outcomes.mean(0)))
+        relevance = np.abs(covariances).max(1) / (sds + 1e-9)
         kept = np.sort(np.argsort(-relevance, kind="stable")[: self.most_terms])
         kept = kept[sds[kept] > 1e-9]
-        design = np.column_stack([terms[:, kept] / scales[kept], np.ones(len(terms))])
+        design = terms.take(np.append(kept, 0), axis=1)
+        del terms
+        design[:, :-1] /= scales[kept]
+        design[:, -1] = 1.0
         tie = self.tie or _TIES[self.style or "ridge"]
         posteriors = [
             posterior(design, outcome, groups[kept], families, tie, examples)
