@@ -11,8 +11,6 @@ from experiments.tracking import summaries
 
 ROOT = Path(__file__).parents[1]
 WHOLLY_GENERATED = ["docs/results.md", "docs/results/tables.md"]
-# These pages may still have tables of numbers outside the markers.
-EXEMPT = ["README.md", "docs/method.md", "docs/benchmarks.md"]
 
 
 def test_no_figure_is_stale():
@@ -20,7 +18,7 @@ def test_no_figure_is_stale():
 
 
 def test_no_table_of_numbers_is_pasted():
-    skipped = {ROOT / name for name in (*WHOLLY_GENERATED, *EXEMPT)}
+    skipped = {ROOT / name for name in WHOLLY_GENERATED}
     pages = [page for page in Manual(ROOT).pages() if page not in skipped]
     pasted = [(p.name, header) for p in pages for header in pasted_tables(p.read_text("utf-8"))]
     assert not pasted, "CONTRIBUTING.md says how to generate them"

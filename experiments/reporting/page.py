@@ -41,6 +41,7 @@ def write_page(scores_files: list[Path], docs: Path) -> Path:
         findings=list(findings(effects_of(scores))),
         notes=list(notes(scores)),
         n_finished=len(cells),
+        n_stored=int(cells["is_stored"].sum()),
         most_trials=int(scores["trials"].max()),
         n_planned=len(scores),
         cpu_hours=cells[["fit_seconds", "search_seconds"]].sum().sum() / 3600,

@@ -10,7 +10,7 @@ import pandas as pd
 from experiments.reporting.table import Entry, Table
 
 
-def where(rows: pd.DataFrame, **wanted: Any) -> pd.DataFrame:
+def where(rows: pd.DataFrame, /, **wanted: Any) -> pd.DataFrame:
     """The rows that have each column's wanted value, or one of a list of them."""
     for column, value in wanted.items():
         values = value if isinstance(value, list) else [value]
@@ -20,7 +20,7 @@ def where(rows: pd.DataFrame, **wanted: Any) -> pd.DataFrame:
     return rows
 
 
-def one(rows: pd.DataFrame, **wanted: Any) -> dict[str, Any]:
+def one(rows: pd.DataFrame, /, **wanted: Any) -> dict[str, Any]:
     """The only row that has the wanted values."""
     found = where(rows, **wanted).to_dict("records")
     if len(found) != 1:

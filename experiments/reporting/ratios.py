@@ -1,4 +1,4 @@
-"""Each model's losses and times over many tables, as ratios to one model's."""
+"""Each model's losses over many tables, as ratios to one model's."""
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,8 @@ def ratios(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
     cells = finished(scores)
     is_regression = cells["task"] == "regression"
     cells = cells.assign(loss=cells["pinball"].where(is_regression, cells["nll"]))
-    columns = ["loss", "fit_seconds"]
-    theirs = cells[cells["model"] == reference].set_index(["dataset", "split"])[columns]
-    logs = np.log(cells.set_index(["model", "task", "dataset", "split"])[columns] / theirs)
+    theirs = cells[cells["model"] == reference].set_index(["dataset", "split"])[["loss"]]
+    logs = np.log(cells.set_index(["model", "task", "dataset", "split"])[["loss"]] / theirs)
     by_table = logs.groupby(["model", "task", "dataset"], sort=False).mean()
     by_task = by_table.pivot_table("loss", "model", "task")
     by_model = by_table.groupby("model", sort=False)
@@ -25,7 +24,6 @@ def ratios(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
         "log_loss": np.exp(by_task["classification"]),
         "pinball": np.exp(by_task["regression"]),
         "worst": np.exp(by_model["loss"].max()),
-        "seconds": np.exp(by_model["fit_seconds"].mean()),
         "coverage": cells[is_regression].groupby("model")["pit_coverage_90"].mean(),
         "tables": by_model.size(),
     }

@@ -140,16 +140,16 @@ def test_a_lone_split_that_is_hard_for_every_model_has_not_diverged():
 
 def test_ratios_are_geometric_means_of_each_task_s_own_loss():
     rows = [
-        (model, dataset, task, nll, pinball, seconds)
-        for model, seconds, losses in (("trees", 1, (1, 2, 4)), ("ours", 3, (0.5, 4, 0.5)))
+        (model, dataset, task, nll, pinball)
+        for model, losses in (("trees", (1, 2, 4)), ("ours", (0.5, 4, 0.5)))
         for dataset, task, nll, pinball in (
             ("a", "classification", losses[0], np.nan),
             ("b", "regression", -7, losses[1]),
             ("c", "regression", 7, losses[2]),
         )
     ]
-    columns = ["model", "dataset", "task", "nll", "pinball", "fit_seconds"]
+    columns = ["model", "dataset", "task", "nll", "pinball"]
     scores = pd.DataFrame(rows, columns=columns).assign(split=0, pit_coverage_90=0.9)
     found = ratios(scores, "trees").set_index("model")
-    assert found.loc["ours"].tolist() == pytest.approx([0.5, 0.5, 2, 3, 0.9, 3])
-    assert found.loc["trees"].tolist() == pytest.approx([1, 1, 1, 1, 0.9, 3])
+    assert found.loc["ours"].tolist() == pytest.approx([0.5, 0.5, 2, 0.9, 3])
+    assert found.loc["trees"].tolist() == pytest.approx([1, 1, 1, 0.9, 3])
