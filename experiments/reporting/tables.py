@@ -159,7 +159,8 @@ def _arena(scores: pd.DataFrame) -> Table:
             ratios = (f"{cell[peer]:.3f}" for peer in ARENA_PEERS)
             rows.append([model, cell["dataset"].removeprefix("arena_"), *own, *ratios])
         means = comparisons.arena_means(cells)
-        rows.append([model, "geometric mean", None, None, None, *(f"{m:.3f}" for m in means)])
+        label = f"geometric mean of {len(cells)}"
+        rows.append([model, label, None, None, None, *(f"{m:.3f}" for m in means)])
     header = ["model", "table", "metric", "error", "CPU s", *ARENA_PEERS]
     return Table("tabarena", "TabArena: our error, and its ratio to published ones", header, rows)
 
