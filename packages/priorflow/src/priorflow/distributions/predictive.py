@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from priorflow import metrics
 from priorflow.distributions.answers import number_columns
+from priorflow.distributions.base import WithMoments
 from priorflow.distributions.checks import checked_generator, checked_levels, row_positions
 from priorflow.distributions.conformal import conformal_tail
 from priorflow.distributions.distribution import Distribution
@@ -28,7 +29,7 @@ from priorflow.target.censoring import has_ranges, known_values, read_ranges
 _COMPONENTS_TO_KEEP = 4_000_000
 
 
-class Predictive:
+class Predictive(WithMoments):
     """N distributions, from `Regressor.predict_dist`. Arrays in and out are NumPy, in y's units.
 
     `mean`, `std`, `epistemic_std` and `aleatoric_std` are (N,). On a grid (`grid_step`) the
@@ -61,22 +62,7 @@ class Predictive:
 
     @property
     def mean(self) -> Floats:
-        return self._noting_late(self._moments[0].copy())
-
-    @property
-    def std(self) -> Floats:
-        """The whole sd: its square is the sum of the squares of the two parts."""
-        return np.hypot(self._moments[1], self._moments[2])
-
-    @property
-    def epistemic_std(self) -> Floats:
-        """What the model does not know: the sd of the mean over members and weight draws."""
-        return self._moments[1].copy()
-
-    @property
-    def aleatoric_std(self) -> Floats:
-        """The noise: the root of the mean variance that one weight draw predicts."""
-        return self._moments[2].copy()
+        return self._noting_late(super().mean)
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The log-density of `y`, (N,) or (K, N); on a grid, log(its bin's mass / the step).

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from priorflow.distributions.base import WithMoments
 from priorflow.distributions.checks import checked_generator, checked_levels, row_positions
 from priorflow.distributions.components import Vectors, log_sum
 from priorflow.distributions.mixture import pick
@@ -35,7 +36,7 @@ class FlowForecast(JointForecast, tag="forecast.joint"):
         return JointPredictive(self, rows)
 
 
-class JointPredictive:
+class JointPredictive(WithMoments):
     """N joint distributions of T targets. `log_prob` and `sample` are joint.
 
     The moments, (N, T), `cdf`, `quantile` and `interval` describe each target alone, and come from
@@ -50,22 +51,6 @@ class JointPredictive:
 
     def __getitem__(self, rows: Any) -> "JointPredictive":
         return JointPredictive(self._forecast, self._rows.take(row_positions(len(self), rows)))
-
-    @property
-    def mean(self) -> Floats:
-        return self._moments[0].copy()
-
-    @property
-    def std(self) -> Floats:
-        return np.hypot(self._moments[1], self._moments[2])
-
-    @property
-    def epistemic_std(self) -> Floats:
-        return self._moments[1].copy()
-
-    @property
-    def aleatoric_std(self) -> Floats:
-        return self._moments[2].copy()
 
     def log_prob(self, y: ArrayLike) -> Floats:
         """The joint log-density, (N,), of `y`, (N, T), averaged over the bin of a grid target."""
