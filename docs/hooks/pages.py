@@ -8,14 +8,15 @@ from latex2mathml.converter import convert
 from mkdocs.structure.files import File, Files
 from reference import reference_pages
 
+from experiments.reporting.manual import PAGES
+
 ROOT = Path(__file__).parents[2]
-_PAGES = ("*.md", "data/README.md", "packages/*/README.md", "docs/**/*.md")
 _LINK = re.compile(r"\]\(([^)#:\s]+)[)#]")
 _FORMULA = re.compile(r"^```math\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def on_files(files: Files, config: Any) -> Files:
-    pages = {path for pattern in _PAGES for path in ROOT.glob(pattern)}
+    pages = {path for pattern in PAGES for path in ROOT.glob(pattern)}
     linked = {
         (page.parent / target).resolve()
         for page in pages

@@ -17,7 +17,7 @@ from experiments.errors import PipelineError
 from experiments.reporting import quoting
 from experiments.reporting.table import listed
 
-_PAGES = ("*.md", "data/README.md", "packages/*/README.md", "docs/**/*.md")
+PAGES = ("*.md", "data/README.md", "packages/*/README.md", "docs/**/*.md")
 _CODE = r"^ *```(?s:.*?)^ *```|`[^`\n]+`"
 _FIGURE = r"<!--(?P<file>\w+)\.(?P<name>\w+)-->(?:(?!<!--)(?s:.))*<!--/-->"
 _STRAY_MARKER = r"(?P<stray><!-- *(?:\w+\.\w+|/) *-->)"
@@ -47,7 +47,7 @@ class Manual:
         self._templates.filters |= {"listed": listed, **quoting.FILTERS}
 
     def pages(self) -> list[Path]:
-        return sorted(path for pattern in _PAGES for path in self.root.glob(pattern))
+        return sorted(path for pattern in PAGES for path in self.root.glob(pattern))
 
     def stale_pages(self) -> dict[Path, str]:
         """The pages whose figures are out of date, each with the text that it should have."""

@@ -55,10 +55,8 @@ def record(experiment: str, script: str, runs: Iterable[Run], *, worst: bool = F
             finished.append((params, values))
     if not finished:
         raise SystemExit("these options leave nothing to measure")
-    summary, path = (
-        summarise(finished, processor_name(), worst=worst),
-        UNPUBLISHED / file_name(script),
-    )
+    summary = summarise(finished, processor_name(), worst=worst)
+    path = UNPUBLISHED / file_name(script)
     add_rows(path, summary)
     shown = summary.drop(columns="processor").to_string(index=False, float_format="{:.4g}".format)
     print(f"\n{shown}\n\nwrote {path}", flush=True)
