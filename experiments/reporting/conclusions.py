@@ -9,7 +9,6 @@ from experiments.reporting import comparisons, statistics, tables
 from experiments.reporting.scores import finished
 from experiments.reporting.table import listed
 
-_NOTABLE_DUPLICATES = 0.05
 _NOTABLE_NATS = 0.01
 
 
@@ -58,12 +57,10 @@ def _caveat(scores: pd.DataFrame) -> str:
 
 
 def _in_a_setting(scores: pd.DataFrame, setting: str) -> str:
-    lines = {
-        label: _against_the_best_peers(scores, task, "nll", setting)
-        for label, task in (("In NLL", "regression"), ("On classes", "classification"))
-    }
-    parts = [f"{label}, {line}" for label, line in lines.items() if line]
-    return " ".join([*parts, _coverage(scores, setting)]).strip()
+    numbers = _against_the_best_peers(scores, "regression", "nll", setting)
+    classes = _against_the_best_peers(scores, "classification", "nll", setting)
+    parts = [numbers, _coverage(scores, setting), classes and f"For classes, {classes}"]
+    return " ".join(filter(None, parts))
 
 
 def _against_the_best_peers(
@@ -76,23 +73,34 @@ def _against_the_best_peers(
     lead, peer = leads.min(axis=1), leads.idxmin(axis=1)
 
     def amount(value: float) -> str:
-        return f"{abs(value):.1f}%" if metric == "crps" else f"{abs(value):.2g} nats"
+        return f"{abs(value):.1f}%" if metric == "crps" else f"{_size(value)} nats"
 
-    wins = lead[lead > 0]
-    ours = pairs["variant_of"].iloc[0]
-    line = f"`{ours}` leads each table's best peer on {len(wins)} of {len(lead)}"
+    ours, wins = pairs["variant_of"].iloc[0], lead[lead > 0]
+    line = f"`{ours}` beats every peer on {len(wins)} of {_tables(len(lead))}"
     if len(wins):
         by_cell = pairs.groupby(["dataset", "model"])
         n_clear = sum(
             bool(statistics.paired(by_cell.get_group(cell)).mark)
             for cell in peer[wins.index].items()
         )
-        line += (
-            f", significantly on {n_clear or 'none'}. The median lead is {amount(wins.median())}, "
-            f"and the least {amount(wins.min())} ({wins.idxmin()}, `{peer[wins.idxmin()]}`)"
-        )
-    losses = [f"{name} (`{peer[name]}`, by {amount(gap)})" for name, gap in lead[lead <= 0].items()]
-    return f"{line}. It loses on {listed(losses)}." if losses else f"{line}."
+        line += f", and its lead is significant on {n_clear or 'none'}. "
+        closest = f"{amount(wins.min())}, over `{peer[wins.idxmin()]}` on {wins.idxmin()}"
+        if len(wins) == 1:
+            line += f"It leads by {closest}"
+        else:
+            line += f"The median lead is {amount(wins.median())}, and the smallest is {closest}"
+    losses = [
+        f"to `{peer[name]}` on {name} (by {amount(gap)})" for name, gap in lead[lead <= 0].items()
+    ]
+    return f"{line}. It loses {listed(losses)}." if losses else f"{line}."
+
+
+def _size(nats: float) -> str:
+    return "under 0.001" if abs(nats) < 0.001 else f"{abs(nats):.3f}"
+
+
+def _tables(count: int) -> str:
+    return f"{count} table{'s' * (count != 1)}"
 
 
 def _across_tables(scores: pd.DataFrame) -> str:
@@ -109,17 +117,23 @@ def _across_tables(scores: pd.DataFrame) -> str:
     )
     line = f"The lead in both scores is significant against {clear or 'no model'}"
     line += f", and not against {unclear}." if unclear else "."
-    return f"{line} Too few tables to tell: {untested}." if untested else line
+    return f"{line} There are too few tables to test {untested}." if untested else line
 
 
 def _duplicates(scores: pd.DataFrame) -> str:
     duplicates = tables.duplicates(scores)
+    if duplicates.empty:
+        return ""
     parts = [
-        f"from {row.all.mean:.2g} to {row.new.mean:.2g} on {row.dataset} ({row.share:.0%} of rows)"
-        for row in duplicates[duplicates["share"] >= _NOTABLE_DUPLICATES].itertuples()
+        f"from {row.all.mean:.3f} to {row.new.mean:.3f} nats on {row.dataset} "
+        f"({row.share:.0%} of its test rows)"
+        for row in duplicates.itertuples()
+        if abs(row.all.mean - row.new.mean) >= _NOTABLE_NATS
     ]
-    start = "Without test rows that equal a training row, the lead over the best peer goes"
-    return f"{start} {listed(parts)}." if parts else ""
+    start = "Without the test rows that equal a training row, the lead over the best peer"
+    if not parts:
+        return f"{start} changes by under {_NOTABLE_NATS} nats on every table."
+    return f"{start} goes {listed(parts)}."
 
 
 def _coverage(scores: pd.DataFrame, setting: str = "usual") -> str:
@@ -131,16 +145,19 @@ def _coverage(scores: pd.DataFrame, setting: str = "usual") -> str:
     if held.empty:
         return ""
     return (
-        f"On continuous targets, the 90% intervals of `{reference}` hold from "
-        f"{held.min():.1%} ({held.idxmin()}) to {held.max():.1%} ({held.idxmax()})."
+        f"The 90% intervals of `{reference}` hold between {held.min():.1%} of the outcomes "
+        f"({held.idxmin()}) and {held.max():.1%} ({held.idxmax()}), where the target is continuous."
     )
 
 
 def _arena(scores: pd.DataFrame) -> str:
     cells = comparisons.arena_ratios(scores)
     ratios = cells[cells["model"] == "ensemble"]
-    parts = [f"{mean:.3f} of {peer}'s" for peer, mean in comparisons.arena_means(ratios).items()]
-    return f"On {len(ratios)} of its tables, the error is {listed(parts)}." if len(ratios) else ""
+    if ratios.empty:
+        return ""
+    means = comparisons.arena_means(ratios)
+    parts = listed(f"{mean:.3f} times that of {peer}" for peer, mean in means.items())
+    return f"On {len(ratios)} of its tables, the default's error is {parts}."
 
 
 def _search(scores: pd.DataFrame) -> str:
@@ -150,11 +167,11 @@ def _search(scores: pd.DataFrame) -> str:
         gains = cells.groupby("dataset")["difference"].mean()
         parts.append(f"{gains.mean():.3f} nats for `{model}`")
         losses += [
-            f"{-gain:.3f} for `{model}` on {name}" for name, gain in gains[gains < 0].items()
+            f"{_size(gain)} for `{model}` on {name}" for name, gain in gains[gains < 0].items()
         ]
     if not parts:
         return ""
-    line = f"On average over {pairs['dataset'].nunique()} tables it gains {listed(parts)}."
+    line = f"On average over {_tables(pairs['dataset'].nunique())} it gains {listed(parts)}."
     line += f" It loses {listed(losses)}." if losses else ""
     controls = comparisons.by_table(comparisons.unsearched(scores, "has_equal_steps")).mean()
     if controls.empty:
@@ -170,17 +187,17 @@ def _parts(scores: pd.DataFrame) -> str:
         return ""
     worst = costs.max().sort_values(ascending=False)
     matter = [
-        f"`{name}` {cost:.3f} ({costs[name].idxmax()})"
+        f"{cost:.3f} nats with `{name}` (on {costs[name].idxmax()})"
         for name, cost in worst[worst >= _NOTABLE_NATS].items()
     ]
     idle = [f"`{name}`" for name in worst.index[worst < _NOTABLE_NATS]]
-    lines = [f"Each variant's largest cost is: {listed(matter)}."] * bool(matter)
-    lines += [f"Under {_NOTABLE_NATS} nats on every table: {listed(idle)}."] * bool(idle)
+    lines = [f"Taking a part out raises the NLL by up to {listed(matter)}."] * bool(matter)
+    lines += [f"No table loses {_NOTABLE_NATS} nats with {listed(idle)}."] * bool(idle)
     gains = {cell: statistics.paired(own) for cell, own in pairs.groupby(["model", "dataset"])}
     better = [
-        f"`{name}` on {dataset}, by {-gain.mean:.3f}"
+        f"`{name}` on {dataset} (by {_size(gain.mean)})"
         for (name, dataset), gain in gains.items()
         if gain.mark and gain.mean < 0
     ]
-    lines += [f"Significantly better than the default: {listed(better)}."] * bool(better)
+    lines += [f"The default is significantly worse than {listed(better)}."] * bool(better)
     return " ".join(lines)

@@ -22,6 +22,13 @@ _QUESTIONS = {
     "seed": "the seed",
 }
 _PANELS_IN_A_ROW = 4
+_MOST_TABLES_SHOWN_APART = 4
+_KINDS_OF_TABLE = {
+    "usual": "tables with the usual splits",
+    "untouched": "tables that informed nothing",
+    "shift": "tables tested off the training rows",
+    "few-rows": "tables with few training rows",
+}
 
 
 @dataclass
@@ -34,6 +41,7 @@ class Effect:
     sweep: str
     axis: str
     dataset: str
+    setting: str
     cells: pd.DataFrame
 
     @property
@@ -54,6 +62,9 @@ class Effect:
             for each in (self.means("nll").idxmin(), value)
         )
         return own.assign(difference=own["nll"] - best["nll"])
+
+    def gap(self, value: str) -> Estimate:
+        return Estimate.of(self.above_best(value)["difference"])
 
     def sentence(self) -> str:
         nlls, coverages = self.means("nll"), self.means("coverage_90")
@@ -79,6 +90,45 @@ class Effect:
         return f"{text}."
 
 
+class EffectAcrossTables(Effect):
+    """One axis on several data sets. Its figures are medians, since one NLL can dwarf the rest.
+
+    `cells` has a row for each `value` and data set, with the NLL above that data set's lowest.
+    """
+
+    @classmethod
+    def of(cls, effects: list[Effect]) -> "EffectAcrossTables":
+        parts = [
+            pd.DataFrame({"nll": each.means("nll") - each.means("nll").min()}).assign(
+                coverage_90=each.means("coverage_90")
+            )
+            for each in effects
+        ]
+        first = effects[0]
+        label = f"{len(effects)} {_KINDS_OF_TABLE[first.setting]}"
+        return cls(first.sweep, first.axis, label, first.setting, pd.concat(parts).reset_index())
+
+    def means(self, metric: str) -> pd.Series:
+        return self.cells.groupby("value", sort=False)[metric].median()
+
+    def gap(self, value: str) -> Estimate:
+        return Estimate(self.means("nll")[value], math.nan, (self.cells["value"] == value).sum())
+
+    def sentence(self) -> str:
+        wins = self.cells.loc[self.cells["nll"] == 0, "value"].value_counts()
+        gaps, coverages = self.means("nll").sort_values(), self.means("coverage_90")
+        text = (
+            f"Of {self.dataset}, the NLL is lowest "
+            f"{listed(f'on {count} with {value}' for value, count in wins.items())}. "
+            f"Its median excess over the lowest is "
+            f"{listed(f'{gap:.2f} with {value}' for value, gap in gaps.items())}"
+        )
+        if coverages.notna().all():
+            shares = listed(f"{coverages[value]:.0%}" for value in gaps.index)
+            text += f", and the median coverage of their 90% ranges is {shares}"
+        return f"{text}."
+
+
 def effects_of(scores: pd.DataFrame) -> list[Effect]:
     cells = comparisons.comparable(scores).dropna(subset="point")
     found = []
@@ -90,7 +140,8 @@ def effects_of(scores: pd.DataFrame) -> list[Effect]:
             values = pd.Series([_text(point[axis]) for point in points], own.index, name="value")
             if values.nunique() > 1:
                 means = measured.groupby([values, own["split"]], sort=False).mean()
-                found.append(Effect(str(sweep), axis, str(dataset), means.reset_index()))
+                setting = comparisons.settings_of(own).iloc[0]
+                found.append(Effect(str(sweep), axis, str(dataset), setting, means.reset_index()))
     return found
 
 
@@ -102,7 +153,15 @@ def _by_axis(effects: list[Effect]) -> list[list[Effect]]:
     groups: dict[tuple[str, str], list[Effect]] = {}
     for effect in effects:
         groups.setdefault((effect.sweep, effect.axis), []).append(effect)
-    return list(groups.values())
+    return [_condensed(group) for group in groups.values()]
+
+
+def _condensed(group: list[Effect]) -> list[Effect]:
+    """The data sets of one setting are taken together, if there are too many to read one by one."""
+    if len(group) <= _MOST_TABLES_SHOWN_APART:
+        return group
+    alike = ([each for each in group if each.setting == name] for name in comparisons.SETTINGS)
+    return [EffectAcrossTables.of(own) if len(own) > 1 else own[0] for own in alike if own]
 
 
 def _name(effect: Effect, effects: list[Effect], quote: str = "") -> str:
@@ -134,7 +193,8 @@ def findings(effects: list[Effect]) -> Iterator[str]:
 def draw_effects(effects: list[Effect]) -> Figure:
     """For each axis: the NLL above the best value's, and under it the coverage."""
     groups = _by_axis(effects)
-    colors = {name: f"C{i}" for i, name in enumerate(dict.fromkeys(e.dataset for e in effects))}
+    names = dict.fromkeys(effect.dataset for group in groups for effect in group)
+    colors = {name: f"C{i}" for i, name in enumerate(names)}
     n_columns = min(len(groups), _PANELS_IN_A_ROW)
     n_rows = 2 * -(-len(groups) // n_columns)
     figure = Figure(figsize=(max(3.2 * n_columns, 5.5), 2.7 * n_rows + 0.6), layout="constrained")
@@ -153,8 +213,7 @@ def draw_effects(effects: list[Effect]) -> Figure:
         for offset, effect in enumerate(group):
             coverages, nudge = effect.means("coverage_90"), (offset - (len(group) - 1) / 2) / 25
             x = [values.index(value) + nudge for value in coverages.index]
-            gaps = [Estimate.of(effect.above_best(v)["difference"]) for v in coverages.index]
-            means, errors, *_ = zip(*gaps, strict=True)
+            means, errors, *_ = zip(*map(effect.gap, coverages.index), strict=True)
             color = colors[effect.dataset]
             lines[effect.dataset] = top.errorbar(x, means, errors, fmt="o-", c=color, capsize=2)
             bottom.plot(x, coverages.to_numpy(), "o-", color=color)

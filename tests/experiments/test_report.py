@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from experiments.reporting import statistics
+from experiments.reporting.effects import draw_effects, effects_of, findings
 from experiments.reporting.page import write_page, write_paper_tables
 from experiments.reporting.ratios import ratios
 from experiments.reporting.scores import read_scores
@@ -67,15 +68,15 @@ def folder(tmp_path_factory):
         "| ngboost | 0.500 ± 0.000* (2) | −0.100 ± 0.008* (4) |",
         "| quoted: NGBoost (Duan et al. 2020) | 3.04 | 0.20 |",
         "| ngboost | 1 of 2, +0.200, p = 1 |",
-        "best peer on 1 of 2, significantly on 1. The median lead is 0.5 nats",
-        "It loses on yacht (`ngboost`, by 0.1 nats).",
-        "is significant against no model. Too few tables to tell: `ngboost`",
-        "goes from −0.1 to 0.05 on yacht (25% of rows).",
+        "on 1 of 2 tables, and its lead is significant on 1. It leads by 0.500 nats",
+        "It loses to `ngboost` on yacht (by 0.100 nats).",
+        "is significant against no model. There are too few tables to test `ngboost`",
+        "goes from −0.100 to 0.050 nats on yacht (25% of its test rows).",
         "| ensemble's own NLL | 1.500 ± 0.645 (4) | 1.500 ± 0.645 (4) |",
         "| yacht | catboost | 2 | 3.700 ± 2.255 (4) | 1.533 ± 0.882 (3) |",
-        "On 1 of its tables, the error is 0.500 of tuned CatBoost's",
+        "On 1 of its tables, the default's error is 0.500 times that of tuned CatBoost",
         "it gains 0.200 nats for `nsf`.",
-        "`one_member` 0.300 (yacht). Under 0.01 nats on every table: `flow_head`.",
+        "0.300 nats with `one_member` (on yacht). No table loses 0.01 nats with `flow_head`.",
         "| concrete | ensemble 4/4; ngboost 2/4; nsf 4/4; plain_nsf 4/4 | catboost |",
         "**Note.** 4 fits of `one_member`: an earlier recipe.",
         "47 of the study's 53 fits",
@@ -97,6 +98,25 @@ def test_confirming_tables_are_tested_apart_from_the_tuning_ones(tmp_path):
     )
     assert "| tuning | tuned | 6 | −0.200 ± 0.000 | 6 | 0.031 |" in table.markdown(padded=False)
     assert "| confirming | tuned | 6 | 0.100 ± 0.000 | 0 | 0.031 |" in table.markdown(padded=False)
+
+
+def test_a_sweep_on_many_tables_is_told_by_medians(tmp_path):
+    """One table's huge loss must not speak for the others."""
+    parts = []
+    for index, loss in enumerate([0.1, 0.2, 0.3, 50.0, -0.4]):
+        for value, nll, held in (("a", SPLIT_EFFECTS, 0.9), ("b", SPLIT_EFFECTS + loss, 0.6)):
+            point = {"sweep": "s", "swept": "head", "point": f'{{"head": "{value}"}}'}
+            parts.append(
+                cells(f"t{index}", value, nll, split_kind="gap", coverage_90=held, **point)
+            )
+    pd.concat(parts).to_csv(tmp_path / "scores.csv", index=False)
+    effects = effects_of(read_scores(tmp_path / "scores.csv"))
+    [line] = findings(effects)
+    assert "5 tables tested off the training rows, the NLL is lowest on 4 with a and on 1" in line
+    assert "0.00 with a and 0.20 with b" in line
+    assert "90% and 60%" in line
+    [drawn] = draw_effects(effects).axes[0].containers
+    assert drawn.lines[0].get_ydata().tolist() == pytest.approx([0, 0.2])
 
 
 def test_each_question_has_its_figure(folder):

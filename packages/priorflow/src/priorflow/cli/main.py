@@ -94,7 +94,7 @@ def fit(
     ] = None,
     preset: Annotated[
         Literal["default", "fast", "best"] | None,
-        Option(help="'fast' trains a smaller stack; 'best' takes up to ten times as long."),
+        Option(help="'fast' trains a smaller stack; 'best' averages five fits."),
     ] = None,
     time_budget: Annotated[
         float | None, Option(metavar="SECONDS", help="Give the best model that fits in this time.")

@@ -48,7 +48,7 @@ class Regressor(RegressorMixin, SupervisedEstimator, RegressorParameters):
     Args:
         model: `ensemble`, one `bayesian_mlp`, the linear `wide` model, or a conditional flow:
             `maf`, `realnvp` or `nsf`.
-        preset: `fast` trains fewer members for fewer steps. `best` averages five longer fits.
+        preset: `fast` trains fewer members for fewer steps. `best` averages five fits.
         members: what the ensemble stacks: those of `priorflow.members`, as objects or by name, or
             scikit-learn estimators. The keywords from `head` to `patience` are its networks'.
         recipe: a fitted model's `recipe_`, or an edited copy, in place of the keywords that tune.
