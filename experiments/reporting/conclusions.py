@@ -48,12 +48,11 @@ def _caveat(scores: pd.DataFrame) -> str:
     cells = comparisons.compared(scores, "regression").drop_duplicates("dataset")
     limits = []
     if cells["split_kind"].isin(["standard", "random"]).all():
-        limits.append("the splits are random, so this is interpolation")
+        limits.append("the splits are random, so the test rows are like the training rows")
     if n_seen := cells["purpose"].isin(["design", "tuning", "confirming"]).sum():
-        limits.append(
-            f"{n_seen} of these {len(cells)} tables were in view as the default was designed"
-        )
-    return f"Read this with care: {listed(limits)}." if limits else ""
+        share = "all" if n_seen == len(cells) else n_seen
+        limits.append(f"{share} of these tables were in view as the default was designed")
+    return f"Read this with care: {', and '.join(limits)}." if limits else ""
 
 
 def _in_a_setting(scores: pd.DataFrame, setting: str) -> str:
@@ -104,9 +103,11 @@ def _tables(count: int) -> str:
 
 
 def _across_tables(scores: pd.DataFrame) -> str:
-    if comparisons.against_reference(scores, "regression").empty:
+    peers = comparisons.peers_of(comparisons.against_reference(scores, "regression"))["model"]
+    if peers.empty:
         return ""
     p = pd.concat({m: tables.standings(scores, "regression", m) for m in ("nll", "crps")}, axis=1)
+    p = p[p.index.isin(peers)]
     is_clear = pd.concat(
         [(p[m, "p"] < statistics.LEVEL) & (p[m, "median"] > 0) for m in p.columns.unique(0)], axis=1
     ).all(axis=1)
@@ -115,7 +116,7 @@ def _across_tables(scores: pd.DataFrame) -> str:
         listed(f"`{name}`" for name in p.index[mask])
         for mask in (is_clear, ~is_clear & ~is_too_few, is_too_few)
     )
-    line = f"The lead in both scores is significant against {clear or 'no model'}"
+    line = f"The lead in both scores is significant against {clear or 'no peer'}"
     line += f", and not against {unclear}." if unclear else "."
     return f"{line} There are too few tables to test {untested}." if untested else line
 
@@ -192,7 +193,8 @@ def _parts(scores: pd.DataFrame) -> str:
     ]
     idle = [f"`{name}`" for name in worst.index[worst < _NOTABLE_NATS]]
     lines = [f"Taking a part out raises the NLL by up to {listed(matter)}."] * bool(matter)
-    lines += [f"No table loses {_NOTABLE_NATS} nats with {listed(idle)}."] * bool(idle)
+    if idle:
+        lines.append(f"With {listed(idle)}, no table that was tried loses {_NOTABLE_NATS} nats.")
     gains = {cell: statistics.paired(own) for cell, own in pairs.groupby(["model", "dataset"])}
     better = [
         f"`{name}` on {dataset} (by {_size(gain.mean)})"

@@ -77,8 +77,9 @@ class Effect:
         is_clear = statistics.p_value(lead) * math.comb(len(nlls), 2) < statistics.LEVEL
         verdict = "significant" if is_clear else "not significant"
         error = "" if math.isnan(lead.se) else f" ± {lead.se:.2f}"
+        lowest = f"{nlls[best]:.2f}".replace("-", "−")
         text = (
-            f"On {self.dataset}, the NLL is lowest with {best} ({nlls[best]:.2f}) and highest with "
+            f"On {self.dataset}, the NLL is lowest with {best} ({lowest}) and highest with "
             f"{worst}, by {lead.mean:.2f}{error} (on {n_wins} of {lead.n} splits; {verdict})"
         )
         if coverages.notna().all():
@@ -125,7 +126,7 @@ class EffectAcrossTables(Effect):
         )
         if coverages.notna().all():
             shares = listed(f"{coverages[value]:.0%}" for value in gaps.index)
-            text += f", and the median coverage of their 90% ranges is {shares}"
+            text += f". In that order, the median coverage of their 90% ranges is {shares}"
         return f"{text}."
 
 
@@ -172,17 +173,14 @@ def _name(effect: Effect, effects: list[Effect], quote: str = "") -> str:
 
 
 def findings(effects: list[Effect]) -> Iterator[str]:
-    """A line for each axis, and then one for each data set, which ranks the axes."""
+    """An item of a Markdown list for each axis, and one for each data set that ranks the axes."""
     for group in _by_axis(effects):
         first = group[0]
         heading = first.question[0].upper() + first.question[1:]
         name = _name(first, effects, "`")
-        sentences = " ".join(each.sentence() for each in group)
-        yield (
-            f"**{heading}** ({name}). {sentences}"
-            if first.axis in _QUESTIONS
-            else (f"**{name}.** {sentences}")
-        )
+        start = f"**{heading}** ({name})." if first.axis in _QUESTIONS else f"**{name}.**"
+        joint = "\n    - " if len(group) > 1 else " "
+        yield joint.join([start, *(each.sentence() for each in group)])
     for dataset in dict.fromkeys(effect.dataset for effect in effects):
         own = sorted((e for e in effects if e.dataset == dataset), key=lambda e: -e.spread)
         if len(own) > 1:
@@ -195,8 +193,8 @@ def draw_effects(effects: list[Effect]) -> Figure:
     groups = _by_axis(effects)
     names = dict.fromkeys(effect.dataset for group in groups for effect in group)
     colors = {name: f"C{i}" for i, name in enumerate(names)}
-    n_columns = min(len(groups), _PANELS_IN_A_ROW)
-    n_rows = 2 * -(-len(groups) // n_columns)
+    n_bands = math.ceil(len(groups) / _PANELS_IN_A_ROW)
+    n_rows, n_columns = 2 * n_bands, math.ceil(len(groups) / n_bands)
     figure = Figure(figsize=(max(3.2 * n_columns, 5.5), 2.7 * n_rows + 0.6), layout="constrained")
     grid = figure.add_gridspec(n_rows, n_columns)
     lines: dict[str, Any] = {}

@@ -91,7 +91,9 @@ def _figures(scores: pd.DataFrame) -> dict[str, bytes]:
     files = study_figures(scores)
     leads = {
         label: comparisons.by_table(
-            pd.concat(comparisons.against_reference(scores, task, metric) for task in tasks)
+            comparisons.peers_of(
+                pd.concat(comparisons.against_reference(scores, task, metric) for task in tasks)
+            )
         )
         for label, metric, tasks in (
             ("test NLL less the reference's, nats", "nll", ("regression", "classification")),

@@ -29,14 +29,7 @@ def all_tables(scores: pd.DataFrame) -> dict[str, Table]:
         cells = swept[swept["swept"].astype(str).str.startswith(prefix)]
         swept = swept.drop(cells.index)
         tables.append(_matrix(name, f"NLL along the {name} sweeps", cells, _mean_of("nll")))
-    for name, metric, unit in (
-        ("ablations", "nll", "NLL"),
-        ("ablations-crps", "crps", "CRPS, in %,"),
-    ):
-        title = f"Each variant's {unit} less that of the model it varies"
-        tables.append(
-            _matrix(name, title, comparisons.ablations(scores, metric), statistics.paired)
-        )
+    tables += [table for setting in comparisons.SETTINGS for table in _ablations(scores, setting)]
     tables += [search_table(scores), _duplicates(scores), _arena(scores), _diverged(scores)]
     return {table.name: table for table in [*tables, _progress(scores)] if table.rows}
 
@@ -120,6 +113,18 @@ def _of_setting(scores: pd.DataFrame, setting: str) -> list[Table]:
     pairs = pd.concat(map(comparisons.less_reference, each.values()))
     title = f"NLL less that of {', '.join(pairs['variant_of'].unique())}: {about}"
     return [*tables, _matrix(f"{setting}-paired", title, pairs, statistics.paired)]
+
+
+def _ablations(scores: pd.DataFrame, setting: str) -> list[Table]:
+    about = comparisons.SETTINGS[setting]
+    name, ending = (f"{setting}-ablations", f": {about}") if about else ("ablations", "")
+    tables = []
+    for suffix, metric, unit in (("", "nll", "NLL"), ("-crps", "crps", "CRPS, in %,")):
+        pairs = comparisons.ablations(scores, metric)
+        pairs = pairs[comparisons.settings_of(pairs) == setting]
+        title = f"Each variant's {unit} less that of the model it varies{ending}"
+        tables.append(_matrix(name + suffix, title, pairs, statistics.paired))
+    return tables
 
 
 def _across_tables(scores: pd.DataFrame, task: str) -> Table:
