@@ -48,7 +48,7 @@ quick-test:
 
 docs: .venv/.installed-docs
 	NO_MKDOCS_2_WARNING=1 $(VENV) -m mkdocs build
-	@echo "The manual: site/index.html"
+	@echo "The manual: site/index.html. Its search needs a server: python3 -m http.server -d site"
 
 figures: .venv/.installed
 	$(VENV) -m experiments figures

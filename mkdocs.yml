@@ -37,13 +37,13 @@ plugins:
             show_source: false
 
 nav:
-  - README.md
+  - Home: README.md
   - Tutorials:
       - docs/tutorials/your-table.md
       - docs/tutorials/your-network.md
       - docs/tutorials/your-method.md
   - Tables:
-      - packages/priorflow/README.md
+      - The priorflow package: packages/priorflow/README.md
       - docs/estimators.md
       - docs/cli.md
       - docs/your-data.md
@@ -53,10 +53,10 @@ nav:
       - docs/whole-rows.md
       - docs/model-files.md
   - Libraries:
-      - packages/bayes/README.md
+      - The bayes package: packages/bayes/README.md
       - docs/bayes.md
       - docs/widedeep.md
-      - packages/flows/README.md
+      - The flows package: packages/flows/README.md
       - docs/flows.md
       - docs/inference.md
   - Experiments:

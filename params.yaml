@@ -92,7 +92,7 @@ models:
     params: {max_components: 12}
 
 # What `make benchmark` runs. Its models replace those of the same name above. It is sized for about
-# four CPU-hours: with more, raise `max_splits` and `max_trials`, and finished work is reused.
+# five CPU-hours: with more, raise `max_splits` and `max_trials`, and finished work is reused.
 benchmark:
   datasets:
     concrete:

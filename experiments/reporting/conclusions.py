@@ -87,7 +87,8 @@ def _against_the_best_peers(
         if len(wins) == 1:
             line += f"It leads by {closest}"
         else:
-            line += f"The median lead is {amount(wins.median())}, and the smallest is {closest}"
+            median = amount(wins.median())
+            line += f"Where it wins, its median lead is {median}, and its smallest is {closest}"
     losses = [
         f"to `{peer[name]}` on {name} (by {amount(gap)})" for name, gap in lead[lead <= 0].items()
     ]

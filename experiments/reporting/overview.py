@@ -13,6 +13,7 @@ from experiments.reporting.summary import FAIR_SCORES, LABELS
 from experiments.reporting.table import Estimate
 
 _MARKERS = "os^vDP<>X*h"
+_MOST_NATS_ABOVE_THE_MEDIAN, _MARGIN_IN_NATS = 3.0, 0.2
 
 
 def comparison(cells: pd.DataFrame) -> Figure:
@@ -74,6 +75,8 @@ def sample_sizes(cells: pd.DataFrame, metric: str = "nll") -> Figure:
             by_size = own.astype({metric: float}).groupby("n_train")[metric]
             means = by_size.mean()
             lines[model] = axes.errorbar(means.index, means, by_size.sem(), **styles[model])
+        if metric == "nll":
+            _leave_diverged_out(axes, group.groupby(["model", "n_train"])[metric].mean())
         sizes = sorted(group["n_train"].unique())
         axes.set(xscale="log", xlabel="training rows", ylabel=LABELS.get(metric, metric))
         axes.set_xticks(sizes, map(str, sizes))
@@ -82,6 +85,13 @@ def sample_sizes(cells: pd.DataFrame, metric: str = "nll") -> Figure:
     figure.set_figwidth(figure.get_figwidth() + 2)
     figure.legend(lines.values(), lines, loc="outside right upper", frameon=False, fontsize="small")
     return figure
+
+
+def _leave_diverged_out(axes: Axes, nlls: pd.Series) -> None:
+    """A diverged mean runs off the top, or it would squeeze all the others into one line."""
+    usual = nlls[nlls < nlls.median() + _MOST_NATS_ABOVE_THE_MEDIAN]
+    if len(usual) < len(nlls):
+        axes.set_ylim(usual.min() - _MARGIN_IN_NATS, usual.max() + _MARGIN_IN_NATS)
 
 
 def _style(index: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from scipy import stats
 
 from experiments.reporting import statistics
 from experiments.reporting.effects import draw_effects, effects_of, findings
+from experiments.reporting.overview import sample_sizes
 from experiments.reporting.page import write_page, write_paper_tables
 from experiments.reporting.ratios import ratios
 from experiments.reporting.scores import read_scores
@@ -117,6 +118,16 @@ def test_a_sweep_on_many_tables_is_told_by_medians(tmp_path):
     assert "90% and 60%" in line
     [drawn] = draw_effects(effects).axes[0].containers
     assert drawn.lines[0].get_ydata().tolist() == pytest.approx([0, 0.2])
+
+
+def test_a_diverged_model_does_not_flatten_the_others_curves():
+    nlls = {("a", 30): 3.5, ("a", 100): 3.0, ("b", 30): 200.0, ("b", 100): 3.2}
+    sized = pd.concat(
+        cells("t", model, [nll] * 4, table="t", split_kind="random").assign(n_train=n_rows)
+        for (model, n_rows), nll in nlls.items()
+    )
+    low, high = sample_sizes(sized).axes[0].get_ylim()
+    assert 2 < low < 3 < 3.5 < high < 5
 
 
 def test_each_question_has_its_figure(folder):
