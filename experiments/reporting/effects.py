@@ -159,7 +159,9 @@ def _by_axis(effects: list[Effect]) -> list[list[Effect]]:
 
 def _condensed(group: list[Effect]) -> list[Effect]:
     """The data sets of one setting are taken together, if there are too many to read one by one."""
-    if len(group) <= _MOST_TABLES_SHOWN_APART:
+    # Regrets are in each table's own units, so they have no median.
+    has_regrets = any(each.cells["regret"].notna().any() for each in group)
+    if len(group) <= _MOST_TABLES_SHOWN_APART or has_regrets:
         return group
     alike = ([each for each in group if each.setting == name] for name in comparisons.SETTINGS)
     return [EffectAcrossTables.of(own) if len(own) > 1 else own[0] for own in alike if own]

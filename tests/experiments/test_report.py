@@ -119,6 +119,9 @@ def test_a_sweep_on_many_tables_is_told_by_medians(tmp_path):
     [drawn] = draw_effects(effects).axes[0].containers
     assert drawn.lines[0].get_ydata().tolist() == pytest.approx([0, 0.2])
 
+    [line] = findings(effects_of(read_scores(tmp_path / "scores.csv").assign(regret=1.0)))
+    assert line.count("The regret is") == 5
+
 
 def test_a_diverged_model_does_not_flatten_the_others_curves():
     nlls = {("a", 30): 3.5, ("a", 100): 3.0, ("b", 30): 200.0, ("b", 100): 3.2}
