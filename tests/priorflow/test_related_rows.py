@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 from priorflow import Classifier, Regressor, censored, load
+from priorflow.members import Member
 from priorflow.recipe import Validation
 from priorflow.stack.folds import Splitter
 
@@ -192,3 +193,24 @@ def test_a_steady_trend_is_forecast_without_a_step(members):
     model.set_params(**{"max_steps": 100} if members == ["networks"] else {})
     errors = model.fit(X[:300], y[:300]).predict(X[300:]) - 0.3 * days[300:]
     assert np.abs(errors).max() < 1.5  # the trend moves by 9 in that time
+
+
+def test_every_fold_learns_the_same_outcomes_as_the_final_model():
+    """What a fold learned may stay in the model, which adds only one trend back."""
+    learned = []
+
+    class Watching(Member):
+        def learn(self, examples, rng):
+            learned.append(examples.y[np.argsort(examples.rows.numbers[:, 0])])
+            return {"mean": examples.y.mean()}
+
+        def predict(self, state, rows):
+            return np.full(len(rows), state["mean"])
+
+    days = np.arange(400.0)
+    y = np.maximum(days - 250, 0) + np.random.default_rng(0).normal(size=400)
+    Regressor(order_by="day", members=[Watching()]).fit(pd.DataFrame({"day": days}), y)
+    *folds, final = learned
+    assert len(folds) == 5 and len(final) == 400
+    for fold in folds:
+        np.testing.assert_allclose(fold, final[: len(fold)], atol=1e-6)

@@ -83,7 +83,9 @@ class Trend(Plain, tag="time.trend"):
         return np.minimum(since, half) + half * np.tanh((since / half - 1).clip(0))
 
     def heights(self, rows: Rows) -> Floats:
-        times = self.faded(self.since_the_end(rows)) + self.end
+        return self.at(self.faded(self.since_the_end(rows)) + self.end)
+
+    def at(self, times: Floats) -> Floats:
         return self.slope * (self._curve(times) - self._curve(np.array(self.origin)))
 
     def rises(self, since: Floats) -> Floats:
@@ -116,8 +118,11 @@ class Trend(Plain, tag="time.trend"):
         numbers[:, self.clocks] = numbers[:, self.clocks].clip(*self.limits)
         return replace(rows, numbers=numbers)
 
-    def removed_from(self, examples: Examples) -> Examples:
-        observed = examples.likelihood.detrended(examples.observed, self.heights(examples.rows))
+    def removed_from(self, examples: Examples, past: "Trend") -> Examples:
+        """Up to the end the outcomes lose the trend `past`, and after it this one's rises."""
+        since = self.since_the_end(examples.rows)
+        heights = past.at(self.end + np.minimum(since, 0)) + self.rises(since)
+        observed = examples.likelihood.detrended(examples.observed, heights)
         return replace(examples, rows=self.stopped(examples.rows), observed=observed)
 
 
@@ -153,14 +158,17 @@ class Drifting(Predictor, tag="time.drift"):
 def fit_in_time(
     task: Task, clock: int, fit: Callable[[Task], Fit], prior: DriftPrior, rng: np.random.Generator
 ) -> Fit:
-    """Each fold gets its own copy of the rows, less the trend that its training rows show."""
+    """Each fold gets its own copy of the rows, less a trend.
+
+    What a fold learned may stay in the model, so its training rows lose the model's own trend. Its
+    held rows must be a true forecast, so they go on by the trend that those training rows show.
+    """
     everything = [Fold(task.training, task.training[:0]), *task.folds]
     trends = [Trend.fit(task.examples.take(fold.training), clock, rng) for fold in everything]
-    # Networks that learned from a fold stay in the model, so all copies must share one level.
-    trends = [replace(trend, origin=trends[0].origin) for trend in trends]
     copies, folds, start = [], [], 0
     for trend, (training, held) in zip(trends, everything, strict=True):
-        copies.append(trend.removed_from(task.examples.take(np.append(training, held))))
+        examples = task.examples.take(np.append(training, held))
+        copies.append(trend.removed_from(examples, past=trends[0]))
         middle = start + len(training)
         folds.append(Fold(np.arange(start, middle), np.arange(middle, middle + len(held))))
         start = middle + len(held)
