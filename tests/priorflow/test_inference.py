@@ -12,7 +12,8 @@ from priorflow import Classifier, Regressor
 from priorflow.members.networks.blueprint import Blueprint
 from priorflow.members.networks.bodies import build_body
 from priorflow.members.networks.freezing import state_arrays
-from priorflow.members.networks.frozen import TorchNetwork
+from priorflow.members.networks.frozen import TorchNetwork, drawn_components
+from priorflow.members.networks.outputs import Outputs
 from priorflow.table.rows import Rows
 
 # Fits this short are no good, and say so.
@@ -97,6 +98,25 @@ def test_linearised_draws_follow_autograds_tangent():
     expected = sum(torch.autograd.functional.jvp(outputs, (*mode.values(),), (*step.values(),)))
     frozen = TorchNetwork(blueprint, state, np.zeros((2, 1)), 1, 0, draws, is_linearised=True)
     np.testing.assert_allclose(frozen.outputs(rows)[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("size", "n_params"), [(1, 2), (3, 11)])
+def test_smoothing_keeps_the_draws_mean_and_sd(size, n_params):
+    params = np.random.default_rng(0).normal(size=(16, 1, 5, n_params))
+    heads = (Outputs("mixture", size, smoothing=share) for share in (0, 0.7))
+    plain, smooth = (drawn_components(head, params)[0] for head in heads)
+    np.testing.assert_allclose(smooth.mean_of(smooth.loc), plain.mean_of(plain.loc))
+    np.testing.assert_allclose(smooth.sds(), plain.sds())
+    assert (smooth.scale > plain.scale).all()
+
+
+@pytest.mark.parametrize("inference", ["laplace", "ensemble"])
+def test_a_mode_that_learns_few_rows_by_heart_gives_no_spikes(inference):
+    X, y = make_friedman1(330, 6, noise=1.0, random_state=0)
+    model = Regressor("bayesian_mlp", inference=inference, random_state=0).fit(X[:30], y[:30])
+    dist = model.predict_dist(X[30:])
+    as_normal = norm.logpdf(y[30:], dist.mean, dist.std).mean()
+    assert dist.log_prob(y[30:]).mean() > as_normal - 0.5
 
 
 def test_the_posteriors_warnings_reach_the_user():

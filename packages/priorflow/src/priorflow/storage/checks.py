@@ -204,7 +204,8 @@ def _is_network(network: Any) -> bool:
 def _are_outputs(outputs: Any) -> bool:
     depth = outputs.size if outputs.state else 0
     widths = [outputs.width, outputs.n_conditions]
-    return 0 <= outputs.size <= _MOST_OUTPUTS and _can_fill(outputs.state, [depth], widths)
+    is_in_range = 0 <= outputs.size <= _MOST_OUTPUTS and 0 <= outputs.smoothing <= 1
+    return is_in_range and _can_fill(outputs.state, [depth], widths)
 
 
 def _are_rows(rows: Any) -> bool:

@@ -88,6 +88,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "JointForecast": {"smallest_scale": 1e-3, "points_a_draw": 64, "points_a_bin": 16},
     "Noise": {"matched_sds": 0.0},
     "Outputs": {
+        "smoothing": 0.0,
         "largest_log_scale": 1.0,
         "largest_offset": 6.0,
         "largest_log_ratio": 1.5,

@@ -128,8 +128,17 @@ def drawn_components(outputs: Outputs, params: Floats) -> tuple[Components, Indi
     """The components of `params`, (S, M, B, P), each member's weighing one, and their members."""
     n_draws, n_members = params.shape[:2]
     components = outputs.components(params.reshape(-1, *params.shape[2:]))
-    log_weight = components.log_weight - np.log(n_draws)
-    return replace(components, log_weight=log_weight), components.draw % n_members
+    components = replace(components, log_weight=components.log_weight - np.log(n_draws))
+    if outputs.smoothing:
+        components = _smoothed(components, outputs.smoothing)
+    return components, components.draw % n_members
+
+
+def _smoothed(draws: Components, share: float) -> Components:
+    """One model's `draws`, pulled together and widened with the same variance (West 1993)."""
+    departures = draws.departures(draws.draw)
+    between = draws.mean_of(departures**2)
+    return draws.drifted((np.sqrt(1 - share) - 1) * departures, share * between)
 
 
 def _fill_gaps(numbers: Any, n_members: int) -> Floats:

@@ -33,6 +33,7 @@ class Outputs(Plain, tag="networks.head"):
 
     `size` counts classes, components, splines or blocks, and `width` a flow's hidden units.
     `state` holds a flow's weights. A mixture's centres grow only logarithmically beyond `reach`.
+    `smoothing` is the share of the variance between draws that moves into each draw's own.
     """
 
     kind: str
@@ -41,6 +42,7 @@ class Outputs(Plain, tag="networks.head"):
     width: int = 0
     state: Arrays = field(default_factory=dict)
     reach: tuple[float, float] | None = None
+    smoothing: float = 0.0
     largest_log_scale: float = LARGEST_LOG_SCALE
     largest_offset: float = LARGEST_OFFSET
     largest_log_ratio: float = LARGEST_LOG_RATIO

@@ -24,6 +24,8 @@ from priorflow.progress import Progress
 # A finalist that scores this much worse, on rows that it learned from, than the first round did
 # on the same rows unseen, has diverged.
 _DIVERGED = 0.5
+# A mode that learns few rows by heart has next to no noise, so its draws alone would be spikes.
+_SMOOTHING_AT_A_MODE = 0.7
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,12 @@ def cross_validate(task: Task, plan: Plan, rng: np.random.Generator) -> CrossVal
 
 def _outputs(task: Task, plan: Plan) -> Outputs:
     if plan.head in ("spline", *FLOW_MODELS):
-        return Outputs(plan.head, plan.head_size, width=plan.head_width)
-    return Outputs.of(task.likelihood, task.examples.observed.take(task.training), plan.head_size)
+        outputs = Outputs(plan.head, plan.head_size, width=plan.head_width)
+    else:
+        observed = task.examples.observed.take(task.training)
+        outputs = Outputs.of(task.likelihood, observed, plan.head_size)
+    is_at_modes = plan.inference in ("laplace", "ensemble") and plan.learns == "density"
+    return replace(outputs, smoothing=_SMOOTHING_AT_A_MODE) if is_at_modes else outputs
 
 
 def _first_round(
