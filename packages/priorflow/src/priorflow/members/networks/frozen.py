@@ -135,7 +135,7 @@ def drawn_components(outputs: Outputs, params: Floats) -> tuple[Components, Indi
 
 
 def _smoothed(draws: Components, share: float) -> Components:
-    """One model's `draws`, pulled together and widened with the same variance (West 1993)."""
+    """One model's `draws`, pulled together and widened, which keeps their variance."""
     departures = draws.departures(draws.draw)
     between = draws.mean_of(departures**2)
     return draws.drifted((np.sqrt(1 - share) - 1) * departures, share * between)
