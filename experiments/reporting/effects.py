@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.reporting import comparisons, statistics
+from experiments.reporting.quoting import number
 from experiments.reporting.table import Estimate, listed
 
 _QUESTIONS = {
@@ -77,7 +78,7 @@ class Effect:
         is_clear = statistics.p_value(lead) * math.comb(len(nlls), 2) < statistics.LEVEL
         verdict = "significant" if is_clear else "not significant"
         error = "" if math.isnan(lead.se) else f" ± {lead.se:.2f}"
-        lowest = f"{nlls[best]:.2f}".replace("-", "−")
+        lowest = number(nlls[best], ".2f")
         text = (
             f"On {self.dataset}, the NLL is lowest with {best} ({lowest}) and highest with "
             f"{worst}, by {lead.mean:.2f}{error} (on {n_wins} of {lead.n} splits; {verdict})"

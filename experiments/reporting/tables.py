@@ -29,7 +29,7 @@ def all_tables(scores: pd.DataFrame) -> dict[str, Table]:
         cells = swept[swept["swept"].astype(str).str.startswith(prefix)]
         swept = swept.drop(cells.index)
         tables.append(_matrix(name, f"NLL along the {name} sweeps", cells, _mean_of("nll")))
-    tables += [table for setting in comparisons.SETTINGS for table in _ablations(scores, setting)]
+    tables += _ablations(scores)
     tables += [search_table(scores), _duplicates(scores), _arena(scores), _diverged(scores)]
     return {table.name: table for table in [*tables, _progress(scores)] if table.rows}
 
@@ -115,15 +115,15 @@ def _of_setting(scores: pd.DataFrame, setting: str) -> list[Table]:
     return [*tables, _matrix(f"{setting}-paired", title, pairs, statistics.paired)]
 
 
-def _ablations(scores: pd.DataFrame, setting: str) -> list[Table]:
-    about = comparisons.SETTINGS[setting]
-    name, ending = (f"{setting}-ablations", f": {about}") if about else ("ablations", "")
+def _ablations(scores: pd.DataFrame) -> list[Table]:
+    nlls, crps = (comparisons.ablations(scores, metric) for metric in ("nll", "crps"))
     tables = []
-    for suffix, metric, unit in (("", "nll", "NLL"), ("-crps", "crps", "CRPS, in %,")):
-        pairs = comparisons.ablations(scores, metric)
-        pairs = pairs[comparisons.settings_of(pairs) == setting]
-        title = f"Each variant's {unit} less that of the model it varies{ending}"
-        tables.append(_matrix(name + suffix, title, pairs, statistics.paired))
+    for setting, about in comparisons.SETTINGS.items():
+        name, ending = (f"{setting}-ablations", f": {about}") if about else ("ablations", "")
+        for suffix, pairs, unit in (("", nlls, "NLL"), ("-crps", crps, "CRPS, in %,")):
+            own = pairs[comparisons.settings_of(pairs) == setting]
+            title = f"Each variant's {unit} less that of the model it varies{ending}"
+            tables.append(_matrix(name + suffix, title, own, statistics.paired))
     return tables
 
 

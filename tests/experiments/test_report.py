@@ -77,7 +77,8 @@ def folder(tmp_path_factory):
         "| yacht | catboost | 2 | 3.700 ± 2.255 (4) | 1.533 ± 0.882 (3) |",
         "On 1 of its tables, the default's error is 0.500 times that of tuned CatBoost",
         "it gains 0.200 nats for `nsf`.",
-        "0.300 nats with `one_member` (on yacht). With `flow_head`, no table that was tried loses",
+        "0.300 nats with `one_member` (on yacht). With `flow_head`, no table that was tried loses "
+        "0.01 nats.",
         "| concrete | ensemble 4/4; ngboost 2/4; nsf 4/4; plain_nsf 4/4 | catboost |",
         "**Note.** 4 fits of `one_member`: an earlier recipe.",
         "47 of the study's 53 fits",

@@ -10,6 +10,7 @@ from typing import Any
 from priorflow.members import MEMBERS, Member, Networks, Sampled
 from priorflow.members.foreign import Foreign
 from priorflow.members.networks.outputs import FLOW_MODELS
+from priorflow.members.networks.plan import INFERENCE_AT_MODES
 from priorflow.recipe import Recipe, Stack, Weighing
 
 _OF_THE_PRIOR = ("prior_sigma_1", "prior_sigma_2", "prior_pi", "kl_weight")
@@ -69,7 +70,7 @@ def with_members(estimator: Any, recipe: Recipe) -> Recipe:
     )
     is_single = estimator.model != "ensemble"
     weighing = Weighing(calibrates=not is_single)
-    if estimator.inference in ("laplace", "ensemble"):  # a mode says little about new rows' noise
+    if estimator.inference in INFERENCE_AT_MODES:  # a mode says little about new rows' noise
         weighing = Weighing(spread=1.0, spread_sd=0.3, width_sd=1.0, squared_error=0.0)
     is_one_network = any(getattr(each, "model", None) not in (None, "ensemble") for each in members)
     n_repeats = _REPEATS_OF_THE_BEST if recipe.preset == "best" and not is_one_network else 1

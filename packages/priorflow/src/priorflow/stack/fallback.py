@@ -84,7 +84,7 @@ def _further_apart(
     """`draws`, stretched from their mean and blurred, for rows of that `depth` and `novelty`."""
     stretch = rules.far_stretch * novelty + rules.stretch_an_sd * depth
     departures = draws.departures(draws.draw)
-    between = (np.exp(draws.log_weight) * departures**2).sum(0) * (1 + stretch) ** 2
+    between = draws.mean_of(departures**2) * (1 + stretch) ** 2
     # A few narrow draws that lie far apart would leave nearly no density between them.
     blur = rules.far_smoothing * novelty * between
     # The networks are all smooth, so one draw stands for a jump that the rows could not show.

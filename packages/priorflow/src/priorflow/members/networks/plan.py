@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from priorflow.plain import Plain
 
+INFERENCE_AT_MODES = ("laplace", "ensemble")  # the methods that optimise the weights
+
 
 @dataclass(frozen=True)
 class Setting(Plain, tag="recipe.networks.setting"):

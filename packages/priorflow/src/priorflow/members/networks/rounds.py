@@ -15,7 +15,7 @@ from priorflow.distributions.predictor import Pooling, row_blocks
 from priorflow.members.networks.freezing import state_arrays
 from priorflow.members.networks.frozen import FrozenNetworks, drawn_components
 from priorflow.members.networks.outputs import FLOW_MODELS, Outputs
-from priorflow.members.networks.plan import Plan, apportion
+from priorflow.members.networks.plan import INFERENCE_AT_MODES, Plan, apportion
 from priorflow.members.networks.trainer import Trainer
 from priorflow.members.task import CrossValidation, Fold, Task
 from priorflow.plain import Floats
@@ -88,7 +88,7 @@ def _outputs(task: Task, plan: Plan) -> Outputs:
     else:
         observed = task.examples.observed.take(task.training)
         outputs = Outputs.of(task.likelihood, observed, plan.head_size)
-    is_at_modes = plan.inference in ("laplace", "ensemble") and plan.learns == "density"
+    is_at_modes = plan.inference in INFERENCE_AT_MODES and plan.learns == "density"
     return replace(outputs, smoothing=_SMOOTHING_AT_A_MODE) if is_at_modes else outputs
 
 
